@@ -1,0 +1,86 @@
+//! NumPy arrays as the engine's buffers. This lives here because it needs `unsafe`.
+
+use std::ops::Range;
+
+use numpy::npyffi::NPY_ARRAY_WRITEABLE;
+use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::Bound;
+
+use crate::plan::Source;
+
+type Array<'py> = Bound<'py, PyUntypedArray>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BufferError {
+    #[error("must not hold Python objects")]
+    Objects,
+    #[error("must be writable")]
+    ReadOnly,
+    #[error("must be C-contiguous")]
+    Strided,
+    #[error("must not overlap the input")]
+    Overlap,
+}
+
+/// The first element, and the range of bytes around it that the array reaches.
+fn extent(array: &Array) -> (*mut u8, Range<isize>) {
+    // SAFETY: `array` keeps the object alive, and the interpreter is attached.
+    let first = unsafe { (*array.as_array_ptr()).fields.data.cast::<u8>() };
+    if array.is_empty() {
+        return (first, 0..0);
+    }
+    let mut bytes = 0..array.dtype().itemsize() as isize;
+    for (&size, &stride) in array.shape().iter().zip(array.strides()) {
+        let reach = stride.saturating_mul(size as isize - 1);
+        bytes = bytes.start.saturating_add(reach.min(0))..bytes.end.saturating_add(reach.max(0));
+    }
+    (first, bytes)
+}
+
+/// The addresses between an array's first byte and its last.
+pub fn addresses(array: &Array) -> Range<usize> {
+    let (first, bytes) = extent(array);
+    first.wrapping_offset(bytes.start).addr()..first.wrapping_offset(bytes.end).addr()
+}
+
+/// Calls `work` with the memory of `sources` and of `target`, if they are fit for a copy.
+///
+/// As in NumPy's own copies, Python threads must not write to these arrays meanwhile.
+pub fn with_buffers<const N: usize, T>(
+    sources: [&Array; N],
+    target: &Array,
+    work: impl FnOnce([Source; N], &mut [u8]) -> T,
+) -> Result<T, BufferError> {
+    if sources.iter().chain([&target]).any(|array| array.dtype().has_object()) {
+        return Err(BufferError::Objects);
+    }
+    // SAFETY: `target` keeps the object alive, and the interpreter is attached.
+    if unsafe { (*target.as_array_ptr()).fields.flags } & NPY_ARRAY_WRITEABLE == 0 {
+        return Err(BufferError::ReadOnly);
+    }
+    if !target.is_c_contiguous() {
+        return Err(BufferError::Strided);
+    }
+    let sources = sources.map(|array| match extent(array) {
+        (_, bytes) if bytes.is_empty() => Source { bytes: &[], origin: 0 },
+        (first, bytes) => Source {
+            // SAFETY: an array's elements lie in one allocation, which lives as long as `array`.
+            bytes: unsafe { std::slice::from_raw_parts(first.offset(bytes.start), bytes.len()) },
+            origin: bytes.start.unsigned_abs(),
+        },
+    });
+    let (first, bytes) = extent(target);
+    if bytes.is_empty() {
+        return Ok(work(sources, &mut []));
+    }
+    let end = first.wrapping_add(bytes.len());
+    let overlaps = |source: &Source| {
+        let read = source.bytes.as_ptr_range();
+        read.start < end && first.cast_const() < read.end
+    };
+    if sources.iter().any(overlaps) {
+        return Err(BufferError::Overlap);
+    }
+    // SAFETY: the target is contiguous, writable, alive, and apart from every source.
+    Ok(work(sources, unsafe { std::slice::from_raw_parts_mut(first, bytes.len()) }))
+}

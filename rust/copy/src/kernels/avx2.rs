@@ -1,0 +1,93 @@
+//! The kernels on x86-64 with AVX2.
+
+use std::arch::x86_64::*;
+
+use super::shuffle::{self, Register};
+use super::stream::{self, Bypass};
+use super::{Kernels, Prefetch, Runs, portable};
+use crate::transposes::Transpose;
+
+pub(super) static KERNELS: Kernels = Kernels { gather, stream, streams: true, transpose, fence };
+
+#[target_feature(enable = "avx2")]
+unsafe fn gather(runs: Runs, target: *mut u8, prefetch: &mut Prefetch) {
+    // SAFETY: the same contract; inlined here, the moves are twice as wide.
+    unsafe { portable::gather(runs, target, prefetch) }
+}
+
+#[target_feature(enable = "avx2")]
+unsafe fn stream(runs: Runs, target: *mut u8, prefetch: &mut Prefetch) {
+    // SAFETY: the same contract, and these kernels are chosen only with AVX2.
+    unsafe { stream::stream::<__m256i>(runs, target, prefetch) }
+}
+
+#[target_feature(enable = "avx2")]
+unsafe fn transpose(step: Transpose, source: *const u8, target: *mut u8, prefetch: &mut Prefetch) {
+    // SAFETY: the same contract, and these kernels are chosen only with AVX2.
+    unsafe { shuffle::transpose::<__m256i>(step, source, target, prefetch) }
+}
+
+fn fence() {
+    // SAFETY: every x86-64 CPU has SSE.
+    unsafe { _mm_sfence() }
+}
+
+impl Bypass for __m256i {
+    #[inline(always)]
+    unsafe fn line(source: *const u8, target: *mut u8) {
+        // SAFETY: the caller gives 64 bytes on each side, with the target aligned.
+        unsafe {
+            _mm256_stream_si256(target.cast(), _mm256_loadu_si256(source.cast()));
+            _mm256_stream_si256(target.add(32).cast(), _mm256_loadu_si256(source.add(32).cast()));
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn vector(source: *const u8, target: *mut u8) {
+        // SAFETY: the caller gives 16 bytes on each side, with the target aligned.
+        unsafe { _mm_stream_si128(target.cast(), _mm_loadu_si128(source.cast())) }
+    }
+}
+
+impl Register for __m256i {
+    const BLOCKS: usize = 2;
+
+    #[inline(always)]
+    unsafe fn load([low, high]: [*const u8; 2], offset: usize) -> Self {
+        // SAFETY: the caller gives 16 readable bytes at each address.
+        unsafe { _mm256_loadu2_m128i(high.add(offset).cast(), low.add(offset).cast()) }
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, [low, high]: [*mut u8; 2], offset: usize) {
+        // SAFETY: the caller gives 16 writable bytes at each address.
+        unsafe { _mm256_storeu2_m128i(high.add(offset).cast(), low.add(offset).cast(), self) }
+    }
+
+    #[inline(always)]
+    unsafe fn zip<const W: usize>(self, other: Self) -> [Self; 2] {
+        // SAFETY: the caller vouches for AVX2.
+        unsafe {
+            match W {
+                1 => [_mm256_unpacklo_epi8(self, other), _mm256_unpackhi_epi8(self, other)],
+                2 => [_mm256_unpacklo_epi16(self, other), _mm256_unpackhi_epi16(self, other)],
+                4 => [_mm256_unpacklo_epi32(self, other), _mm256_unpackhi_epi32(self, other)],
+                _ => [_mm256_unpacklo_epi64(self, other), _mm256_unpackhi_epi64(self, other)],
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn unzip<const W: usize>(self, other: Self) -> [Self; 2] {
+        // SAFETY: the caller vouches for AVX2.
+        unsafe {
+            let evens_first = _mm256_broadcastsi128_si256(match W {
+                1 => _mm_setr_epi8(0, 2, 4, 6, 8, 10, 12, 14, 1, 3, 5, 7, 9, 11, 13, 15),
+                2 => _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15),
+                4 => _mm_setr_epi8(0, 1, 2, 3, 8, 9, 10, 11, 4, 5, 6, 7, 12, 13, 14, 15),
+                _ => return self.zip::<8>(other),
+            });
+            _mm256_shuffle_epi8(self, evens_first).zip::<8>(_mm256_shuffle_epi8(other, evens_first))
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! The innermost loops, in one set for each instruction set.
+//!
+//! No kernel touches a byte outside what it is asked to move, and none needs aligned pointers.
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+#[cfg(target_arch = "aarch64")]
+mod neon;
+mod portable;
+mod prefetch;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+mod shuffle;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+mod stream;
+
+pub(crate) use portable::copy_run;
+pub(crate) use prefetch::Prefetch;
+
+use crate::transposes::Transpose;
+use crate::tuning::Tuning;
+
+pub(crate) const LINE: usize = 64;
+/// The bytes within which a vector instruction can shuffle, on every instruction set.
+pub(crate) const VECTOR: usize = 16;
+
+/// Stretches of `bytes` bytes at `offsets` from `base`.
+#[derive(Clone, Copy)]
+pub(crate) struct Runs<'a> {
+    pub base: *const u8,
+    pub offsets: &'a [isize],
+    pub bytes: usize,
+}
+
+impl Runs<'_> {
+    pub fn of(bytes: &[u8]) -> Self {
+        Runs { base: bytes.as_ptr(), offsets: &[0], bytes: bytes.len() }
+    }
+
+    #[inline(always)]
+    fn starts(&self) -> impl Iterator<Item = *const u8> {
+        self.offsets.iter().map(|&offset| self.base.wrapping_offset(offset))
+    }
+}
+
+/// To call a kernel, its source must be readable and its target writable, with no overlap.
+pub(crate) struct Kernels {
+    /// Lays the runs down one after another.
+    pub gather: unsafe fn(Runs, *mut u8, &mut Prefetch),
+    /// The same, past the cache. Other threads see the bytes only after `fence`.
+    pub stream: unsafe fn(Runs, *mut u8, &mut Prefetch),
+    /// Whether `stream` differs from `gather`.
+    pub streams: bool,
+    pub transpose: unsafe fn(Transpose, *const u8, *mut u8, &mut Prefetch),
+    pub fence: fn(),
+}
+
+impl Kernels {
+    pub fn choose(tuning: &Tuning) -> &'static Self {
+        #[cfg(target_arch = "x86_64")]
+        if tuning.simd && is_x86_feature_detected!("avx2") {
+            return &avx2::KERNELS;
+        }
+        #[cfg(target_arch = "aarch64")]
+        if tuning.simd && std::arch::is_aarch64_feature_detected!("neon") {
+            return &neon::KERNELS;
+        }
+        let _ = tuning;
+        &portable::KERNELS
+    }
+}

@@ -1,0 +1,22 @@
+//! The copy engine. It moves bytes as a [`Plan`] or a list of [`Span`]s says, and knows no op.
+//!
+//! A plan is checked against the buffers (`plan`), reduced to the fewest axes (`simplify`), cut
+//! into cache-sized tiles (`tiling`) and run (`execute`) by the `kernels` on a `pool` of threads.
+
+#[cfg(feature = "numpy")]
+pub mod arrays;
+mod execute;
+mod kernels;
+mod plan;
+mod pool;
+mod simplify;
+mod spans;
+mod tiling;
+mod transposes;
+mod tuning;
+
+pub use execute::copy;
+pub use plan::{Axis, Plan, PlanError, Source};
+pub use pool::{num_threads, set_max_threads};
+pub use spans::{Span, copy_spans};
+pub use tuning::Tuning;

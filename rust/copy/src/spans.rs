@@ -1,0 +1,61 @@
+//! Copies that follow no pattern: a list of byte strings and where each goes.
+
+use crate::execute::Buffers;
+use crate::kernels::{Kernels, Prefetch, Runs};
+use crate::plan::PlanError;
+use crate::pool;
+use crate::tuning::Tuning;
+
+/// Threads share out the target in pieces of this many tiles, however long the spans are.
+const TILES_PER_PIECE: usize = 16;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Span<'a> {
+    pub source: &'a [u8],
+    pub target_offset: usize,
+}
+
+impl Span<'_> {
+    fn end(&self) -> usize {
+        self.target_offset.saturating_add(self.source.len())
+    }
+}
+
+/// Copies `spans`, which must be in the target's order. If they are refused, nothing is written.
+pub fn copy_spans(spans: &[Span], target: &mut [u8], tuning: &Tuning) -> Result<(), PlanError> {
+    if spans.windows(2).any(|pair| pair[0].end() > pair[1].target_offset) {
+        return Err(PlanError::WriteTwice);
+    }
+    if spans.last().is_some_and(|last| last.end() > target.len()) {
+        return Err(PlanError::WriteOutside);
+    }
+    let bytes = spans.iter().map(|span| span.source.len()).sum();
+    let kernels = Kernels::choose(tuning);
+    let stream = bytes >= tuning.stream_bytes;
+    let write = if stream { kernels.stream } else { kernels.gather };
+    let piece = (tuning.tile_bytes * TILES_PER_PIECE).max(1);
+    let buffers = &Buffers { source: std::ptr::null(), target: target.as_mut_ptr() };
+
+    pool::share(target.len().div_ceil(piece), bytes, tuning, |pieces| {
+        let (start, end) = (pieces.start * piece, pieces.end * piece);
+        let first = spans.partition_point(|span| span.end() <= start);
+        let mut parts = (spans[first..].iter())
+            .take_while(|span| span.target_offset < end)
+            .flat_map(|span| {
+                let from = span.target_offset.max(start);
+                let mine = &span.source
+                    [from - span.target_offset..span.end().min(end) - span.target_offset];
+                let step = tuning.tile_bytes.max(1);
+                mine.chunks(step).zip((from..).step_by(step))
+            })
+            .peekable();
+        while let Some((part, offset)) = parts.next() {
+            let next = parts.peek().map_or(&[][..], |(next, _)| next);
+            let mut prefetch = Prefetch::new(Runs::of(next), stream);
+            // SAFETY: the part lies within the target, and within this thread's pieces of it.
+            unsafe { write(Runs::of(part), buffers.target.add(offset), &mut prefetch) };
+        }
+        (kernels.fence)();
+    });
+    Ok(())
+}

@@ -1,0 +1,42 @@
+//! Reorders the loops of a dense tile by a few matrix transposes.
+
+use smallvec::SmallVec;
+
+use crate::tiling::PerLoop;
+
+/// Turns `count` dense matrices of `rows` by `columns` elements into their transposes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Transpose {
+    pub count: usize,
+    pub rows: usize,
+    pub columns: usize,
+    pub width: usize,
+}
+
+pub(crate) type Transposes = SmallVec<[Transpose; 3]>;
+
+/// The steps from one order of the loops to another. Orders are innermost first.
+pub(crate) fn between(from: &[usize], to: &[usize], extents: &[usize]) -> Transposes {
+    let outermost_first = |order: &[usize]| -> PerLoop {
+        order.iter().rev().copied().filter(|&index| extents[index] > 1).collect()
+    };
+    let volume = |loops: &[usize]| loops.iter().map(|&index| extents[index]).product();
+    let (mut current, wanted) = (outermost_first(from), outermost_first(to));
+    let mut steps = Transposes::new();
+    while let Some(settled) = current.iter().zip(&wanted).position(|(now, then)| now != then) {
+        // Bring forward the loop that belongs here, with all that already follow it rightly.
+        let start =
+            settled + current[settled..].iter().take_while(|&&i| i != wanted[settled]).count();
+        let moved =
+            current[start..].iter().zip(&wanted[settled..]).take_while(|(a, b)| a == b).count();
+        let end = start + moved;
+        steps.push(Transpose {
+            count: volume(&current[..settled]),
+            rows: volume(&current[settled..start]),
+            columns: volume(&current[start..end]),
+            width: volume(&current[end..]),
+        });
+        current[settled..end].rotate_right(moved);
+    }
+    steps
+}

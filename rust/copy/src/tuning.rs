@@ -1,0 +1,26 @@
+//! The thresholds that choose how a copy runs. No choice changes its result.
+
+/// Tests and fuzzers lower these to reach every path with little data.
+#[derive(Clone, Copy, Debug)]
+pub struct Tuning {
+    /// Use the CPU's vector instructions where it has them; otherwise the portable kernels.
+    pub simd: bool,
+    /// Up to this many runs are copied one by one: planning tiles would cost more.
+    pub untiled_runs: usize,
+    /// The size of a tile that stays in the first-level cache.
+    pub tile_bytes: usize,
+    /// Each thread gets at least this much, which takes longer than waking it.
+    pub thread_bytes: usize,
+    /// Copies of this size and more bypass the cache, which they would only flush.
+    pub stream_bytes: usize,
+}
+
+impl Tuning {
+    pub const DEFAULT: Self = Self {
+        simd: true,
+        untiled_runs: 512,
+        tile_bytes: 12 << 10,
+        thread_bytes: 1 << 20,
+        stream_bytes: 12 << 20,
+    };
+}

@@ -1,0 +1,185 @@
+//! The SIMD kernels, their portable twins and a plain loop must agree on every byte.
+
+mod reference;
+
+use fastrand::Rng;
+use reference::copy_naively;
+use xlaops_copy::{Axis, Plan, PlanError, Source, Span, Tuning, copy, copy_spans};
+
+/// Dense strides for `sizes`, with the axes in `order`, innermost first. Also the total bytes.
+fn strides(sizes: &[usize], order: &[usize], width: usize, gap: usize) -> (Vec<isize>, usize) {
+    let (mut strides, mut bytes) = (vec![0; sizes.len()], width);
+    for &axis in order {
+        strides[axis] = bytes as isize;
+        bytes = bytes * sizes[axis] + gap;
+    }
+    (strides, bytes)
+}
+
+struct Case {
+    plan: Plan,
+    origin: usize,
+    lengths: [usize; 2],
+}
+
+/// `sizes` are the block's, then the sender's and the receiver's.
+fn case(
+    width: usize,
+    sizes: &[usize],
+    members: &[usize],
+    orders: [&[usize]; 2],
+    gaps: [usize; 2],
+) -> Case {
+    let rank = sizes.len() - 2;
+    let [(from, source_len), (to, target_len)] = [0, 1].map(|side| {
+        let mut sizes = sizes.to_vec();
+        sizes[rank + side] = members.len();
+        strides(&sizes, orders[side], width, gaps[side])
+    });
+    let axis = |i: usize| Axis { size: sizes[i], source_stride: from[i], target_stride: to[i] };
+    let plan = Plan {
+        width,
+        block: (0..rank).map(axis).collect(),
+        sender: axis(rank),
+        receiver: axis(rank + 1),
+        members: members.into(),
+    };
+    Case { plan, origin: 0, lengths: [source_len, target_len] }
+}
+
+fn random_case(rng: &mut Rng) -> Case {
+    let width = *rng.choice(&[1, 1, 1, 2, 2, 3, 4, 4, 6, 8, 12, 16, 24, 48, 80, 5000]).unwrap();
+    let group_size = rng.usize(1..if width > 100 { 3 } else { 19 });
+    let mut members: Vec<usize> = (0..group_size * rng.usize(1..3)).collect();
+    if rng.bool() {
+        rng.shuffle(&mut members);
+    }
+    let mut room = 100_000 / (width * group_size * members.len());
+    let mut sizes: Vec<usize> = (0..rng.usize(0..4))
+        .map(|_| {
+            let size = rng.usize(1..=room.clamp(1, 150));
+            room /= size;
+            size
+        })
+        .collect();
+    sizes.extend([group_size; 2]);
+    let orders = [(); 2].map(|()| {
+        let mut order: Vec<usize> = (0..sizes.len()).collect();
+        rng.shuffle(&mut order);
+        order
+    });
+    let gaps = [(); 2].map(|()| if rng.u8(..6) == 0 { rng.usize(1..4) } else { 0 });
+    let mut case = case(width, &sizes, &members, [&orders[0], &orders[1]], gaps);
+    for axis in &mut case.plan.block {
+        match rng.u8(..12) {
+            0 => axis.source_stride = 0,
+            1 => {
+                case.origin += axis.source_stride as usize * (axis.size - 1);
+                axis.source_stride *= -1;
+            }
+            _ => {}
+        }
+    }
+    case
+}
+
+fn random_tuning(rng: &mut Rng) -> Tuning {
+    Tuning {
+        simd: true,
+        untiled_runs: *rng.choice(&[0, 0, 512]).unwrap(),
+        tile_bytes: *rng.choice(&[64, 1000, 12 << 10]).unwrap(),
+        thread_bytes: *rng.choice(&[1000, 1 << 20]).unwrap(),
+        stream_bytes: *rng.choice(&[0, usize::MAX]).unwrap(),
+    }
+}
+
+fn assert_agrees(case: &Case, tuning: Tuning, rng: &mut Rng) {
+    let mut bytes = vec![0; case.lengths[0]];
+    rng.fill(&mut bytes);
+    let source = Source { bytes: &bytes, origin: case.origin };
+    let shift = *rng.choice(&[0, 16, 32, 48, 1, 7]).unwrap();
+    let inside = shift..shift + case.lengths[1];
+    let mut expected = vec![0xAA; inside.end + 64];
+    copy_naively(&case.plan, source, &mut expected[inside.clone()]);
+    for simd in [true, false] {
+        let mut target = vec![0xAA; expected.len()];
+        copy(&case.plan, source, &mut target[inside.clone()], &Tuning { simd, ..tuning }).unwrap();
+        assert!(target == expected, "simd {simd}, shift {shift}, {tuning:?}, {:?}", case.plan);
+    }
+}
+
+#[test]
+fn random_plans_match_a_plain_loop() {
+    let mut rng = Rng::with_seed(1);
+    for _ in 0..4000 {
+        assert_agrees(&random_case(&mut rng), random_tuning(&mut rng), &mut rng);
+    }
+}
+
+#[test]
+fn every_register_transpose_matches_a_plain_loop() {
+    let mut rng = Rng::with_seed(2);
+    let tuning = Tuning { untiled_runs: 0, ..Tuning::DEFAULT };
+    for width in [1, 2, 4, 8] {
+        for short in 2..=34 {
+            for long in [31, 32, 33, 64, 101] {
+                for sizes in [[short, long, 1, 1], [long, short, 1, 1]] {
+                    let case = case(width, &sizes, &[0], [&[0, 1, 2, 3], &[1, 0, 2, 3]], [0, 0]);
+                    assert_agrees(&case, tuning, &mut rng);
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn a_plan_that_does_not_fit_writes_nothing() {
+    let good = case(4, &[3, 2, 2], &[1, 0], [&[0, 2, 1], &[0, 1, 2]], [0, 0]).plan;
+    let refusal = |change: fn(&mut Plan)| {
+        let (mut plan, mut target) = (good.clone(), [0; 48]);
+        change(&mut plan);
+        let result =
+            copy(&plan, Source { bytes: &[1; 48], origin: 0 }, &mut target, &Tuning::DEFAULT);
+        assert_eq!(target, [u8::from(result.is_ok()); 48]);
+        result.err()
+    };
+    assert_eq!(refusal(|_| ()), None);
+    assert_eq!(refusal(|plan| plan.members[0] = 0), Some(PlanError::Groups));
+    assert_eq!(refusal(|plan| plan.members[0] = 2), Some(PlanError::Groups));
+    assert_eq!(refusal(|plan| plan.sender.size = 0), Some(PlanError::Groups));
+    assert_eq!(refusal(|plan| plan.block[0].source_stride = -4), Some(PlanError::ReadOutside));
+    assert_eq!(refusal(|plan| plan.block[0].size = usize::MAX), Some(PlanError::ReadOutside));
+    assert_eq!(refusal(|plan| plan.receiver.target_stride += 1), Some(PlanError::WriteOutside));
+    assert_eq!(refusal(|plan| plan.block[0].target_stride = 3), Some(PlanError::WriteTwice));
+}
+
+#[test]
+fn spans_land_where_they_are_sent() {
+    let mut rng = Rng::with_seed(3);
+    let mut bytes = vec![0; 5000];
+    rng.fill(&mut bytes);
+    for _ in 0..300 {
+        let (mut spans, mut expected) = (Vec::new(), Vec::new());
+        for _ in 0..rng.usize(..12) {
+            expected.resize(expected.len() + rng.usize(..3) * 35, 0xAA);
+            let source = &bytes[rng.usize(..=bytes.len())..];
+            spans.push(Span { source, target_offset: expected.len() });
+            expected.extend(source);
+        }
+        let mut target = vec![0xAA; expected.len()];
+        let tuning = Tuning { simd: rng.bool(), ..random_tuning(&mut rng) };
+        copy_spans(&spans, &mut target, &tuning).unwrap();
+        assert!(target == expected);
+    }
+}
+
+#[test]
+fn spans_that_collide_or_overrun_write_nothing() {
+    let span = |target_offset| Span { source: &[1; 4], target_offset };
+    let mut target = [0; 8];
+    let mut run = |spans: &[Span]| copy_spans(spans, &mut target, &Tuning::DEFAULT);
+    assert_eq!(run(&[span(0), span(3)]), Err(PlanError::WriteTwice));
+    assert_eq!(run(&[span(0), span(5)]), Err(PlanError::WriteOutside));
+    assert_eq!(run(&[span(usize::MAX)]), Err(PlanError::WriteOutside));
+    assert_eq!(target, [0; 8]);
+}
