@@ -1,0 +1,1 @@
+"""The generator behind `make gen`: it loads the specs, checks them, and runs each emitter."""

@@ -1,0 +1,46 @@
+op: Dispatch
+function: dispatch
+public: false
+doc: |
+  The arguments of `xlaops.dispatch`.
+
+dtypes:
+  T: any
+
+inputs:
+  rows:
+    type: tensor[T]
+    doc: The rows to send.
+  destinations:
+    type: tensor[integer]
+    doc: For each row, a position in the sender's group.
+  group_assignment:
+    type: int_array
+    default: one_group
+    doc: One row of replica ids per group. Every replica appears once.
+
+attrs:
+  capacity:
+    type: int
+    doc: The most rows that a replica takes.
+
+constraints:
+  - id: has_rows
+    require: rows.rank >= 1
+    error: rows must have rank 1 or more, got a scalar
+
+  - id: one_destination_per_row
+    require: destinations.shape == [rows.shape[0]]
+    error: destinations must have shape [{rows.shape[0]}], one per row, got {destinations.shape}
+
+  - id: capacity_in_range
+    require: 0 <= capacity < 2147483648
+    error: capacity must be from 0 to 2147483647, got {capacity}
+
+  - use: group_size
+  - use: groups_partition
+
+outputs:
+  received:
+    spec: tensor(T, [capacity] + without(rows.shape, [0]))
+    doc: The rows that arrived.
