@@ -1,0 +1,109 @@
+# `make demo` and `make test` set up all that they need, given Python 3.11 or later and Rust.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+FUZZ_SECONDS ?= 600
+BASE ?= HEAD~1
+COMMITS ?= HEAD~4..HEAD
+
+export PATH := $(BIN):$(PATH)
+export VIRTUAL_ENV := $(abspath $(VENV))
+# Off a TPU machine, libtpu would otherwise ask a cloud metadata server about this one.
+export TPU_SKIP_MDS_QUERY := 1
+export JAX_PLATFORMS ?= cpu
+export TPU_ACCELERATOR_TYPE ?= v5litepod-4
+export TPU_WORKER_HOSTNAMES ?= localhost
+
+OPGEN := PYTHONPATH=python $(BIN)/python -m opgen
+ASV := $(BIN)/asv
+RUST_SOURCES := $(shell find rust/bindings rust/copy rust/core -name '*.rs' -o -name Cargo.toml)
+
+.PHONY: build demo gen test lint test-rust test-python format wheel test-install fuzz
+.PHONY: bench bench-check bench-compare dashboard site clean
+
+build: $(VENV)/built
+
+$(VENV)/ready: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --upgrade 'pip>=25.1'
+	$(BIN)/python -m pip install --quiet --group dev
+	touch $@
+
+$(VENV)/built: $(VENV)/ready $(RUST_SOURCES) Cargo.toml Cargo.lock
+	$(BIN)/maturin develop --quiet --release --locked --extras tpu
+	touch $@
+
+demo: build
+	$(BIN)/python examples/demo.py
+
+gen: $(VENV)/ready
+	$(OPGEN)
+
+test: lint test-rust test-python bench-check
+
+lint: build
+	$(OPGEN) --check
+	$(BIN)/ruff format --check --quiet
+	$(BIN)/ruff check --quiet
+	$(BIN)/mypy
+	cargo fmt --all --check
+	cargo fmt --manifest-path rust/fuzz/Cargo.toml --check
+	cargo clippy --quiet --locked --workspace --all-targets -- -D warnings
+
+test-rust:
+	cargo test --quiet --locked -p xlaops-copy -p xlaops-core
+
+test-python: build
+	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 8
+
+format: $(VENV)/ready
+	$(BIN)/ruff check --quiet --fix-only
+	$(BIN)/ruff format --quiet
+	cargo fmt --all
+	cargo fmt --manifest-path rust/fuzz/Cargo.toml
+
+# Zig links against an old glibc, so that the wheel runs on more than this machine's Linux.
+wheel: $(VENV)/ready
+	$(BIN)/python -m pip install --quiet --group wheel
+	rm -rf dist
+	$(BIN)/maturin build --release --locked --sdist --out dist \
+		$(if $(filter Linux,$(shell uname)),--zig --compatibility manylinux2014)
+
+test-install: wheel
+	PYTHON=$(PYTHON) tests/install.sh
+
+fuzz: build
+	$(BIN)/python -m pip install --quiet --group fuzz
+	command -v cargo-fuzz || cargo install --locked cargo-fuzz
+	$(BIN)/python -m fuzzing.calls --broken 1000000 --accepted 5000
+	$(BIN)/python -m fuzzing.parsers specs -max_total_time=$(FUZZ_SECONDS)
+	$(BIN)/python -m fuzzing.parsers shapes -max_total_time=$(FUZZ_SECONDS)
+	for target in copy_plan einsum; do \
+		RUSTC_BOOTSTRAP=1 cargo fuzz run --fuzz-dir rust/fuzz $$target \
+			-- -max_total_time=$(FUZZ_SECONDS) || exit; \
+	done
+fuzz: export PYTHONPATH := python:tests
+
+.asv/machine: $(VENV)/ready
+	$(ASV) machine --yes
+	mkdir -p .asv && touch $@
+
+bench: build .asv/machine
+	$(ASV) run --python=same --set-commit-hash $$(git rev-parse HEAD) $(BENCH_FLAGS)
+
+bench-check: build .asv/machine
+	XLAOPS_BENCH_SMALL=1 $(ASV) run --python=same --quick --dry-run --show-stderr
+
+bench-compare: .asv/machine
+	$(ASV) continuous --factor 1.2 --split $(BENCH_FLAGS) $(BASE) HEAD
+
+site: .asv/machine
+	$(ASV) run --skip-existing-successful $(BENCH_FLAGS) $(COMMITS)
+	$(ASV) publish
+
+dashboard: site
+	$(ASV) preview
+
+clean:
+	rm -rf $(VENV) target dist .asv rust/fuzz/target python/xlaops/*.so

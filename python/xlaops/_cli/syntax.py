@@ -1,0 +1,142 @@
+"""How tensors, values and functions are written on the command line."""
+
+import ast
+import importlib.util
+import json
+import re
+import sys
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from typing import Any
+
+from xlaops._native import TensorSpec
+
+MAX_CHARS = 100_000
+SHORT_DTYPES = {
+    "pred": "bool",
+    "bf16": "bfloat16",
+    **{f"{s}{bits}": f"int{bits}" for s in "is" for bits in (4, 8, 16, 32, 64)},
+    **{f"u{bits}": f"uint{bits}" for bits in (4, 8, 16, 32, 64)},
+    **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{f"c{bits}": f"complex{bits}" for bits in (64, 128)},
+}
+SHORT_NAMES = {long: short for short, long in SHORT_DTYPES.items()}
+TENSOR = re.compile(
+    r"([A-Za-z][A-Za-z0-9_]*)\[(\*|(?:\?|-?[0-9]{1,30})(?:,(?:\?|-?[0-9]{1,30}))*|)\]"
+)
+OPERATORS = {
+    "add": "add",
+    "mul": "multiply",
+    "max": "maximum",
+    "min": "minimum",
+    "and": "bitwise_and",
+    "or": "bitwise_or",
+    "lt": "less",
+    "le": "less_equal",
+    "gt": "greater",
+    "ge": "greater_equal",
+}
+
+
+class UsageError(Exception):
+    """The command line cannot be read."""
+
+
+def _unreadable(text: str, wanted: str) -> UsageError:
+    return UsageError(f"cannot read {text[:60]!r}{'...' * (len(text) > 60)} as {wanted}")
+
+
+def _compact(text: str) -> str:
+    """Spaces may stand beside punctuation, but `1 2` is not 12."""
+    return re.sub(r" ?([\[\](),]) ?", r"\1", " ".join(text.split()))
+
+
+def dtype(text: str) -> str:
+    name = text.strip().lower()
+    return SHORT_DTYPES.get(name, re.sub("^f8(?=e)", "float8_", name))
+
+
+def tensor(text: str) -> TensorSpec:
+    if len(text) > MAX_CHARS or not (parts := TENSOR.fullmatch(_compact(text))):
+        raise _unreadable(text, "a tensor such as bf16[?,64], f32[] or s32[*]")
+    sizes = filter(None, parts[2].split(","))
+    shape = None if parts[2] == "*" else [None if size == "?" else int(size) for size in sizes]
+    return TensorSpec(shape, dtype(parts[1]))
+
+
+def format_tensor(spec: TensorSpec) -> str:
+    shape = ("*",) if spec.shape is None else spec.shape
+    sizes = ",".join("?" if size is None else str(size) for size in shape)
+    return f"{SHORT_NAMES.get(spec.dtype.name, spec.dtype.name)}[{sizes}]"
+
+
+def _items(text: str) -> list[str]:
+    """`a,b`, with or without brackets round it. Each item starts with a letter."""
+    compact = _compact(text)
+    inner = compact[1:-1] if compact[:1] + compact[-1:] in ("[]", "()") else compact
+    return re.split(",(?=[A-Za-z])", inner) if inner else []
+
+
+def literal(text: str) -> Any:
+    if len(text) <= MAX_CHARS:
+        for parse in (json.loads, ast.literal_eval):
+            try:
+                with warnings.catch_warnings(action="error"):
+                    return parse(text.strip())
+            except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError, OverflowError):
+                continue
+    raise _unreadable(text, "a number, a list or a dict")
+
+
+def function(text: str) -> Callable[..., Any]:
+    """An operator such as `add`, or `FILE:FUNCTION`, which runs that file."""
+    if text in OPERATORS:
+        return getattr(importlib.import_module("jax.numpy"), OPERATORS[text])  # type: ignore[no-any-return]
+    file, _, name = text.rpartition(":")
+    if not file or not name.isidentifier():
+        raise _unreadable(text, f"FILE:FUNCTION, or one of {', '.join(OPERATORS)}")
+    try:
+        path = Path(file).resolve(strict=True)
+        path.open("rb").close()
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", error)
+        raise UsageError(f"cannot open {file[:200]!r}: {cause}") from None
+    loader = SourceFileLoader(f"xlaops_user_{path.stem}", str(path))
+    module_spec = importlib.util.spec_from_loader(loader.name, loader)
+    assert module_spec
+    module = sys.modules[loader.name] = importlib.util.module_from_spec(module_spec)
+    sys.path.insert(0, str(path.parent))
+    loader.exec_module(module)
+    if not callable(found := getattr(module, name, None)):
+        raise UsageError(f"{file} has no function {name[:60]!r}")
+    return found  # type: ignore[no-any-return]
+
+
+def _value(text: str, type_: str) -> Any:
+    readers: dict[str, Callable[[str], Any]] = {
+        "list[tensor]": lambda text: list(map(tensor, _items(text))),
+        "list[dtype]": lambda text: list(map(dtype, _items(text))),
+        "dtype": dtype,
+        "string": str,
+        "function": function,
+    }
+    if type_.startswith("tensor["):
+        return tensor(text)
+    if type_ == "PrecisionConfig" and text.isidentifier():
+        return text
+    return readers.get(type_, literal)(text)
+
+
+def keywords(words: Sequence[str], types: Mapping[str, str]) -> dict[str, Any]:
+    """Reads `NAME=VALUE` words, each as the type that the op gives that name."""
+    values: dict[str, Any] = {}
+    for word in words:
+        name, equals, text = word.partition("=")
+        if not equals or (name := name.strip()) not in types:
+            raise _unreadable(word, f"NAME=VALUE, with a name among {', '.join(types) or 'none'}")
+        if name in values:
+            raise UsageError(f"{name} is given twice")
+        values[name] = _value(text, types[name])
+    return values

@@ -1,0 +1,90 @@
+"""`xlaops tpu`."""
+
+import dataclasses
+import inspect
+import sys
+import threading
+import time
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from typing import TYPE_CHECKING
+
+from xlaops._cli import syntax
+from xlaops._cli.output import print_json, print_table, refused
+
+if TYPE_CHECKING:
+    from xlaops.tpu import Report
+
+SECONDS_BETWEEN_NOTES = 10.0
+SHOWN_IDS = 8
+
+
+def run(options: Namespace) -> int:
+    # First, so that libtpu stays offline even if the user's file starts JAX.
+    from xlaops import InvalidArgumentError, tpu
+
+    try:
+        specs = list(map(syntax.tensor, options.arguments))
+        # What the user's code prints must not end up inside the report.
+        with redirect_stdout(sys.stderr):
+            function = syntax.function(options.function)
+            try:
+                inspect.signature(function).bind(*specs)
+            except TypeError as error:
+                advice = "give a type such as bf16[8,128] for each argument"
+                raise syntax.UsageError(f"{options.function}: {error}; {advice}") from None
+            with progress(f"compiling {options.function} for {options.topology}"):
+                report = tpu.compile(function, *specs, topology=options.topology)
+    except (InvalidArgumentError, MemoryError, ImportError) as error:
+        return refused(error, options.json)
+    if options.json:
+        print_json(
+            {key: value for key, value in dataclasses.asdict(report).items() if key != "hlo"}
+        )
+    else:
+        _print_report(report)
+    return 0
+
+
+@contextmanager
+def progress(task: str) -> Iterator[None]:
+    started, done = time.monotonic(), threading.Event()
+
+    def keep_noting() -> None:
+        while not done.wait(SECONDS_BETWEEN_NOTES):
+            print(
+                f"still compiling, {time.monotonic() - started:.0f} s", file=sys.stderr, flush=True
+            )
+
+    print(task, file=sys.stderr, flush=True)
+    threading.Thread(target=keep_noting, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+
+
+def _size(count: int) -> str:
+    power = min(max(count.bit_length() - 1, 0) // 10, 3)
+    return f"{count / 1024**power:.1f} {'KMG'[power - 1]}iB" if power else f"{count} B"
+
+
+def _groups(groups: Sequence[Sequence[int]]) -> str:
+    def ids(group: Sequence[int]) -> str:
+        shown = group if len(group) <= SHOWN_IDS else [*group[:3], "...", group[-1]]
+        return f"[{','.join(map(str, shown))}]"
+
+    listed = " ".join(map(ids, groups[:4])) + " ..." * (len(groups) > 4)
+    return f"{len(groups)} of {len(groups[0])}: {listed}"
+
+
+def _print_report(report: "Report") -> None:
+    print(f"{report.topology}: {report.num_replicas} replicas\n")
+    rows = [(c.kind, _size(c.bytes), _groups(c.groups), c.shape[:60]) for c in report.collectives]
+    print_table(
+        [("collective", "bytes", "groups", "result"), *rows] if rows else [("no collectives",)]
+    )
+    print("\nmemory per chip")
+    parts = dataclasses.asdict(report.memory).items()
+    print_table([(name, _size(count)) for name, count in parts], indent="  ")

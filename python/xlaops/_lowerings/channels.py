@@ -1,0 +1,53 @@
+"""Send and Recv: direct when eager, and ordered callbacks when traced."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array, lax
+from jax.experimental import io_callback
+
+from xlaops import _channels
+from xlaops._lowerings.registry import Kind, lowers
+from xlaops._native import TensorSpec, refusal
+from xlaops._operands import is_traced
+from xlaops._replicas import BINDINGS
+
+
+def _is_staged(op: str) -> bool:
+    if BINDINGS.value:
+        raise refusal(
+            op, "channel_in_replica", "a channel has one order, so replicas cannot use it"
+        )
+    return is_traced(lax.iota(np.int32, 1))
+
+
+@lowers("XlaSend", kind=Kind.DIRECT)
+def send(tensor: Array, tensor_name: str, timeout: float | None = None) -> tuple[()]:
+    seconds = _channels.seconds_to_wait("XlaSend", timeout)
+
+    def put(value: Any) -> None:
+        _channels.put(tensor_name, value, seconds)
+
+    tensor = lax.stop_gradient(tensor) if is_traced(tensor) else tensor
+    if _is_staged("XlaSend") or is_traced(tensor):
+        io_callback(put, None, tensor, ordered=True)
+    else:
+        # Computations that this thread launched earlier go first.
+        jax.effects_barrier()
+        put(tensor)
+    return ()
+
+
+@lowers("XlaRecv", kind=Kind.DIRECT)
+def recv(tensor_name: str, results: Sequence[TensorSpec], timeout: float | None = None) -> Any:
+    seconds, (expected,) = _channels.seconds_to_wait("XlaRecv", timeout), results
+
+    def take() -> Any:
+        return _channels.take(tensor_name, expected, seconds)
+
+    if _is_staged("XlaRecv"):
+        return io_callback(take, jax.ShapeDtypeStruct(expected.shape, expected.dtype), ordered=True)
+    jax.effects_barrier()
+    return take()

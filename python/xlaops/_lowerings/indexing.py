@@ -1,0 +1,109 @@
+"""Gather and scatter."""
+
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from xlaops._lowerings.registry import Kind, lowers
+from xlaops._native import TensorSpec
+from xlaops._primitives.axes import with_shared_axes
+from xlaops._tracing import Traced
+from xlaops._types import Sizes
+
+SCATTERS: dict[str | None, Any] = {
+    "add": lax.scatter_add,
+    "mul": lax.scatter_mul,
+    "min": lax.scatter_min,
+    "max": lax.scatter_max,
+    "second": lax.scatter,
+}
+
+
+def _vectors_last(indices: Array, vector_dim: int, batching: Sizes) -> tuple[Array, Sizes]:
+    """`lax` has no `index_vector_dim`: it is always the last."""
+    if vector_dim == indices.ndim:
+        return jnp.expand_dims(indices, -1), batching
+    return jnp.moveaxis(indices, vector_dim, -1), tuple(d - (d > vector_dim) for d in batching)
+
+
+@lowers("XlaGather")
+def gather(
+    operand: Array,
+    start_indices: Array,
+    slice_sizes: Sizes,
+    dimension_numbers: SimpleNamespace,
+    indices_are_sorted: bool,
+    results: Sequence[TensorSpec],
+) -> Array:
+    numbers = dimension_numbers
+    if 0 in slice_sizes:
+        # A collapsed slice of size 0: XLA gives zeros, and lax refuses it.
+        return jnp.zeros(results[0].shape, operand.dtype)
+    indices, batching = _vectors_last(
+        start_indices, numbers.index_vector_dim, numbers.start_indices_batching_dims
+    )
+    dimensions = lax.GatherDimensionNumbers(
+        numbers.offset_dims,
+        numbers.collapsed_slice_dims,
+        numbers.start_index_map,
+        numbers.operand_batching_dims,
+        batching,
+    )
+    return lax.gather(
+        operand,
+        indices,
+        dimensions,
+        slice_sizes,
+        indices_are_sorted=indices_are_sorted,
+        mode="clip",
+    )
+
+
+@lowers("XlaScatter", kind=Kind.REGIONS)
+def scatter(
+    operand: Array,
+    scatter_indices: Array,
+    updates: Array,
+    update_computation: Traced,
+    dimension_numbers: SimpleNamespace,
+    indices_are_sorted: bool,
+) -> Array:
+    numbers = dimension_numbers
+    if updates.size == 0:
+        return operand
+    indices, batching = _vectors_last(
+        scatter_indices, numbers.index_vector_dim, numbers.scatter_indices_batching_dims
+    )
+    dimensions = lax.ScatterDimensionNumbers(
+        numbers.update_window_dims,
+        numbers.inserted_window_dims,
+        numbers.scatter_dims_to_operand_dims,
+        numbers.input_batching_dims,
+        batching,
+    )
+
+    def with_gradient(operator: str | None, *tensors: Array) -> Any:
+        form = SCATTERS[operator]
+        return form(*tensors, dimensions, indices_are_sorted=indices_are_sorted, mode="drop")
+
+    if (operator := update_computation.operator()) in SCATTERS:
+        return with_gradient(operator, operand, indices, updates)  # type: ignore[no-any-return]
+    return _with_combiner(
+        lambda *tensors: with_gradient("second", *tensors),
+        update_computation,
+        (operand, indices, updates),
+    )
+
+
+def _with_combiner(overwrite: Any, combiner: Traced, tensors: tuple[Array, ...]) -> Array:
+    """Runs `overwrite`'s scatter with another combiner: `lax` has the primitive but no function."""
+    tensors = with_shared_axes(tensors)
+    equation = jax.make_jaxpr(overwrite)(*tensors).eqns[-1]
+    scalar = jax.ShapeDtypeStruct((), tensors[0].dtype)
+    parameters = {**equation.params, "update_jaxpr": combiner.region_jaxpr(scalar, scalar)}
+    result: Array = equation.primitive.bind(*tensors, **parameters)
+    return result

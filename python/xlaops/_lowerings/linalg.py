@@ -1,0 +1,87 @@
+"""The decompositions."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from xlaops._lowerings.registry import lowers
+
+
+def _solvable(a: Array) -> tuple[Array, Array]:
+    """`a` in a dtype that the solvers take, and whether each matrix is finite.
+
+    LAPACK can loop for ever on one that is not, so it gets zeros in its place.
+    """
+    a = a.astype(np.float32) if a.dtype.itemsize < 4 else a
+    is_finite = jnp.isfinite(a).all((-2, -1))
+    return jnp.where(is_finite[..., None, None], a, 0), is_finite
+
+
+def _finished(results: Sequence[Array], is_finite: Array, dtype: Any) -> list[Array]:
+    def finished(x: Array) -> Array:
+        return jnp.where(jnp.expand_dims(is_finite, range(is_finite.ndim, x.ndim)), x, np.nan)
+
+    return [finished(x).astype(dtype) for x in results]
+
+
+@lowers("XlaSelfAdjointEig")
+def self_adjoint_eig(a: Array, lower: bool) -> list[Array]:
+    # Mirroring the triangle here makes the gradient that of the entries that were read.
+    mirrored = jnp.where(jnp.tri(a.shape[-1], dtype=bool) == lower, a, jnp.conj(a.mT))
+    if jnp.iscomplexobj(a):
+        mirrored = jnp.where(jnp.eye(a.shape[-1], dtype=bool), a.real.astype(a.dtype), mirrored)
+    matrices, is_finite = _solvable(mirrored)
+    v, w = lax.linalg.eigh(matrices, symmetrize_input=False)
+    return _finished([w, v], is_finite, a.dtype)
+
+
+@lowers("XlaSvd")
+def svd(a: Array) -> list[Array]:
+    *batch, rows, columns = a.shape
+    if a.size == 0:
+        bases = (
+            jnp.broadcast_to(jnp.eye(n, dtype=a.dtype), (*batch, n, n)) for n in (rows, columns)
+        )
+        return [jnp.zeros((*batch, min(rows, columns)), a.dtype), *bases]
+    matrices, is_finite = _solvable(a)
+    return _finished(_full_svd(matrices), is_finite, a.dtype)
+
+
+@jax.custom_jvp
+def _full_svd(a: Array) -> tuple[Array, Array, Array]:
+    u, s, vt = lax.linalg.svd(a, full_matrices=True)
+    return s, u, vt.mT
+
+
+@_full_svd.defjvp
+def _full_svd_jvp(primals: Any, tangents: Any) -> Any:
+    """`lax` has no rule for a full SVD that is not square."""
+    s, u, v = _full_svd(*primals)
+    change = _product(_product(u.mT, tangents[0]), v)
+    count = s.shape[-1]
+    ds = jnp.diagonal(change[..., :count, :count], axis1=-2, axis2=-1)
+    return (s, u, v), (ds, _product(u, _rotation(change, s)), _product(v, _rotation(change.mT, s)))
+
+
+def _rotation(change: Array, s: Array) -> Array:
+    """How the left vectors turn. Those beyond `s` are not unique, and turn as little as they can."""
+    count, by_column = s.shape[-1], s[..., None, :]
+    gaps = by_column**2 - by_column.mT**2
+    scaled = change[..., :count, :count] * by_column
+    among = (scaled + scaled.mT) * _inverse_or_zero(gaps)
+    beyond = change[..., count:, :count] * _inverse_or_zero(by_column)
+    rest = jnp.zeros((*beyond.shape[:-1], beyond.shape[-2]), s.dtype)
+    halves = [jnp.concatenate(pair, -1) for pair in ((among, -beyond.mT), (beyond, rest))]
+    return jnp.concatenate(halves, -2)
+
+
+def _inverse_or_zero(x: Array) -> Array:
+    return jnp.where(x == 0, 0, 1 / jnp.where(x == 0, 1, x))
+
+
+def _product(a: Array, b: Array) -> Array:
+    return jnp.matmul(a, b, precision="highest")

@@ -1,0 +1,62 @@
+"""Reductions over whole dimensions."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from xlaops._lowerings.batching import with_any_init, with_gradient_of
+from xlaops._lowerings.monoids import recognise
+from xlaops._lowerings.registry import Kind, lowers
+from xlaops._operands import is_traced
+from xlaops._primitives.axes import with_shared_axes
+from xlaops._tracing import Traced
+from xlaops._types import Sizes
+
+
+@lowers("XlaReduce", kind=Kind.REGIONS)
+def reduce(input: Array, init_value: Array, dimensions_to_reduce: Sizes, reducer: Traced) -> Any:
+    if monoid := recognise(reducer, input.dtype):
+        reduced = lax.reduce(input, monoid.identity, monoid.combine, sorted(dimensions_to_reduce))
+        return monoid.finish(reduced, init_value)
+    return variadic_reduce([input], [init_value], dimensions_to_reduce, reducer)
+
+
+@lowers("XlaVariadicReduceV2", kind=Kind.REGIONS)
+def variadic_reduce(
+    inputs: list[Array], init_values: list[Array], dimensions_to_reduce: Sizes, reducer: Traced
+) -> Any:
+    region, dimensions = reducer.as_region(), sorted(dimensions_to_reduce)
+
+    def xla_reduce(inputs: list[Array], init_values: list[Array]) -> Any:
+        return lax.reduce(inputs, init_values, lambda a, b: region(*a, *b), dimensions)
+
+    def by_halves(inputs: list[Array], init_values: list[Array]) -> Any:
+        return _by_halves(inputs, init_values, dimensions, region)
+
+    tensors = with_shared_axes([*inputs, *init_values])
+    inputs, init_values = list(tensors[: len(inputs)]), list(tensors[len(inputs) :])
+    if not any(map(is_traced, init_values)):
+        return xla_reduce(inputs, init_values)
+    return with_gradient_of(with_any_init(xla_reduce), by_halves)(inputs, init_values)
+
+
+def _by_halves(
+    inputs: list[Array], init_values: list[Array], dimensions: Sequence[int], reducer: Traced
+) -> list[Array]:
+    """The reduction in plain arithmetic, which has a gradient for the init values too."""
+    shape = inputs[0].shape
+    kept = [size for d, size in enumerate(shape) if d not in dimensions]
+    length, width = math.prod(shape[d] for d in dimensions), math.prod(kept)
+    rows = []
+    for x, init_value in zip(inputs, init_values, strict=True):
+        flat = jnp.moveaxis(x, dimensions, range(len(dimensions))).reshape(length, width)
+        rows.append(jnp.concatenate([jnp.full((1, width), init_value), flat]))
+    while (half := len(rows[0]) // 2) > 0:
+        halves = [x[:half] for x in rows] + [x[half : 2 * half] for x in rows]
+        folded = jax.vmap(jax.vmap(reducer))(*halves)
+        rows = [jnp.concatenate([new, x[2 * half :]]) for new, x in zip(folded, rows, strict=True)]
+    return [x.reshape(kept) for x in rows]

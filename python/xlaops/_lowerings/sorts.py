@@ -1,0 +1,70 @@
+"""Sorts: in the total order of floats, or by any comparator."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from xlaops._lowerings.registry import Kind, lowers
+from xlaops._primitives.sort import sort_by
+from xlaops._tracing import Traced
+
+Sorter = Callable[..., Sequence[Array]]
+
+
+@lowers("XlaSort")
+def sort(input: Array) -> Any:
+    return _differentiable(_by_first, input.ndim - 1)(input)
+
+
+@lowers("XlaKeyValueSort")
+def key_value_sort(keys: Array, values: Array) -> Any:
+    return _differentiable(_by_first, keys.ndim - 1)(keys, values)
+
+
+@lowers("XlaVariadicSort", kind=Kind.REGIONS)
+def variadic_sort(inputs: list[Array], dimension: int, comparator: Traced, is_stable: bool) -> Any:
+    dimension, region = dimension % inputs[0].ndim, comparator.as_region()
+
+    def sorter(*tensors: Array) -> Sequence[Array]:
+        return sort_by(tensors, region.jaxpr, dimension, is_stable)
+
+    return _differentiable(sorter, dimension)(*inputs)
+
+
+def _by_first(keys: Array, *values: Array) -> Sequence[Array]:
+    is_stable = bool(values)
+    if not jnp.issubdtype(keys.dtype, jnp.floating):
+        return lax.sort((keys, *values), is_stable=is_stable)
+    # lax.sort takes -0 for +0 and puts every NaN last. Integers have no such cases, and sort faster.
+    # The 8-bit formats differ in where they keep NaN, so they are widened first.
+    floats = keys.astype(np.float32) if keys.dtype.itemsize == 1 else keys
+    bits = lax.bitcast_convert_type(floats, np.dtype(f"i{floats.dtype.itemsize}"))
+    ranks, *moved = lax.sort((_flip_negatives(bits), *values), is_stable=is_stable)
+    ordered = lax.bitcast_convert_type(_flip_negatives(ranks), floats.dtype)
+    return (ordered.astype(keys.dtype), *moved)
+
+
+def _flip_negatives(bits: Array) -> Array:
+    """Between a float's bits and an integer that sorts as it does. This is its own inverse."""
+    return jnp.where(bits < 0, bits ^ jnp.iinfo(bits.dtype).max, bits)
+
+
+def _differentiable(sorter: Sorter, dimension: int) -> Sorter:
+    """`sorter` must carry along one more tensor than it compares, which gives the permutation."""
+    wrapped = jax.custom_jvp(lambda *tensors: tuple(sorter(*tensors)))
+
+    def rule(primals: Any, tangents: Any) -> Any:
+        positions = lax.broadcasted_iota(np.int32, primals[0].shape, dimension)
+        order = sorter(*lax.stop_gradient(primals), positions)[-1]
+
+        def permute(*tensors: Array) -> tuple[Array, ...]:
+            return tuple(jnp.take_along_axis(x, order, dimension, mode="clip") for x in tensors)
+
+        return jax.jvp(permute, primals, tangents)
+
+    wrapped.defjvp(rule)
+    return wrapped

@@ -1,0 +1,60 @@
+"""One primitive for every linear collective.
+
+Those of `lax` refuse groups under any `vmap`, and so under `jacfwd`. This one carries a foreign
+`vmap` along as data, and does the exchange itself where the `vmap` is the axis of replicas.
+"""
+
+from collections.abc import Hashable
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from xlaops._primitives.axes import batch_first, effects_of, is_replica_axis, with_shared_axes
+from xlaops._primitives.patterns import Pattern
+
+collective_p = Primitive("xlaops_collective")
+
+
+def collective(x: Array, pattern: Pattern, axis_name: Hashable, purpose: str = "") -> Array:
+    """`purpose` tells apart ops that share a pattern, when processes compare their programs."""
+    (x,) = with_shared_axes([x], axis_name)
+    result: Array = collective_p.bind(x, pattern=pattern, axis_name=axis_name, purpose=purpose)
+    return result
+
+
+def _abstract_eval(x: Any, *, pattern: Pattern, axis_name: Hashable, purpose: str) -> Any:
+    return x.update(shape=pattern.result_shape(x.shape), weak_type=False), effects_of(axis_name)
+
+
+def _on_devices(x: Array, *, pattern: Pattern, axis_name: Hashable, purpose: str) -> Any:
+    if x.size == 0:
+        return jnp.zeros(pattern.result_shape(x.shape), x.dtype)
+    return pattern.on_devices(x, axis_name)
+
+
+def _jvp(tangent: Array, x: Array, **parameters: Any) -> Any:
+    return collective_p.bind(tangent, **parameters)
+
+
+def _transpose(cotangent: Any, x: Any, *, pattern: Pattern, **parameters: Any) -> list[Any]:
+    return [collective(ad.instantiate_zeros(cotangent), pattern.transposed(), **parameters)]
+
+
+def _batch(axis_data: Any, values: Any, dimensions: Any, *, pattern: Pattern, **rest: Any) -> Any:
+    (x,), (dimension,) = values, dimensions
+    if is_replica_axis(axis_data, rest["axis_name"]):
+        return pattern.on_stacked(batch_first(x, dimension, axis_data.size)), 0
+    if dimension is None:
+        return collective_p.bind(x, pattern=pattern, **rest), None
+    x = batch_first(x, dimension, axis_data.size)
+    return collective_p.bind(x, pattern=pattern.batched(), **rest), 0
+
+
+collective_p.def_effectful_abstract_eval(_abstract_eval)
+mlir.register_lowering(collective_p, mlir.lower_fun(_on_devices, multiple_results=False))
+ad.defjvp(collective_p, _jvp)
+ad.primitive_transposes[collective_p] = _transpose
+batching.fancy_primitive_batchers[collective_p] = _batch

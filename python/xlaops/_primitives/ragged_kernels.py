@@ -1,0 +1,133 @@
+"""The ways to carry out a ragged all-to-all."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from xlaops._primitives.patterns import AllToAll
+from xlaops._types import Rows
+
+
+class Slices(NamedTuple):
+    input_offsets: Array
+    send_sizes: Array
+    output_offsets: Array
+    recv_sizes: Array
+
+    def reversed(self, exchange: Callable[[Array], Array]) -> "Slices":
+        """The slices that send every row back to where it came from."""
+        landings, origins = exchange(jnp.stack([self.output_offsets, self.input_offsets], -1)).T
+        return Slices(landings.T, self.recv_sizes, origins.T, self.send_sizes)
+
+    def trace_rows(self, rows: int) -> tuple[Array, Array, Array]:
+        """For each row of the operand: whether it is sent, in which slice, and where it lands.
+
+        No row may be in two slices.
+        """
+        labels = jnp.arange(1, len(self.send_sizes) + 1, dtype=np.int32)
+        edges = jnp.concatenate([self.input_offsets, self.input_offsets + self.send_sizes])
+        steps = jnp.zeros(rows, np.int32).at[edges].add(jnp.append(labels, -labels), mode="drop")
+        owners = jnp.cumsum(steps, dtype=np.int32) - 1
+        shifts = (self.output_offsets - self.input_offsets).at[owners].get(mode="clip")
+        return owners >= 0, owners, jnp.arange(rows, dtype=np.int32) + shifts
+
+
+Write = Callable[[Array, Array, Slices, Rows, Hashable], Array]
+
+
+def by_row(mask: Array, chosen: Array, others: Array) -> Array:
+    return jnp.where(jnp.expand_dims(mask, range(mask.ndim, chosen.ndim)), chosen, others)
+
+
+def _exchange(groups: Rows, axis_name: Hashable) -> Callable[[Array], Array]:
+    return lambda x: AllToAll(groups, (0, 0)).on_devices(x, axis_name)
+
+
+def write_with_xla(
+    operand: Array, output: Array, slices: Slices, groups: Rows, axis_name: Hashable
+) -> Array:
+    result: Array = lax.ragged_all_to_all(
+        operand, output, *slices, axis_name=axis_name, axis_index_groups=groups
+    )
+    return result
+
+
+def write_round_a_ring(
+    operand: Array, output: Array, slices: Slices, groups: Rows, axis_name: Hashable
+) -> Array:
+    """For CPU devices, where XLA has no kernel. Each operand visits every member of its group."""
+    size = len(groups[0])
+    is_written, owners, origins = slices.reversed(_exchange(groups, axis_name)).trace_rows(
+        len(output)
+    )
+    senders = owners // (len(slices.send_sizes) // size)
+    position = jnp.asarray(np.argsort(np.ravel(groups)) % size)[lax.axis_index(axis_name)]
+    ring = [(group[k - 1], group[k]) for group in groups for k in range(size)]
+
+    def step(turn: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        visitor, result = state
+        is_due = is_written & (senders == (position - turn) % size)
+        result = by_row(is_due, visitor.at[origins].get(mode="clip"), result)
+        return lax.ppermute(visitor, axis_name, ring), result
+
+    result: Array = lax.fori_loop(0, size, step, (operand, output))[1]
+    return result
+
+
+def add_in_rounds(
+    write: Write, operand: Array, output: Array, slices: Slices, groups: Rows, axis_name: Hashable
+) -> Array:
+    """Adds slices that may land on the same rows, with a kernel that can only overwrite.
+
+    A receiver lines its slices up end to end, and takes one `output`'s worth of that line in each
+    round. One round is enough unless more rows arrive than `output` has.
+    """
+    rows, exchange = len(output), _exchange(groups, axis_name)
+    ends = jnp.cumsum(slices.recv_sizes, dtype=np.int32)
+    my_places = ends - slices.recv_sizes
+    their_places, landings = exchange(jnp.stack([my_places, slices.output_offsets], -1)).T
+
+    def part(places: Array, sizes: Array, start: Array) -> tuple[Array, Array, Array]:
+        """Where each slice's part is in this round, how long it is, and how far into the slice."""
+        first, end = (jnp.clip(at - start, 0, rows) for at in (places, places + sizes))
+        return first, end - first, jnp.clip(start - places, 0, sizes)
+
+    def one_round(number: Array, total: Array) -> Array:
+        there, sent, sent_before = part(their_places, slices.send_sizes, number * rows)
+        here, received, received_before = part(my_places, slices.recv_sizes, number * rows)
+        outgoing = Slices(slices.input_offsets + sent_before, sent, there, received)
+        line = write(operand, jnp.zeros_like(output), outgoing, groups, axis_name)
+        is_filled, _, targets = Slices(here, received, landings + received_before, sent).trace_rows(
+            rows
+        )
+        return total.at[jnp.where(is_filled, targets, rows)].add(line, mode="drop")
+
+    # Valid slices need no more rounds than this, and others must not keep the loop going.
+    rounds = jnp.minimum(-(-lax.pmax(ends[-1], axis_name) // rows), len(ends))
+    result: Array = lax.fori_loop(np.int32(0), rounds, one_round, output)
+    return result
+
+
+def _routes(slices: Slices, rows: int, groups: Rows) -> tuple[Array, Array, Array]:
+    """As `trace_rows` for all replicas at once, with the peer's id in place of the slice."""
+    is_sent, owners, landings = jax.vmap(lambda each: each.trace_rows(rows))(slices)
+    size = len(groups[0])
+    first_members = np.argsort(np.ravel(groups))[:, None] // size * size
+    members = owners // (slices.send_sizes.shape[1] // size) + first_members.astype(np.int32)
+    return is_sent, jnp.asarray(np.ravel(groups), np.int32).at[members].get(mode="clip"), landings
+
+
+def write_stacked(operand: Array, output: Array, slices: Slices, groups: Rows) -> Array:
+    """For replicas that share a device: one gather, so memory stays in proportion to the data."""
+    back = slices.reversed(AllToAll(groups, (0, 0)).on_stacked)
+    is_written, senders, origins = _routes(back, output.shape[1], groups)
+    return by_row(is_written, operand.at[senders, origins].get(mode="clip"), output)
+
+
+def add_stacked(operand: Array, output: Array, slices: Slices, groups: Rows) -> Any:
+    is_sent, receivers, landings = _routes(slices, operand.shape[1], groups)
+    return output.at[jnp.where(is_sent, receivers, len(output)), landings].add(operand, mode="drop")

@@ -1,0 +1,129 @@
+"""The real TPU compiler, with no TPU attached."""
+
+import math as _math
+import re as _re
+from collections import abc as _abc
+from dataclasses import dataclass as _dataclass
+from dataclasses import field as _field
+from typing import Any as _Any
+
+import jax as _jax
+import numpy as _np
+from jax.experimental import topologies as _topologies
+
+from xlaops import _environment, _hlo, _native, _replicas, _replicate
+from xlaops._hlo import Collective
+
+__all__ = ["Collective", "Memory", "Report", "compile"]
+
+_OP = "tpu.compile"
+#: More than any pod has.
+_MAX_CHIPS = 16384
+
+
+@_dataclass(frozen=True)
+class Memory:
+    """The bytes that a program needs on each device."""
+
+    arguments: int
+    results: int
+    temporaries: int
+    code: int
+    #: Less than the sum of the others where a result reuses an argument.
+    total: int
+
+
+@_dataclass(frozen=True)
+class Report:
+    """What the compiler made of a program."""
+
+    topology: str
+    num_replicas: int
+    collectives: tuple[Collective, ...]
+    memory: Memory
+    hlo: str = _field(repr=False)
+
+
+def compile(
+    fn: _abc.Callable[..., _Any],
+    *specs: _Any,
+    topology: str,
+    axis_name: _abc.Hashable = _replicas.DEFAULT_AXIS,
+) -> Report:
+    """Compiles `replicate(fn, n)` for the `n` devices of a TPU slice such as `"v5e:2x4"`.
+
+    `specs` are the arguments of one replica: pytrees of `TensorSpec`s or arrays.
+
+    Raises:
+        InvalidArgumentError: An op, a spec or the topology is wrong.
+        MemoryError: The program does not fit on a chip.
+        ImportError: libtpu is not installed.
+    """
+    if not callable(fn):
+        raise _native.refusal(_OP, "type", f"fn must be a function, got {type(fn).__name__}")
+    leaves, tree = _jax.tree.flatten((specs, {}))
+    shapes = list(map(_known_shape, leaves))
+    mesh = _jax.sharding.Mesh(_np.array(_devices(topology)), (axis_name,))
+    sharding = _jax.sharding.NamedSharding(mesh, _jax.sharding.PartitionSpec(axis_name))
+    structs = [
+        _jax.ShapeDtypeStruct((mesh.size, *shape), leaf.dtype, sharding=sharding)
+        for leaf, shape in zip(leaves, shapes, strict=True)
+    ]
+    program = _replicate.stage(fn, mesh.size, _replicas.Binding(axis_name, None))
+    layout = _replicate.Layout(tree, (True,) * len(leaves))
+    lowered = program.trace(layout, mesh, *structs).lower(lowering_platforms=("tpu",))
+    try:
+        compiled = lowered.compile()
+    except _jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        cause = str(error).split("\n")[0].removeprefix("RESOURCE_EXHAUSTED: ")[:500]
+        raise MemoryError(f"the program does not fit on a chip of {topology}: {cause}") from error
+    hlo = compiled.as_text()
+    collectives = tuple(_hlo.collectives(hlo, mesh.size))
+    return Report(topology, mesh.size, collectives, _memory(compiled.memory_analysis()), hlo)
+
+
+def _known_shape(spec: _Any) -> tuple[int, ...]:
+    shape = getattr(spec, "shape", None)
+    if shape is None or None in shape or not hasattr(spec, "dtype"):
+        shown = spec if isinstance(spec, _native.TensorSpec) else type(spec).__name__
+        message = f"each spec must be a TensorSpec or an array of known shape, got {shown}"
+        raise _native.refusal(_OP, "shape", message)
+    if _math.prod(shape) >= 1 << 40:
+        raise MemoryError(f"an argument of shape {shape} does not fit on any chip")
+    return tuple(shape)
+
+
+def _devices(topology: str) -> list[_Any]:
+    def unknown(cause: str) -> Exception:
+        examples = "v4:2x2x2, v5e:2x4, v5p:2x2x2, v6e:2x4 and tpu7x:2x2x1"
+        message = f"unknown topology {str(topology)[:60]!r}: {cause}. Examples are {examples}"
+        return _native.refusal(_OP, "topology", message)
+
+    form = r"[a-z0-9]{1,16}:([1-9][0-9]{0,3}(?:x[1-9][0-9]{0,3}){1,2})"
+    if not (parts := isinstance(topology, str) and _re.fullmatch(form, topology)):
+        raise unknown("write a generation, a colon and the chips along each side")
+    if _math.prod(map(int, parts[1].split("x"))) > _MAX_CHIPS:
+        raise unknown(f"it is past the limit of {_MAX_CHIPS} chips")
+    if not _environment.has_libtpu():
+        raise ImportError(
+            "xlaops.tpu needs libtpu, which exists for Linux on x86-64: install xlaops with its "
+            "`tpu` extra, or run `pip install 'jax[tpu]'`"
+        )
+    try:
+        return list(_topologies.get_topology_desc(topology, "tpu").devices)
+    except RuntimeError as error:
+        if "lockfile" in str(error) or "already in use" in str(error):
+            raise RuntimeError("libtpu serves one process at a time, and another has it") from error
+        raise unknown(str(error).split("\n")[0][:300].rstrip(".")) from error
+
+
+def _memory(analysis: _Any) -> Memory:
+    parts = (
+        analysis.argument_size_in_bytes,
+        analysis.output_size_in_bytes,
+        analysis.temp_size_in_bytes,
+        analysis.generated_code_size_in_bytes,
+    )
+    return Memory(*parts, total=sum(parts) - analysis.alias_size_in_bytes)
