@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from xlaops._lowerings import LOWERINGS
 from xlaops._lowerings.registry import Kind
-from xlaops._native import Call, TensorSpec, prepare
+from xlaops._native import Call, TensorSpec, prepare, refusal
 from xlaops._operands import is_traced, to_array
 from xlaops._replicas import Axis, find_axis, require_replicas
 from xlaops._tracing import Traced, check_arity, trace
@@ -57,7 +57,7 @@ def _program(call: Call) -> Callable[..., tuple[jax.Array, ...]]:
 
     program.__name__ = call.op
     compiled = jax.jit(program, inline=True)
-    return functools.partial(_allocating, call, compiled) if _is_large(call) else compiled
+    return functools.partial(_guarded, call, compiled) if _may_fail(call) else compiled
 
 
 def _run_directly(
@@ -81,7 +81,7 @@ def _run_directly(
     run = functools.partial(
         _lower, call, tensors if are_ready else _converted(call, tensors), extras
     )
-    return _allocating(call, run) if _is_large(call) else run()
+    return _guarded(call, run) if _may_fail(call) else run()
 
 
 def _tensor_specs(call: Call) -> Iterator[tuple[str, TensorSpec]]:
@@ -118,21 +118,24 @@ def _is_empty(spec: TensorSpec) -> bool:
     return spec.shape is not None and 0 in spec.shape and None not in spec.shape
 
 
-def _is_large(call: Call) -> bool:
+def _may_fail(call: Call) -> bool:
+    """Whether a valid call may yet be too much for the device that it runs on."""
+
     def span(spec: TensorSpec) -> int:
         return math.prod(size or 1 for size in spec.shape or ()) * spec.dtype.itemsize
 
     largest = max(map(span, call.results), default=0)
     if largest >= IMPOSSIBLE_BYTES:
         raise _too_large(call)
-    return largest >= LARGE_BYTES
+    precision = call.arguments.get("precision_config")
+    return largest >= LARGE_BYTES or bool(precision and precision.algorithm != "ALG_UNSET")
 
 
 def _too_large(call: Call) -> MemoryError:
     return MemoryError(f"{call.op}: the result is too large to allocate: {call.results[:4]}")
 
 
-def _allocating(
+def _guarded(
     call: Call, run: Callable[..., tuple[jax.Array, ...]], *tensors: Any
 ) -> tuple[jax.Array, ...]:
     try:
@@ -141,5 +144,8 @@ def _allocating(
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         if "RESOURCE_EXHAUSTED" in str(error) or "Out of memory" in str(error):
             raise _too_large(call) from error
+        if "is not supported by dot_general" in str(error):
+            message = f"this device lacks the algorithm of precision_config: {error}"
+            raise refusal(call.op, "algorithm_supported", message) from error
         raise
     return results

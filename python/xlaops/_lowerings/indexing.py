@@ -1,6 +1,7 @@
 """Gather and scatter."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -14,7 +15,7 @@ from xlaops._primitives.axes import with_shared_axes
 from xlaops._tracing import Traced
 from xlaops._types import Sizes
 
-SCATTERS: dict[str | None, Any] = {
+SCATTERS: dict[str | None, Callable[..., Array]] = {
     "add": lax.scatter_add,
     "mul": lax.scatter_mul,
     "min": lax.scatter_min,
@@ -86,17 +87,24 @@ def scatter(
         batching,
     )
 
-    def with_gradient(operator: str | None, *tensors: Array) -> Any:
+    shape = operand.shape
+    if not numbers.scatter_dims_to_operand_dims:
+        # XLA miscompiles empty index vectors, so they point into a new dimension of size 1.
+        dimensions = dimensions._replace(
+            inserted_window_dims=(*numbers.inserted_window_dims, operand.ndim),
+            scatter_dims_to_operand_dims=(operand.ndim,),
+        )
+        operand, indices = operand[..., None], jnp.zeros((*indices.shape[:-1], 1), indices.dtype)
+
+    def with_gradient(operator: str | None, *tensors: Array) -> Array:
         form = SCATTERS[operator]
         return form(*tensors, dimensions, indices_are_sorted=indices_are_sorted, mode="drop")
 
+    tensors = operand, indices, updates
     if (operator := update_computation.operator()) in SCATTERS:
-        return with_gradient(operator, operand, indices, updates)  # type: ignore[no-any-return]
-    return _with_combiner(
-        lambda *tensors: with_gradient("second", *tensors),
-        update_computation,
-        (operand, indices, updates),
-    )
+        return with_gradient(operator, *tensors).reshape(shape)
+    overwrite = functools.partial(with_gradient, "second")
+    return _with_combiner(overwrite, update_computation, tensors).reshape(shape)
 
 
 def _with_combiner(overwrite: Any, combiner: Traced, tensors: tuple[Array, ...]) -> Array:

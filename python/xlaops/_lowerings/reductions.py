@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from xlaops._lowerings.batching import with_any_init, with_gradient_of
@@ -31,8 +32,15 @@ def variadic_reduce(
 ) -> Any:
     region, dimensions = reducer.as_region(), sorted(dimensions_to_reduce)
 
+    dtypes = [x.dtype for x in inputs]
+    carried = _with_one_float(dtypes)
+
     def xla_reduce(inputs: list[Array], init_values: list[Array]) -> Any:
-        return lax.reduce(inputs, init_values, lambda a, b: region(*a, *b), dimensions)
+        def step(a: list[Array], b: list[Array]) -> list[Array]:
+            return _cast(region(*_cast(a, dtypes), *_cast(b, dtypes)), carried)
+
+        reduced = lax.reduce(_cast(inputs, carried), _cast(init_values, carried), step, dimensions)
+        return _cast(reduced, dtypes)
 
     def by_halves(inputs: list[Array], init_values: list[Array]) -> Any:
         return _by_halves(inputs, init_values, dimensions, region)
@@ -42,6 +50,17 @@ def variadic_reduce(
     if not any(map(is_traced, init_values)):
         return xla_reduce(inputs, init_values)
     return with_gradient_of(with_any_init(xla_reduce), by_halves)(inputs, init_values)
+
+
+def _with_one_float(dtypes: Sequence[Any]) -> list[Any]:
+    """XLA cannot reduce floats of two precisions together, so they travel in one that holds all."""
+    floats = {dtype for dtype in dtypes if jnp.issubdtype(dtype, jnp.floating)}
+    wide = np.float64 if np.dtype(np.float64) in floats else np.float32
+    return [wide if len(floats) > 1 and dtype in floats else dtype for dtype in dtypes]
+
+
+def _cast(tensors: Sequence[Array], dtypes: Sequence[Any]) -> list[Array]:
+    return [x.astype(dtype) for x, dtype in zip(tensors, dtypes, strict=True)]
 
 
 def _by_halves(

@@ -93,6 +93,9 @@ def select_and_scatter(
     scatter: Traced,
 ) -> Any:
     operand, source, init_value = with_shared_axes([operand, source, init_value])
+    if operand.ndim == 0:
+        # XLA aborts on a window of no dimensions, which can only select the one element.
+        return scatter.as_region().scalar(init_value, source)
     # XLA can abort on negative padding, so it sees the operand without what that trims.
     trims = [(max(-low, 0), max(-high, 0), 0) for low, high in padding]
     limits = [size - high for size, (_, high, _) in zip(operand.shape, trims, strict=True)]

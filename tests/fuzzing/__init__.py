@@ -1,0 +1,1 @@
+"""Long-running checks for `make fuzz`. The test suite runs a short, seeded stretch of each."""
