@@ -1,19 +1,23 @@
 //! The copy engine. It moves bytes as a [`Plan`] or a list of [`Span`]s says, and knows no op.
 //!
 //! A plan is checked against the buffers (`plan`), reduced to the fewest axes (`simplify`), cut
-//! into cache-sized tiles (`tiling`) and run (`execute`) by the `kernels` on a `pool` of threads.
+//! into cache-sized tiles (`tiling`), each with a `recipe`, and run (`execute`) by the `kernels` on
+//! a `pool` of threads.
 
 #[cfg(feature = "numpy")]
 pub mod arrays;
 mod execute;
 mod kernels;
+mod passes;
 mod plan;
 mod pool;
+mod recipe;
 mod simplify;
 mod spans;
 mod tiling;
 mod transposes;
 mod tuning;
+mod untiled;
 
 pub use execute::copy;
 pub use plan::{Axis, Plan, PlanError, Source};

@@ -1,7 +1,9 @@
 //! Copies that follow no pattern: a list of byte strings and where each goes.
 
+use std::ops::Range;
+
 use crate::execute::Buffers;
-use crate::kernels::{Kernels, Prefetch, Runs};
+use crate::kernels::{Carry, Kernels, Prefetch, Runs};
 use crate::plan::PlanError;
 use crate::pool;
 use crate::tuning::Tuning;
@@ -36,24 +38,30 @@ pub fn copy_spans(spans: &[Span], target: &mut [u8], tuning: &Tuning) -> Result<
     let piece = (tuning.tile_bytes * TILES_PER_PIECE).max(1);
     let buffers = &Buffers { source: std::ptr::null(), target: target.as_mut_ptr() };
 
-    pool::share(target.len().div_ceil(piece), bytes, tuning, |pieces| {
+    let step = (tuning.tile_bytes / 4).max(1);
+    let parts_in = |pieces: Range<usize>| {
         let (start, end) = (pieces.start * piece, pieces.end * piece);
         let first = spans.partition_point(|span| span.end() <= start);
-        let mut parts = (spans[first..].iter())
-            .take_while(|span| span.target_offset < end)
-            .flat_map(|span| {
+        spans[first..].iter().take_while(move |span| span.target_offset < end).flat_map(
+            move |span| {
                 let from = span.target_offset.max(start);
                 let mine = &span.source
                     [from - span.target_offset..span.end().min(end) - span.target_offset];
-                let step = tuning.tile_bytes.max(1);
                 mine.chunks(step).zip((from..).step_by(step))
-            })
-            .peekable();
-        while let Some((part, offset)) = parts.next() {
-            let next = parts.peek().map_or(&[][..], |(next, _)| next);
-            let mut prefetch = Prefetch::new(Runs::of(next), stream);
-            // SAFETY: the part lies within the target, and within this thread's pieces of it.
-            unsafe { write(Runs::of(part), buffers.target.add(offset), &mut prefetch) };
+            },
+        )
+    };
+
+    pool::share(target.len().div_ceil(piece), bytes, tuning, |claims| {
+        let (mut parts, mut carry) = (claims.flat_map(parts_in).peekable(), Carry::EMPTY);
+        // SAFETY: each part lies within the target, and within this thread's pieces of it.
+        unsafe {
+            while let Some((part, offset)) = parts.next() {
+                let next = parts.peek().map_or(&[][..], |(next, _)| next);
+                let mut prefetch = Prefetch::new(Runs::of(next), stream);
+                write(Runs::of(part), buffers.target.add(offset), &mut carry, &mut prefetch);
+            }
+            carry.flush();
         }
         (kernels.fence)();
     });

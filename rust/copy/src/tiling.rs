@@ -9,8 +9,8 @@ use crate::tuning::Tuning;
 pub(crate) type PerLoop = SmallVec<[usize; 8]>;
 
 /// Memory is slow in stretches shorter than this, so a tile outgrows the first cache to reach it.
-const SHORT_SEGMENT: usize = 1024;
-const LARGE_TILE_FACTOR: usize = 12;
+const SHORT_SEGMENT: usize = 4096;
+const LARGE_TILE_FACTOR: usize = 5;
 /// A whole number of blocks for every transposing kernel.
 const BLOCK_BYTES: usize = 64;
 
@@ -80,7 +80,9 @@ fn grow(nest: &Nest, orders: &[PerLoop; 2], tuning: &Tuning) -> PerLoop {
     let mut full = [false; 2];
     let mut wanted = BLOCK_BYTES.min(tuning.tile_bytes / 8).max(1);
     while full != [true; 2] {
-        let short = wanted <= SHORT_SEGMENT.min(tuning.tile_bytes / 2);
+        // Long runs need no stage, so nothing is lost by tiles of them that are larger still.
+        let short =
+            wanted <= SHORT_SEGMENT.max(8 * nest.run().min(2048)).min(tuning.tile_bytes / 2);
         let limit = tuning.tile_bytes * if short { LARGE_TILE_FACTOR } else { 1 };
         for side in [TARGET, SOURCE] {
             let mut wider = extents.clone();
@@ -136,10 +138,8 @@ impl Tile {
     }
 
     /// Lists the distance from the origin of every step of the loops `order`, the first fastest.
-    pub fn list_offsets(&self, nest: &Nest, side: Side, order: &[usize], offsets: &mut Vec<isize>) {
-        let group = nest.group(self.group);
-        offsets.clear();
-        offsets.push(0);
+    pub fn offsets(&self, nest: &Nest, side: Side, order: &[usize]) -> Vec<isize> {
+        let (group, mut offsets) = (nest.group(self.group), vec![0]);
         for &index in order {
             let (each, start, inner) = (&nest.loops[index], self.starts[index], offsets.len());
             let first = each.offset(side, start, group);
@@ -150,6 +150,7 @@ impl Tile {
                 chunk.iter_mut().zip(&*done).for_each(|(new, old)| *new = old + shift);
             }
         }
+        offsets
     }
 
     /// Whether the offsets listed for `other` hold for this tile too.

@@ -2,25 +2,18 @@
 
 use smallvec::SmallVec;
 
+use crate::passes::Matrix;
 use crate::tiling::PerLoop;
 
-/// Turns `count` dense matrices of `rows` by `columns` elements into their transposes.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Transpose {
-    pub count: usize,
-    pub rows: usize,
-    pub columns: usize,
-    pub width: usize,
-}
-
-pub(crate) type Transposes = SmallVec<[Transpose; 3]>;
+/// Each step transposes this many dense matrices.
+pub(crate) type Transposes = SmallVec<[(usize, Matrix); 3]>;
 
 /// The steps from one order of the loops to another. Orders are innermost first.
 pub(crate) fn between(from: &[usize], to: &[usize], extents: &[usize]) -> Transposes {
     let outermost_first = |order: &[usize]| -> PerLoop {
         order.iter().rev().copied().filter(|&index| extents[index] > 1).collect()
     };
-    let volume = |loops: &[usize]| loops.iter().map(|&index| extents[index]).product();
+    let volume = |loops: &[usize]| loops.iter().map(|&index| extents[index]).product::<usize>();
     let (mut current, wanted) = (outermost_first(from), outermost_first(to));
     let mut steps = Transposes::new();
     while let Some(settled) = current.iter().zip(&wanted).position(|(now, then)| now != then) {
@@ -30,12 +23,11 @@ pub(crate) fn between(from: &[usize], to: &[usize], extents: &[usize]) -> Transp
         let moved =
             current[start..].iter().zip(&wanted[settled..]).take_while(|(a, b)| a == b).count();
         let end = start + moved;
-        steps.push(Transpose {
-            count: volume(&current[..settled]),
-            rows: volume(&current[settled..start]),
-            columns: volume(&current[start..end]),
-            width: volume(&current[end..]),
-        });
+        let [count, rows, columns, width] =
+            [0..settled, settled..start, start..end, end..current.len()]
+                .map(|loops| volume(&current[loops]));
+        let strides = [columns * width, rows * width].map(|bytes| bytes as isize);
+        steps.push((count, Matrix { rows, columns, width, strides }));
         current[settled..end].rotate_right(moved);
     }
     steps

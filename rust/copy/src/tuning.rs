@@ -19,8 +19,8 @@ impl Tuning {
     pub const DEFAULT: Self = Self {
         simd: true,
         untiled_runs: 512,
-        tile_bytes: 12 << 10,
-        thread_bytes: 1 << 20,
+        tile_bytes: 32 << 10,
+        thread_bytes: 192 << 10,
         stream_bytes: 12 << 20,
     };
 }

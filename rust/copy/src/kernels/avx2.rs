@@ -4,27 +4,27 @@ use std::arch::x86_64::*;
 
 use super::shuffle::{self, Register};
 use super::stream::{self, Bypass};
-use super::{Kernels, Prefetch, Runs, portable};
-use crate::transposes::Transpose;
+use super::{Carry, Kernels, Prefetch, Runs, portable};
+use crate::passes::Pass;
 
 pub(super) static KERNELS: Kernels = Kernels { gather, stream, streams: true, transpose, fence };
 
 #[target_feature(enable = "avx2")]
-unsafe fn gather(runs: Runs, target: *mut u8, prefetch: &mut Prefetch) {
+unsafe fn gather(runs: Runs, target: *mut u8, carry: &mut Carry, prefetch: &mut Prefetch) {
     // SAFETY: the same contract; inlined here, the moves are twice as wide.
-    unsafe { portable::gather(runs, target, prefetch) }
+    unsafe { portable::gather(runs, target, carry, prefetch) }
 }
 
 #[target_feature(enable = "avx2")]
-unsafe fn stream(runs: Runs, target: *mut u8, prefetch: &mut Prefetch) {
+unsafe fn stream(runs: Runs, target: *mut u8, carry: &mut Carry, prefetch: &mut Prefetch) {
     // SAFETY: the same contract, and these kernels are chosen only with AVX2.
-    unsafe { stream::stream::<__m256i>(runs, target, prefetch) }
+    unsafe { stream::stream::<__m256i>(runs, target, carry, prefetch) }
 }
 
 #[target_feature(enable = "avx2")]
-unsafe fn transpose(step: Transpose, source: *const u8, target: *mut u8, prefetch: &mut Prefetch) {
+unsafe fn transpose(pass: &Pass, source: *const u8, target: *mut u8, prefetch: &mut Prefetch) {
     // SAFETY: the same contract, and these kernels are chosen only with AVX2.
-    unsafe { shuffle::transpose::<__m256i>(step, source, target, prefetch) }
+    unsafe { shuffle::transpose::<__m256i>(pass, source, target, prefetch) }
 }
 
 fn fence() {
@@ -41,27 +41,21 @@ impl Bypass for __m256i {
             _mm256_stream_si256(target.add(32).cast(), _mm256_loadu_si256(source.add(32).cast()));
         }
     }
-
-    #[inline(always)]
-    unsafe fn vector(source: *const u8, target: *mut u8) {
-        // SAFETY: the caller gives 16 bytes on each side, with the target aligned.
-        unsafe { _mm_stream_si128(target.cast(), _mm_loadu_si128(source.cast())) }
-    }
 }
 
 impl Register for __m256i {
     const BLOCKS: usize = 2;
 
     #[inline(always)]
-    unsafe fn load([low, high]: [*const u8; 2], offset: usize) -> Self {
+    unsafe fn load([low, high]: [*const u8; 2], offset: isize) -> Self {
         // SAFETY: the caller gives 16 readable bytes at each address.
-        unsafe { _mm256_loadu2_m128i(high.add(offset).cast(), low.add(offset).cast()) }
+        unsafe { _mm256_loadu2_m128i(high.offset(offset).cast(), low.offset(offset).cast()) }
     }
 
     #[inline(always)]
-    unsafe fn store(self, [low, high]: [*mut u8; 2], offset: usize) {
+    unsafe fn store(self, [low, high]: [*mut u8; 2], offset: isize) {
         // SAFETY: the caller gives 16 writable bytes at each address.
-        unsafe { _mm256_storeu2_m128i(high.add(offset).cast(), low.add(offset).cast(), self) }
+        unsafe { _mm256_storeu2_m128i(high.offset(offset).cast(), low.offset(offset).cast(), self) }
     }
 
     #[inline(always)]

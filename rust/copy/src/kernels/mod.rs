@@ -10,13 +10,13 @@ mod portable;
 mod prefetch;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 mod shuffle;
-#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 mod stream;
 
-pub(crate) use portable::copy_run;
+pub(crate) use portable::{copy_run, copy_strided};
 pub(crate) use prefetch::Prefetch;
+pub(crate) use stream::Carry;
 
-use crate::transposes::Transpose;
+use crate::passes::Pass;
 use crate::tuning::Tuning;
 
 pub(crate) const LINE: usize = 64;
@@ -45,12 +45,13 @@ impl Runs<'_> {
 /// To call a kernel, its source must be readable and its target writable, with no overlap.
 pub(crate) struct Kernels {
     /// Lays the runs down one after another.
-    pub gather: unsafe fn(Runs, *mut u8, &mut Prefetch),
-    /// The same, past the cache. Other threads see the bytes only after `fence`.
-    pub stream: unsafe fn(Runs, *mut u8, &mut Prefetch),
+    pub gather: unsafe fn(Runs, *mut u8, &mut Carry, &mut Prefetch),
+    /// The same, past the cache. The bytes are all there once the carry is flushed, and other
+    /// threads see them after `fence`.
+    pub stream: unsafe fn(Runs, *mut u8, &mut Carry, &mut Prefetch),
     /// Whether `stream` differs from `gather`.
     pub streams: bool,
-    pub transpose: unsafe fn(Transpose, *const u8, *mut u8, &mut Prefetch),
+    pub transpose: unsafe fn(&Pass, *const u8, *mut u8, &mut Prefetch),
     pub fence: fn(),
 }
 

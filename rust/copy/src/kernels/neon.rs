@@ -31,12 +31,6 @@ impl Bypass for uint8x16_t {
             );
         }
     }
-
-    #[inline(always)]
-    unsafe fn vector(source: *const u8, target: *mut u8) {
-        // SAFETY: the caller gives 16 bytes on each side.
-        unsafe { vst1q_u8(target, vld1q_u8(source)) }
-    }
 }
 
 /// Applies a pair of instructions to two vectors read as wider elements.
@@ -50,15 +44,15 @@ impl Register for uint8x16_t {
     const BLOCKS: usize = 1;
 
     #[inline(always)]
-    unsafe fn load([source, _]: [*const u8; 2], offset: usize) -> Self {
+    unsafe fn load([source, _]: [*const u8; 2], offset: isize) -> Self {
         // SAFETY: the caller gives 16 readable bytes.
-        unsafe { vld1q_u8(source.add(offset)) }
+        unsafe { vld1q_u8(source.offset(offset)) }
     }
 
     #[inline(always)]
-    unsafe fn store(self, [target, _]: [*mut u8; 2], offset: usize) {
+    unsafe fn store(self, [target, _]: [*mut u8; 2], offset: isize) {
         // SAFETY: the caller gives 16 writable bytes.
-        unsafe { vst1q_u8(target.add(offset), self) }
+        unsafe { vst1q_u8(target.offset(offset), self) }
     }
 
     #[inline(always)]

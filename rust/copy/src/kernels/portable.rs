@@ -2,8 +2,8 @@
 
 use std::ptr::copy_nonoverlapping;
 
-use super::{Kernels, Prefetch, Runs};
-use crate::transposes::Transpose;
+use super::{Carry, Kernels, LINE, Prefetch, Runs};
+use crate::passes::{Matrix, Pass};
 
 pub(super) static KERNELS: Kernels =
     Kernels { gather, stream: gather, streams: false, transpose, fence: || () };
@@ -67,37 +67,110 @@ pub(crate) unsafe fn copy_run(source: *const u8, target: *mut u8, bytes: usize) 
     unsafe { with_copier!(bytes, |copy| copy(source, target, bytes)) }
 }
 
-#[inline(always)]
-pub(super) unsafe fn gather(runs: Runs, mut target: *mut u8, _: &mut Prefetch) {
-    // SAFETY: the caller vouches for every run, and for a target as long as all of them.
+/// Copies runs of `bytes` in two loops, the outer one first. Each is a count and a pair of strides.
+///
+/// # Safety
+/// Every run must be readable in the source and writable in the target.
+pub(crate) unsafe fn copy_strided(
+    source: *const u8,
+    target: *mut u8,
+    bytes: usize,
+    loops: [(usize, [isize; 2]); 2],
+) {
+    let [(outer_count, outer), (inner_count, inner)] = loops;
+    // SAFETY: the caller vouches for every run.
     unsafe {
-        with_copier!(runs.bytes, |copy| for source in runs.starts() {
-            copy(source, target, runs.bytes);
-            target = target.add(runs.bytes);
+        with_copier!(bytes, |copy| for step in 0..outer_count as isize {
+            let (mut from, mut to) =
+                (source.offset(step * outer[0]), target.offset(step * outer[1]));
+            for _ in 0..inner_count {
+                copy(from, to, bytes);
+                (from, to) = (from.wrapping_offset(inner[0]), to.wrapping_offset(inner[1]));
+            }
         })
     }
 }
 
 #[inline(always)]
-pub(super) unsafe fn transpose(
-    step: Transpose,
-    source: *const u8,
+pub(super) unsafe fn gather(
+    runs: Runs,
     mut target: *mut u8,
+    _: &mut Carry,
     prefetch: &mut Prefetch,
 ) {
-    let Transpose { count, rows, columns, width } = step;
-    let row_bytes = columns * width;
-    // SAFETY: the loops visit each element of the caller's matrices once, in the target's order.
+    let mut ahead = *prefetch;
+    // SAFETY: the caller vouches for every run, and for a target as long as all of them.
     unsafe {
-        with_copier!(width, |copy| for matrix in 0..count {
-            for column in 0..columns {
-                let top = source.add(matrix * rows * row_bytes + column * width);
-                prefetch.lines(rows * width / 128);
-                for row in 0..rows {
-                    copy(top.add(row * row_bytes), target, width);
-                    target = target.add(width);
+        with_copier!(runs.bytes, |copy| for source in runs.starts() {
+            ahead.lines(runs.bytes.div_ceil(LINE));
+            copy(source, target, runs.bytes);
+            target = target.add(runs.bytes);
+        })
+    }
+    *prefetch = ahead;
+}
+
+#[inline(always)]
+pub(super) unsafe fn transpose(
+    pass: &Pass,
+    source: *const u8,
+    target: *mut u8,
+    prefetch: &mut Prefetch,
+) {
+    let Matrix { rows, columns, width, strides } = pass.block;
+    let mut ahead = *prefetch;
+    let goes_down = rows > columns.min(4) && strides[0] >= width as isize;
+    // SAFETY: the loops visit each element of the pass's blocks, for which the caller vouches.
+    unsafe {
+        match width {
+            3 if goes_down => return down_columns::<4>(pass, source, target, prefetch),
+            5..=7 if goes_down => return down_columns::<8>(pass, source, target, prefetch),
+            9..=15 if goes_down => return down_columns::<16>(pass, source, target, prefetch),
+            _ => {}
+        }
+        with_copier!(width, |copy| for &[read, written] in &pass.offsets {
+            for row in 0..rows {
+                let mut from = source.offset(read + row as isize * strides[0]);
+                let mut to = target.offset(written).add(row * width);
+                ahead.lines((columns * width).div_ceil(LINE));
+                for _ in 0..columns {
+                    copy(from, to, width);
+                    (from, to) = (from.add(width), to.wrapping_offset(strides[1]));
                 }
             }
         })
     }
+    *prefetch = ahead;
+}
+
+/// Moves elements of an odd width as `N` bytes each. The next element overwrites the excess.
+///
+/// # Safety
+/// As for `transpose`, with `N` at most twice the width, and rows at least that width apart.
+#[inline(always)]
+unsafe fn down_columns<const N: usize>(
+    pass: &Pass,
+    source: *const u8,
+    target: *mut u8,
+    prefetch: &mut Prefetch,
+) {
+    let Matrix { rows, columns, width, strides } = pass.block;
+    let mut ahead = *prefetch;
+    for &[read, written] in &pass.offsets {
+        for column in 0..columns {
+            ahead.lines((rows * width).div_ceil(LINE));
+            // SAFETY: the excess ends before the next row's element does, on both sides. The last
+            // row has none.
+            unsafe {
+                let mut from = source.offset(read).add(column * width);
+                let mut to = target.offset(written + column as isize * strides[1]);
+                for _ in 1..rows {
+                    whole::<N>(from, to, N);
+                    (from, to) = (from.offset(strides[0]), to.add(width));
+                }
+                copy_run(from, to, width);
+            }
+        }
+    }
+    *prefetch = ahead;
 }

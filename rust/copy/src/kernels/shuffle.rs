@@ -6,13 +6,13 @@
 //! `k` rounds of unzips transpose any number of rows of `2^k` columns.
 
 use super::{LINE, Prefetch, VECTOR, portable};
-use crate::transposes::Transpose;
+use crate::passes::{Form, Matrix, Pass};
 
 /// A register of `BLOCKS` vectors, each of which works on a block of its own.
 pub(super) trait Register: Copy {
     const BLOCKS: usize;
-    unsafe fn load(sources: [*const u8; 2], offset: usize) -> Self;
-    unsafe fn store(self, targets: [*mut u8; 2], offset: usize);
+    unsafe fn load(sources: [*const u8; 2], offset: isize) -> Self;
+    unsafe fn store(self, targets: [*mut u8; 2], offset: isize);
     /// Interleaves elements of `W` bytes.
     unsafe fn zip<const W: usize>(self, other: Self) -> [Self; 2];
     /// The inverse of `zip`.
@@ -61,15 +61,13 @@ trait Block {
     unsafe fn transpose<R: Register>(
         sources: [*const u8; 2],
         targets: [*mut u8; 2],
-        strides: [usize; 2],
+        strides: [isize; 2],
     );
 }
 
-/// As many rows and columns as a vector has elements, which is `2 * HALF`.
+// One for each `Form`. A square has `2 * HALF` rows, and `N` is the short side of the others.
 struct Square<const W: usize, const HALF: usize>;
-/// All `N` columns of a narrow matrix.
 struct Tall<const W: usize, const N: usize>;
-/// All `N` rows of a flat matrix.
 struct Wide<const W: usize, const N: usize>;
 
 /// Loads, shuffles and stores `2 * $half` registers. Register `2 * $i + $j` has the offsets given.
@@ -94,7 +92,7 @@ impl<const W: usize, const HALF: usize> Block for Square<W, HALF> {
     unsafe fn transpose<R: Register>(
         sources: [*const u8; 2],
         targets: [*mut u8; 2],
-        strides: [usize; 2],
+        strides: [isize; 2],
     ) {
         // SAFETY: each register is one row of the caller's block.
         unsafe {
@@ -104,8 +102,8 @@ impl<const W: usize, const HALF: usize> Block for Square<W, HALF> {
                 HALF,
                 true,
                 Self::ROWS,
-                |i, j| (2 * i + j) * strides[0],
-                (2 * i + j) * strides[1]
+                |i, j| (2 * i + j) as isize * strides[0],
+                (2 * i + j) as isize * strides[1]
             )
         }
     }
@@ -119,7 +117,7 @@ impl<const W: usize, const N: usize> Block for Tall<W, N> {
     unsafe fn transpose<R: Register>(
         sources: [*const u8; 2],
         targets: [*mut u8; 2],
-        strides: [usize; 2],
+        strides: [isize; 2],
     ) {
         // SAFETY: the block is contiguous in the source, and two registers a row in the target.
         unsafe {
@@ -129,8 +127,8 @@ impl<const W: usize, const N: usize> Block for Tall<W, N> {
                 N,
                 true,
                 Self::ROWS,
-                |i, j| (2 * i + j) * VECTOR,
-                i * strides[1] + j * VECTOR
+                |i, j| ((2 * i + j) * VECTOR) as isize,
+                i as isize * strides[1] + (j * VECTOR) as isize
             )
         }
     }
@@ -144,7 +142,7 @@ impl<const W: usize, const N: usize> Block for Wide<W, N> {
     unsafe fn transpose<R: Register>(
         sources: [*const u8; 2],
         targets: [*mut u8; 2],
-        strides: [usize; 2],
+        strides: [isize; 2],
     ) {
         // SAFETY: the block is two registers a row in the source, and contiguous in the target.
         unsafe {
@@ -154,85 +152,70 @@ impl<const W: usize, const N: usize> Block for Wide<W, N> {
                 N,
                 false,
                 Self::COLUMNS,
-                |i, j| i * strides[0] + j * VECTOR,
-                (2 * i + j) * VECTOR
+                |i, j| i as isize * strides[0] + (j * VECTOR) as isize,
+                ((2 * i + j) * VECTOR) as isize
             )
         }
     }
 }
 
-/// Covers each matrix with blocks. The last block of a row or column overlaps the one before it.
+/// Moves the pass's blocks, as many at a time as a register holds.
 #[inline(always)]
-unsafe fn cover<R: Register, B: Block>(
-    step: Transpose,
+unsafe fn move_blocks<R: Register, B: Block>(
+    pass: &Pass,
     source: *const u8,
     target: *mut u8,
     prefetch: &mut Prefetch,
-) -> bool {
-    let Transpose { count, rows, columns, width } = step;
-    let (Some(last_row), Some(last_column)) =
-        (rows.checked_sub(B::ROWS), columns.checked_sub(B::COLUMNS))
-    else {
-        return false;
-    };
-    let strides = [columns * width, rows * width];
-    // The inner loop runs along the longer side.
-    let down = (last_row, B::ROWS, [strides[0], width]);
-    let across = (last_column, B::COLUMNS, [width, strides[1]]);
-    let ((inner_last, inner_step, inner), (outer_last, outer_step, outer)) =
-        if rows >= columns { (down, across) } else { (across, down) };
+) {
+    let Matrix { rows, columns, width, strides } = pass.block;
+    debug_assert_eq!((rows, columns), (B::ROWS, B::COLUMNS));
     let mut ahead = *prefetch;
-    for matrix in (0..count).map(|index| index * rows * strides[0]) {
-        for line in (0..outer_last + outer_step).step_by(outer_step).map(|at| at.min(outer_last)) {
-            for first in (0..inner_last + inner_step).step_by(inner_step * R::BLOCKS) {
-                let starts = [first.min(inner_last), inner_last.min(first + inner_step)];
-                let offsets =
-                    |side: usize| starts.map(|at| matrix + line * outer[side] + at * inner[side]);
-                ahead.lines((B::ROWS * B::COLUMNS * width * R::BLOCKS).div_ceil(2 * LINE));
-                // SAFETY: both blocks start at or before the last row and column that fit.
-                unsafe {
-                    B::transpose::<R>(
-                        offsets(0).map(|at| source.add(at)),
-                        offsets(1).map(|at| target.add(at)),
-                        strides,
-                    );
-                }
-            }
+    for blocks in pass.offsets.chunks(R::BLOCKS) {
+        // An odd block at the end is moved twice.
+        let pair = [blocks[0], blocks[blocks.len() - 1]];
+        ahead.lines((B::ROWS * B::COLUMNS * width * R::BLOCKS).div_ceil(LINE));
+        // SAFETY: the caller vouches for every block of the pass.
+        unsafe {
+            B::transpose::<R>(
+                pair.map(|[read, _]| source.offset(read)),
+                pair.map(|[_, written]| target.offset(written)),
+                strides,
+            );
         }
     }
     *prefetch = ahead;
-    true
 }
 
 /// # Safety
 /// As for `Kernels::transpose`, on a CPU that has `R`'s instructions.
 #[inline(always)]
 pub(super) unsafe fn transpose<R: Register>(
-    step: Transpose,
+    pass: &Pass,
     source: *const u8,
     target: *mut u8,
     prefetch: &mut Prefetch,
 ) {
-    macro_rules! by_shape {
-        ($width:literal, $half:literal; $($short:literal)*) => {
-            match (step.rows, step.columns) {
-                $((rows, $short) if rows >= $short => cover::<R, Tall<$width, $short>>(step, source, target, prefetch),)*
-                $(($short, _) => cover::<R, Wide<$width, $short>>(step, source, target, prefetch),)*
-                _ => cover::<R, Square<$width, $half>>(step, source, target, prefetch),
+    macro_rules! by_form {
+        ($($width:literal: $half:literal, [$($short:literal)*];)*) => {
+            match (pass.block.width, pass.form, pass.block.rows, pass.block.columns) {
+                $(
+                    ($width, Some(Form::Square), _, _) => move_blocks::<R, Square<$width, $half>>(pass, source, target, prefetch),
+                    $(
+                        ($width, Some(Form::Tall), _, $short) => move_blocks::<R, Tall<$width, $short>>(pass, source, target, prefetch),
+                        ($width, Some(Form::Wide), $short, _) => move_blocks::<R, Wide<$width, $short>>(pass, source, target, prefetch),
+                    )*
+                )*
+                _ => portable::transpose(pass, source, target, prefetch),
             }
         };
     }
-    // SAFETY: each block is for this width, and a narrow or flat one for exactly this shape.
+    // SAFETY: each kernel is for exactly this width and this shape of block.
     unsafe {
-        let done = match step.width {
-            1 => by_shape!(1, 8; 2 3 4 5 6 7 8 9 10 11 12 13 14 15),
-            2 => by_shape!(2, 4; 2 3 4 5 6 7),
-            4 => by_shape!(4, 2; 2 3),
-            8 => by_shape!(8, 1;),
-            _ => false,
-        };
-        if !done {
-            portable::transpose(step, source, target, prefetch);
+        by_form! {
+            1: 8, [2 3 4 5 6 7 8 9 10 11 12 13 14 15];
+            2: 4, [2 3 4 5 6 7];
+            4: 2, [2 3];
+            8: 1, [];
         }
     }
 }
