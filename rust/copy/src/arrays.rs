@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use numpy::npyffi::NPY_ARRAY_WRITEABLE;
+use numpy::npyffi::{NPY_ARRAY_OWNDATA, NPY_ARRAY_WRITEABLE};
 use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::Bound;
 
@@ -37,6 +37,18 @@ fn extent(array: &Array) -> (*mut u8, Range<isize>) {
     (first, bytes)
 }
 
+/// Whether the array's memory is its own, and so not that of a file or of another object.
+#[inline]
+pub fn owns_memory(array: &Array) -> bool {
+    flags(array) & NPY_ARRAY_OWNDATA != 0
+}
+
+#[inline]
+fn flags(array: &Array) -> i32 {
+    // SAFETY: `array` keeps the object alive, and the interpreter is attached.
+    unsafe { (*array.as_array_ptr()).fields.flags }
+}
+
 /// The addresses between an array's first byte and its last.
 pub fn addresses(array: &Array) -> Range<usize> {
     let (first, bytes) = extent(array);
@@ -54,8 +66,7 @@ pub fn with_buffers<const N: usize, T>(
     if sources.iter().chain([&target]).any(|array| array.dtype().has_object()) {
         return Err(BufferError::Objects);
     }
-    // SAFETY: `target` keeps the object alive, and the interpreter is attached.
-    if unsafe { (*target.as_array_ptr()).fields.flags } & NPY_ARRAY_WRITEABLE == 0 {
+    if flags(target) & NPY_ARRAY_WRITEABLE == 0 {
         return Err(BufferError::ReadOnly);
     }
     if !target.is_c_contiguous() {

@@ -35,21 +35,13 @@ pub fn copy(
         target: target.as_mut_ptr(),
     };
     let bytes = nest.bytes();
-    if bytes <= nest.run().saturating_mul(tuning.untiled_runs) && bytes < tuning.thread_bytes {
-        for group in (0..nest.group_count()).map(|index| nest.group(index)) {
-            // SAFETY: the plan was checked against both buffers.
-            unsafe { untiled::copy(&nest.loops, group, buffers.source, buffers.target) };
-        }
+    let kernels = Kernels::choose(tuning);
+    let stream = kernels.streams && bytes >= tuning.stream_bytes;
+    // SAFETY: the plan was checked against both buffers, and writes no byte twice.
+    if !stream && unsafe { untiled::try_copy(&nest, buffers, kernels, tuning) } {
         return Ok(());
     }
-    let kernels = Kernels::choose(tuning);
-    let job = Job {
-        tiling: Tiling::new(&nest, tuning),
-        stream: kernels.streams && bytes >= tuning.stream_bytes,
-        nest,
-        buffers,
-        kernels,
-    };
+    let job = Job { tiling: Tiling::new(&nest, tuning), nest, buffers, kernels, stream };
     pool::share(job.tiling.count, bytes, tuning, |claims| {
         STAGES.with_borrow_mut(|stages| {
             let mut worker = Worker { job: &job, recipes: Vec::new(), carries: Vec::new(), stages };

@@ -8,7 +8,7 @@ use crate::tuning::Tuning;
 /// One number for each loop of a nest.
 pub(crate) type PerLoop = SmallVec<[usize; 8]>;
 
-/// Memory is slow in stretches shorter than this, so a tile outgrows the first cache to reach it.
+/// Memory is slow in stretches shorter than this, so a tile may grow to reach it.
 const SHORT_SEGMENT: usize = 4096;
 const LARGE_TILE_FACTOR: usize = 5;
 /// A whole number of blocks for every transposing kernel.

@@ -5,9 +5,10 @@
 pub struct Tuning {
     /// Use the CPU's vector instructions where it has them; otherwise the portable kernels.
     pub simd: bool,
-    /// Up to this many runs are copied one by one: planning tiles would cost more.
+    /// Up to this many runs are copied one by one: planning tiles would cost more. With 0, every
+    /// copy is tiled.
     pub untiled_runs: usize,
-    /// The size of a tile that stays in the first-level cache.
+    /// The size of a tile. One whose segments would be short may be a few times larger.
     pub tile_bytes: usize,
     /// Each thread gets at least this much, which takes longer than waking it.
     pub thread_bytes: usize,
@@ -21,6 +22,6 @@ impl Tuning {
         untiled_runs: 512,
         tile_bytes: 32 << 10,
         thread_bytes: 192 << 10,
-        stream_bytes: 12 << 20,
+        stream_bytes: 8 << 20,
     };
 }

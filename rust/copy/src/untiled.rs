@@ -1,32 +1,89 @@
-//! Copies that are too small to repay any planning.
+//! Copies that tiles would not speed up: tiny ones, and long runs that stay in the cache.
 
-use crate::kernels::{copy_run, copy_strided};
-use crate::simplify::{Loop, SOURCE, TARGET};
+use smallvec::SmallVec;
+
+use crate::execute::Buffers;
+use crate::kernels::{Kernels, LINE};
+use crate::pool;
+use crate::simplify::{Loop, Nest, SOURCE, TARGET};
+use crate::tuning::Tuning;
+
+/// With one side read or written in order, the cache keeps up with this many places on the other.
+const FEW_STREAMS: usize = 16;
+/// Threads share out the outermost loop, which must have enough steps to even out.
+const FEWEST_TASKS: usize = 4;
+
+/// Copies the nest if it is of such a kind, and says whether it was.
+///
+/// # Safety
+/// The nest must fit the buffers, and write no byte twice.
+#[inline]
+pub(crate) unsafe fn try_copy(
+    nest: &Nest,
+    buffers: Buffers,
+    kernels: &Kernels,
+    tuning: &Tuning,
+) -> bool {
+    let (bytes, run) = (nest.bytes(), nest.run());
+    if bytes <= run.saturating_mul(tuning.untiled_runs) && bytes < tuning.thread_bytes {
+        for group in (0..nest.group_count()).map(|index| nest.group(index)) {
+            // SAFETY: the caller vouches for the nest.
+            unsafe { copy(&nest.loops, group, buffers, kernels) };
+        }
+        return true;
+    }
+    if run < LINE || nest.loops.len() < 3 || tuning.untiled_runs == 0 {
+        return false;
+    }
+    let mut loops: SmallVec<[Loop; 8]> = nest.loops.clone();
+    if loops[1].size > FEW_STREAMS {
+        loops[1..].sort_unstable_by_key(|each| each.strides[SOURCE].unsigned_abs());
+    }
+    let outer = loops[loops.len() - 1];
+    if loops[1].size > FEW_STREAMS || outer.size < FEWEST_TASKS || outer.by_member.is_some() {
+        return false;
+    }
+    let buffers = &buffers;
+    pool::share(outer.size, bytes, tuning, |claims| {
+        let mut loops = loops.clone();
+        for steps in claims {
+            loops[nest.loops.len() - 1].size = steps.len();
+            for group in (0..nest.group_count()).map(|index| nest.group(index)) {
+                // SAFETY: the caller vouches for the nest, and the pool hands each step to one thread.
+                unsafe {
+                    copy(&loops, group, stepped(*buffers, &outer, steps.start, group), kernels)
+                };
+            }
+        }
+    });
+    true
+}
+
+#[inline]
+fn stepped(at: Buffers, each: &Loop, index: usize, group: &[usize]) -> Buffers {
+    Buffers {
+        source: at.source.wrapping_offset(each.offset(SOURCE, index, group)),
+        target: at.target.wrapping_offset(each.offset(TARGET, index, group)),
+    }
+}
 
 /// # Safety
 /// Every offset of `loops` must lie within both buffers.
-pub(crate) unsafe fn copy(loops: &[Loop], group: &[usize], source: *const u8, target: *mut u8) {
+unsafe fn copy(loops: &[Loop], group: &[usize], at: Buffers, kernels: &Kernels) {
+    let Some((run, steps)) = loops.split_first() else { return };
     // SAFETY: each pointer is an offset of `loops`, for which the caller vouches.
     unsafe {
-        match loops {
-            [] => {}
-            [run] => copy_run(source, target, run.size),
-            [run, inner] if inner.by_member.is_none() => {
-                copy_strided(source, target, run.size, [(1, [0, 0]), (inner.size, inner.strides)]);
-            }
-            [run, inner, outer] if inner.by_member.or(outer.by_member).is_none() => {
-                copy_strided(
-                    source,
-                    target,
-                    run.size,
-                    [outer, inner].map(|each| (each.size, each.strides)),
-                );
-            }
-            [inner @ .., outer] => {
+        match steps {
+            [.., outer] if steps.len() > 3 || steps.iter().any(|each| each.by_member.is_some()) => {
                 for index in 0..outer.size {
-                    let [from, to] = [SOURCE, TARGET].map(|side| outer.offset(side, index, group));
-                    copy(inner, group, source.wrapping_offset(from), target.wrapping_offset(to));
+                    copy(&loops[..steps.len()], group, stepped(at, outer, index, group), kernels);
                 }
+            }
+            _ => {
+                let step = |index: usize| {
+                    steps.get(index).map_or((1, [0, 0]), |each| (each.size, each.strides))
+                };
+                (kernels.strided)(at.source, at.target, run.size, &[step(0), step(1), step(2)]);
             }
         }
     }

@@ -6,12 +6,15 @@ use std::path::PathBuf;
 use numpy::PyUntypedArray;
 use pyo3::intern;
 use pyo3::prelude::*;
-use xlaops_copy::arrays::addresses;
+use xlaops_copy::arrays::{addresses, owns_memory};
 
 use super::buffers::Array;
 
 #[inline]
 pub fn overlap(sources: &[&Array], target: &Array) -> bool {
+    if owns_memory(target) {
+        return false;
+    }
     let Some((file, written)) = place_in_file(target) else { return false };
     sources.iter().filter_map(|source| place_in_file(source)).any(|(other, read)| {
         let is_same = target

@@ -1,6 +1,7 @@
 //! `xlaops.host`: collectives among replicas that are held in one NumPy array.
 
 mod buffers;
+mod last_plan;
 mod memory_maps;
 pub mod ragged;
 
@@ -9,13 +10,15 @@ use std::num::NonZero;
 use numpy::{PyArrayDescrMethods, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use pyo3::types::PyInt;
+use smallvec::SmallVec;
 use xlaops_copy::Tuning;
 use xlaops_core::{Argument, Known, Layout, Op, find_op};
 
-use crate::convert::{Converter, numbers};
+use crate::convert::{Converter, dtypes, numbers};
 use crate::errors::{raised, raised_in_call, wrong_type};
 use buffers::{Array, Stacked};
 
+type Sizes<T> = SmallVec<[T; 6]>;
 type Value<'py> = Option<Bound<'py, PyAny>>;
 
 /// AllToAll among the replicas along the first axis of `stacked`.
@@ -80,20 +83,23 @@ fn shuffle<'py>(
     let py = stacked.py();
     let refused = |error| raised(py, op.name, error);
     let stacked = Stacked::read("stacked", stacked).map_err(refused)?;
-    let mut converter = Converter::new(op, None);
-    converter.num_replicas = Known(stacked.replicas as i64);
-    converter.arguments.push(Argument::Tensor(stacked.one_replica()));
-    converter.convert(given).map_err(refused)?;
-
     let (array, dtype) = (&stacked.array, stacked.array.dtype());
     let layout = Layout { shape: array.shape(), strides: array.strides(), width: dtype.itemsize() };
-    let arguments = &converter.arguments;
-    let shuffle = op
-        .plan_shuffle(arguments, layout)
-        .map_err(|error| raised_in_call(py, op, arguments, error))?;
+    let shuffle = last_plan::reused_or(op, dtypes::from_numpy(&dtype), layout, given, || {
+        // Converting can run Python code, which could reshape the array under `layout`.
+        let (shape, strides) = (Sizes::from(layout.shape), Sizes::from(layout.strides));
+        let mut converter = Converter::new(op, None);
+        converter.num_replicas = Known(stacked.replicas as i64);
+        converter.arguments.push(Argument::Tensor(stacked.one_replica()));
+        converter.convert(given).map_err(refused)?;
+        let (arguments, layout) =
+            (&converter.arguments, Layout { shape: &shape, strides: &strides, ..layout });
+        op.plan_shuffle(arguments, layout).map_err(|error| raised_in_call(py, op, arguments, error))
+    })?;
+    let plan = &shuffle.plan;
     let target = buffers::target(out, &shuffle.shape, &dtype).map_err(refused)?;
     let copied = buffers::fill([array], &target, |[source], target| {
-        Ok(xlaops_copy::copy(&shuffle.plan, source, target, &Tuning::DEFAULT)?)
+        Ok(xlaops_copy::copy(plan, source, target, &Tuning::DEFAULT)?)
     });
     copied.map(|()| target).map_err(refused)
 }

@@ -4,10 +4,17 @@ use std::arch::x86_64::*;
 
 use super::shuffle::{self, Register};
 use super::stream::{self, Bypass};
-use super::{Carry, Kernels, Prefetch, Runs, portable};
+use super::{Carry, Kernels, Prefetch, Runs, Steps, portable};
 use crate::passes::Pass;
 
-pub(super) static KERNELS: Kernels = Kernels { gather, stream, streams: true, transpose, fence };
+pub(super) static KERNELS: Kernels =
+    Kernels { strided, gather, stream, streams: true, transpose, fence };
+
+#[target_feature(enable = "avx2")]
+unsafe fn strided(source: *const u8, target: *mut u8, bytes: usize, steps: &Steps) {
+    // SAFETY: the same contract; inlined here, the moves are twice as wide.
+    unsafe { portable::strided(source, target, bytes, steps) }
+}
 
 #[target_feature(enable = "avx2")]
 unsafe fn gather(runs: Runs, target: *mut u8, carry: &mut Carry, prefetch: &mut Prefetch) {

@@ -12,7 +12,7 @@ mod prefetch;
 mod shuffle;
 mod stream;
 
-pub(crate) use portable::{copy_run, copy_strided};
+pub(crate) use portable::copy_run;
 pub(crate) use prefetch::Prefetch;
 pub(crate) use stream::Carry;
 
@@ -42,8 +42,13 @@ impl Runs<'_> {
     }
 }
 
+/// Three loops, innermost first. Each is a count, and a stride in the source and in the target.
+pub(crate) type Steps = [(usize, [isize; 2]); 3];
+
 /// To call a kernel, its source must be readable and its target writable, with no overlap.
 pub(crate) struct Kernels {
+    /// Copies a run of this many bytes at every step.
+    pub strided: unsafe fn(*const u8, *mut u8, usize, &Steps),
     /// Lays the runs down one after another.
     pub gather: unsafe fn(Runs, *mut u8, &mut Carry, &mut Prefetch),
     /// The same, past the cache. The bytes are all there once the carry is flushed, and other

@@ -8,6 +8,7 @@ use super::stream::{self, Bypass};
 use super::{Kernels, portable};
 
 pub(super) static KERNELS: Kernels = Kernels {
+    strided: portable::strided,
     gather: portable::gather,
     stream: stream::stream::<uint8x16_t>,
     streams: true,

@@ -2,11 +2,11 @@
 
 use std::ptr::copy_nonoverlapping;
 
-use super::{Carry, Kernels, LINE, Prefetch, Runs};
+use super::{Carry, Kernels, LINE, Prefetch, Runs, Steps};
 use crate::passes::{Matrix, Pass};
 
 pub(super) static KERNELS: Kernels =
-    Kernels { gather, stream: gather, streams: false, transpose, fence: || () };
+    Kernels { strided, gather, stream: gather, streams: false, transpose, fence: || () };
 
 /// Evaluates `$body` with `$copy` bound to the quickest way to copy `$bytes` bytes, so that a loop
 /// in the body makes that choice once.
@@ -15,7 +15,8 @@ macro_rules! with_copier {
         with_copier!(@arms $bytes, $copy, $body;
             1 => whole::<1>, 2 => whole::<2>, 3 => both_ends::<2>, 4 => whole::<4>,
             5..8 => both_ends::<4>, 8 => whole::<8>, 9..16 => both_ends::<8>, 16 => whole::<16>,
-            17..=32 => both_ends::<16>, 33..=64 => both_ends::<32>, 65..=2048 => by_lines,
+            17..=32 => both_ends::<16>, 33..=64 => both_ends::<32>, 65..=128 => both_ends::<64>,
+            129..=256 => both_ends::<128>, 257..=2048 => by_lines,
             _ => copy_nonoverlapping::<u8>)
     };
     (@arms $bytes:expr, $copy:ident, $body:expr; $($sizes:pat => $copier:expr),*) => {
@@ -67,25 +68,19 @@ pub(crate) unsafe fn copy_run(source: *const u8, target: *mut u8, bytes: usize) 
     unsafe { with_copier!(bytes, |copy| copy(source, target, bytes)) }
 }
 
-/// Copies runs of `bytes` in two loops, the outer one first. Each is a count and a pair of strides.
-///
-/// # Safety
-/// Every run must be readable in the source and writable in the target.
-pub(crate) unsafe fn copy_strided(
-    source: *const u8,
-    target: *mut u8,
-    bytes: usize,
-    loops: [(usize, [isize; 2]); 2],
-) {
-    let [(outer_count, outer), (inner_count, inner)] = loops;
+#[inline(always)]
+pub(super) unsafe fn strided(source: *const u8, target: *mut u8, bytes: usize, steps: &Steps) {
+    let [(inner_count, inner), (middle_count, middle), (outer_count, outer)] = *steps;
     // SAFETY: the caller vouches for every run.
     unsafe {
-        with_copier!(bytes, |copy| for step in 0..outer_count as isize {
-            let (mut from, mut to) =
-                (source.offset(step * outer[0]), target.offset(step * outer[1]));
-            for _ in 0..inner_count {
-                copy(from, to, bytes);
-                (from, to) = (from.wrapping_offset(inner[0]), to.wrapping_offset(inner[1]));
+        with_copier!(bytes, |copy| for i in 0..outer_count as isize {
+            for j in 0..middle_count as isize {
+                let mut from = source.offset(i * outer[0] + j * middle[0]);
+                let mut to = target.offset(i * outer[1] + j * middle[1]);
+                for _ in 0..inner_count {
+                    copy(from, to, bytes);
+                    (from, to) = (from.wrapping_offset(inner[0]), to.wrapping_offset(inner[1]));
+                }
             }
         })
     }
