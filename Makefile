@@ -85,11 +85,15 @@ fuzz: build
 	done
 fuzz: export PYTHONPATH := python:tests
 
+# asv builds each commit in a checkout of its own. This lets them share compiled dependencies.
+bench-compare site: export CARGO_TARGET_DIR := $(abspath .asv/target)
+
 .asv/machine: $(VENV)/ready
 	$(ASV) machine --yes
 	mkdir -p .asv && touch $@
 
 bench: build .asv/machine
+	$(BIN)/python -m pip install --quiet --group bench
 	$(ASV) run --python=same --set-commit-hash $$(git rev-parse HEAD) $(BENCH_FLAGS)
 
 bench-check: build .asv/machine

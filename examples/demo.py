@@ -2,6 +2,7 @@
 
 import timeit
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import numpy as np
@@ -31,7 +32,11 @@ def milliseconds(run: Callable[[], object]) -> float:
 
 
 def main() -> None:
-    call = {"group_assignment": [range(REPLICAS)], "split_dimension": 1, "concat_dimension": 0}
+    call: dict[str, Any] = {
+        "group_assignment": [range(REPLICAS)],
+        "split_dimension": 1,
+        "concat_dimension": 0,
+    }
     spec = xlaops.TensorSpec((None, 64), "bfloat16")
     print(
         f"1. Its shape, with no compiler\n{spec} -> {xlaops.infer('AllToAll', input=spec, **call)}"

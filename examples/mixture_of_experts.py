@@ -70,7 +70,7 @@ def main(replicas: int = 8, tokens_each: int = 32, width: int = 8, hidden: int =
     assert losses[-1] < losses[0] / 2
 
     layer = xlaops.replicate(expert_layer, replicas, in_axes=(0, 0, 0, 0, None))
-    expected = dense_layer(tokens, *map(np.asarray, (routers[0], up, down)), tokens_each)
+    expected = dense_layer(tokens, routers[0], up, down, tokens_each)
     np.testing.assert_allclose(layer(tokens, routers, up, down, tokens_each), expected, atol=1e-4)
 
 

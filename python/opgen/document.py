@@ -55,14 +55,17 @@ class Node:
 
 
 def read(path: Path, shown_as: str) -> Node:
-    start = Location(shown_as, 1)
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
+            return parse(file.read(MAX_FILE_BYTES + 1), shown_as)
     except OSError as error:
-        raise SpecError(start, f"cannot be read: {error.strerror}") from None
+        raise SpecError(Location(shown_as, 1), f"cannot be read: {error.strerror}") from None
+
+
+def parse(data: bytes, shown_as: str) -> Node:
     if len(data) > MAX_FILE_BYTES:
-        raise SpecError(start, f"the file is past the limit of {MAX_FILE_BYTES} bytes")
+        cause = f"the file is past the limit of {MAX_FILE_BYTES} bytes"
+        raise SpecError(Location(shown_as, 1), cause)
     text = _decode(data, shown_as)
     try:
         return _TreeBuilder(text, shown_as).document()

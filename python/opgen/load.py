@@ -1,6 +1,7 @@
 """Reads a folder of specs into the model, or says which line is wrong."""
 
 import doctest
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -54,24 +55,25 @@ MOVEMENT_KEYS = (("from", "groups", "concat"), ("split",))
 MAX_USE_DEPTH = 16
 
 
+def _files(folder: Path, kind: str) -> Iterator[tuple[str, Node]]:
+    for path in sorted((folder / kind).glob("[!.]*.y*ml")):
+        # Its name goes into comments, and is that of a Rust module.
+        if not re.fullmatch(r"[a-z]([a-z0-9_]*[a-z0-9])?\.yaml", path.name):
+            cause = "a spec's file name must be like some_op.yaml"
+            raise SpecError(Location(f"specs/{kind}/{path.name!a}", 1), cause)
+        yield path.stem, document.read(path, f"specs/{kind}/{path.name}")
+
+
+def load_rules(folder: Path) -> dict[str, Node]:
+    return {name: root.fields(*RULE_KEYS)["constraints"] for name, root in _files(folder, "rules")}
+
+
 def load_specs(folder: Path) -> Specs:
-    def read(path: Path) -> Node:
-        return document.read(path, f"specs/{path.relative_to(folder).as_posix()}")
-
-    def files(kind: str) -> list[Path]:
-        found = sorted((folder / kind).glob("[!.]*.y*ml"))
-        for path in found:
-            # Its name goes into comments, and is that of a Rust module.
-            if not syntax.NAME.fullmatch(path.stem) or path.stem != path.stem.lower():
-                cause = "a spec's file name must be in lower case, with underscores"
-                raise SpecError(Location(f"specs/{kind}/{path.name!a}", 1), cause)
-        return found
-
-    messages = load_messages(read(folder / "messages.yaml"))
-    rules = {path.stem: read(path).fields(*RULE_KEYS)["constraints"] for path in files("rules")}
+    messages = load_messages(document.read(folder / "messages.yaml", "specs/messages.yaml"))
+    rules = load_rules(folder)
     ops: dict[str, Op] = {}
-    for path in files("ops"):
-        op = load_op(read(path), messages, rules)
+    for _, root in _files(folder, "ops"):
+        op = load_op(root, messages, rules)
         if twin := ops.get(op.name):
             raise SpecError(op.location, f"the op {op.name} is also in {twin.location.file}")
         ops[op.name] = op

@@ -57,40 +57,43 @@ def result_type(function: str, operands: Sequence[Type]) -> Type | None:
     """None if `function` does not apply to such operands."""
     if fixed := _FIXED.get((function, tuple(operands))):
         return fixed
-    match function, *operands:
-        case _, Message(fields=fields):
+    match function, operands:
+        case _, [Message(fields=fields)]:
             field = next((field for field in fields if function == f".{field.name}"), None)
-            return field and (INTS if field.repeated else INT)
-        case "len", ListOf():
+            return None if field is None else INTS if field.repeated else INT
+        case "len", [ListOf()]:
             return INT
     return _generic_result(function, operands) if all(map(is_value, operands)) else None
 
 
 def _generic_result(function: str, operands: Sequence[Type]) -> Type | None:
-    match function, *operands:
-        case ("list",):
+    match function, operands:
+        case "list", []:
             return INTS
-        case "list", first, *others if all(other == first for other in others):
+        case "list", [first, *others] if all(other == first for other in others):
             return ListOf(first)
-        case "==", left, right if left == right:
+        case "==", [left, right] if left == right:
             return BOOL
-        case "in", wanted, ListOf(item) if wanted == item:
+        case "in", [wanted, ListOf(item)] if wanted == item:
             return BOOL
-        case "if", Simple.BOOL, left, right if left == right:
+        case "if", [Simple.BOOL, left, right] if left == right:
             return left
-        case "first_known", left, right if left == right:
+        case "first_known", [left, right] if left == right:
             return left
-        case "+" | "interleave", ListOf() as left, right if left == right:
+        case "+" | "interleave", [ListOf() as left, right] if left == right:
             return left
-        case ("index", ListOf(item), Simple.INT) | ("merged", ListOf(item)):
+        case ("index", [ListOf(item), Simple.INT]) | ("merged", [ListOf(item)]):
             return item
-        case ("reversed", ListOf() as items) | ("without", ListOf() as items, ListOf(Simple.INT)):
+        case ("reversed", [ListOf() as items]) | (
+            "without",
+            [ListOf() as items, ListOf(Simple.INT)],
+        ):
             return items
-        case "place", ListOf() as items, ListOf(Simple.INT), rest if items == rest:
+        case "place", [ListOf() as items, ListOf(Simple.INT), rest] if items == rest:
             return items
-        case "enumerate", ListOf(item):
+        case "enumerate", [ListOf(item)]:
             return ListOf(TupleOf((INT, item)))
-        case "zip", *lists if 2 <= len(lists) <= 4:
+        case "zip", lists if 2 <= len(lists) <= 4:
             zipped = tuple(each.item for each in lists if isinstance(each, ListOf))
             return ListOf(TupleOf(zipped)) if len(zipped) == len(lists) else None
     return None

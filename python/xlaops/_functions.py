@@ -317,7 +317,7 @@ def send(tensor: Tensor, tensor_name: str, *, timeout: float | None = None) -> N
 
 
 def recv(dtype: DType, tensor_name: str, shape: Ints, *, timeout: float | None = None) -> Array:
-    """Takes the oldest tensor from a channel. If that is empty, waits for up to `timeout` seconds."""
+    """Takes the oldest tensor from a channel. If it is empty, waits up to `timeout` seconds."""
     return _run.for_array("XlaRecv", dtype, tensor_name, shape, timeout=timeout)
 
 

@@ -73,4 +73,4 @@ def _groups(attributes: str, num_replicas: int) -> tuple[tuple[int, ...], ...]:
     else:
         found = LISTED.search(attributes)
         rows = list(map(_integers, re.findall(r"\{[\d,]*\}", found[1] if found else "")))
-    return tuple(map(tuple, rows or [range(num_replicas)]))
+    return tuple(map(tuple, rows or [list(range(num_replicas))]))

@@ -3,6 +3,7 @@
 import functools
 import operator
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -75,13 +76,11 @@ def replicate(
     program = stage(fn, count, Binding(axis_name, debugger))
 
     def launch(*args: Any, **kwargs: Any) -> Any:
-        mesh = _mesh(count, axis_name)
-        if mesh is not None and jax.process_count() > 1:
-            with _processes.agreement() as agree:
-                layout, arrays = _flattened(args, kwargs, in_axes, count)
-                agree(program.trace(layout, mesh, *map(_processes.struct, arrays)).jaxpr)
-        else:
+        with _processes.agreement() if _spans_processes() else nullcontext() as agree:
+            mesh = _mesh(count, axis_name)
             layout, arrays = _flattened(args, kwargs, in_axes, count)
+            if agree:
+                agree(program.trace(layout, mesh, *map(_processes.struct, arrays)).jaxpr)
         if isinstance(mesh, Mesh):
             shardings = (NamedSharding(mesh, spec) for spec in layout.specs(axis_name))
             arrays = list(map(_placed, arrays, shardings))
@@ -141,10 +140,18 @@ def _checked_count(num_replicas: Any) -> int:
     return count
 
 
+def _is_nested() -> bool:
+    return bool(BINDINGS.value or jax.sharding.get_abstract_mesh().manual_axes)
+
+
+def _spans_processes() -> bool:
+    return jax.process_count() > 1 and not _is_nested()
+
+
 def _mesh(count: int, axis_name: Hashable) -> Any:
     """One device for each replica, or None if they must share."""
     current = jax.sharding.get_abstract_mesh()
-    if BINDINGS.value or current.manual_axes:
+    if _is_nested():
         return None
     if not current.empty:
         # JAX takes no other mesh than the one that the user has set.

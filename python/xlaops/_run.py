@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
@@ -20,6 +21,8 @@ MAX_PROGRAMS = 1024
 LARGE_BYTES = 1 << 30
 #: Past this XLA's own size arithmetic can overflow, which aborts the process.
 IMPOSSIBLE_BYTES = 1 << 56
+#: XLA's compiler loops over the other dimensions of an empty tensor, which can take hours.
+MAX_EMPTY_SPAN = 1 << 26
 
 _config: Any = jax.config
 
@@ -50,7 +53,7 @@ def checked(op: str, *values: Any) -> tuple[TensorSpec, ...]:
 
 @functools.lru_cache(MAX_PROGRAMS)
 def _program(call: Call) -> Callable[..., tuple[jax.Array, ...]]:
-    """A call holds all that the lowering reads, and `jit` tracks JAX's settings, so none is stale."""
+    """Never stale: a call holds all that its lowering reads, and `jit` tracks JAX's settings."""
 
     def program(*tensors: jax.Array) -> tuple[jax.Array, ...]:
         return _lower(call, tensors, {})
@@ -119,11 +122,16 @@ def _is_empty(spec: TensorSpec) -> bool:
 
 
 def _may_fail(call: Call) -> bool:
-    """Whether a valid call may yet be too much for the device that it runs on."""
+    """Whether a valid call may yet be too much for its device. Raises if it is for any."""
 
     def span(spec: TensorSpec) -> int:
         return math.prod(size or 1 for size in spec.shape or ()) * spec.dtype.itemsize
 
+    inputs = [spec for _, spec in _tensor_specs(call)]
+    for spec in filter(_is_empty, [*inputs, *call.results]):
+        if span(spec) > MAX_EMPTY_SPAN * spec.dtype.itemsize:
+            rule = f"its other sizes must multiply to at most {MAX_EMPTY_SPAN}"
+            raise refusal(call.op, "limit", f"{spec} is empty, so {rule}")
     largest = max(map(span, call.results), default=0)
     if largest >= IMPOSSIBLE_BYTES:
         raise _too_large(call)
@@ -144,8 +152,8 @@ def _guarded(
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         if "RESOURCE_EXHAUSTED" in str(error) or "Out of memory" in str(error):
             raise _too_large(call) from error
-        if "is not supported by dot_general" in str(error):
-            message = f"this device lacks the algorithm of precision_config: {error}"
+        if re.search("not supported by dot_general|[Aa]lgorithm not supported", str(error)):
+            message = f"this device lacks the algorithm of precision_config: {str(error)[:200]}"
             raise refusal(call.op, "algorithm_supported", message) from error
         raise
     return results

@@ -24,7 +24,7 @@ LIKELY_RANKS = (2, 1, 0, 3, 4)
 HIGH_RANK = 11
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Traced:
     op: str
     name: str
@@ -68,12 +68,13 @@ class Traced:
         if self.jaxpr.effects or any(map(is_traced, self.jaxpr.consts)):
             rule = "must have no side effects or collectives, and use no traced value from outside"
             raise refusal(self.op, "function_pure", f"{self.name} {rule}")
-        return self
+        if not self.jaxpr.consts:
+            return self
+        # JAX's primitives take no constants in such a function, unless a jit hides them.
+        return trace(self.op, self.name, jax.jit(self), self.jaxpr.in_avals)
 
     def region_jaxpr(self, *scalars: Any) -> Any:
-        """A jaxpr with no constants of its own, as the parameters of JAX's primitives need."""
-        region = self.as_region()
-        return jax.make_jaxpr(jax.jit(region) if self.jaxpr.consts else region)(*scalars).jaxpr
+        return jax.make_jaxpr(self.as_region())(*scalars).jaxpr
 
 
 def _placement(aval: Any) -> object:
@@ -99,7 +100,7 @@ def _result(op: str, name: str, value: Any) -> jax.Array:
         message = f"{name} must return arrays of XLA's dtypes, or one tuple of them, got {kind}"
         raise refusal(op, "function_result", message) from None
     is_strong = isinstance(value, jax.Array) and not aval.weak_type
-    return value if is_strong else lax.convert_element_type(value, dtype)  # type: ignore[no-any-return]
+    return value if is_strong else lax.convert_element_type(value, dtype)
 
 
 def check_arity(op: str, name: str, function: Callable[..., Any], count: int) -> None:

@@ -30,7 +30,9 @@ def broken(value, random):
             return random.choice(ANY)
         case str():
             at = random.randint(0, len(value))
-            return value[:at] + random.choice(["", ".", "...", ",", "->", "a", "é"]) + value[at + 1 :]
+            return (
+                value[:at] + random.choice(["", ".", "...", ",", "->", "a", "é"]) + value[at + 1 :]
+            )
         case bytes():
             return _damaged(value or random.choice(MESSAGES), random)
         case TensorSpec():

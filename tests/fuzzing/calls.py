@@ -21,7 +21,8 @@ MAX_MESSAGE_CHARS = 1200
 SMALL = 1 << 18
 TOO_LARGE = 1 << 42
 #: Rules that need the data or the devices, which `infer` does not have.
-RUN_TIME_RULES = ("integer_range", "sharding_fits", "algorithm_supported")
+RUN_TIME_RULES = ("integer_range", "sharding_fits", "algorithm_supported", "limit")
+ALGORITHM_TAG = b"\x10"
 HANG_SECONDS = 120
 
 
@@ -92,6 +93,12 @@ def is_worth_running(op, call, results):
     return can_allocate and (largest < SMALL or (largest > TOO_LARGE and op != "XlaRecv"))
 
 
+def names_algorithm(precision):
+    if isinstance(precision, bytes):
+        return ALGORITHM_TAG in precision
+    return isinstance(precision, dict) and "algorithm" in precision
+
+
 def check_run(op, seed):
     """Runs a valid call, or a changed one that is still accepted."""
     call, random = draw(op, seed)
@@ -107,8 +114,12 @@ def check_run(op, seed):
     if op == "XlaRecv":
         xlaops.send(random_array(results[0], (), seed), call["tensor_name"])
     run = runner(op, call)
+    # Under the caller's own jit, what a device lacks is found by JAX, and is JAX's error.
+    needs_device = op == "XlaSharding" or names_algorithm(call.get("precision_config"))
+    if seed % 4 < 2 and not needs_device:
+        run = jax.jit(run)
     try:
-        outputs = jax.block_until_ready((jax.jit(run) if seed % 4 < 2 and op != "XlaSharding" else run)(*arrays))
+        outputs = jax.block_until_ready(run(*arrays))
     except xlaops.InvalidArgumentError as error:
         assert error.constraint in RUN_TIME_RULES, error
         return "refused at run time"
@@ -154,7 +165,9 @@ def main():
     jax.config.update("jax_num_cpu_devices", 8)
     jax.config.update("jax_enable_x64", True)
     counts = {check_broken_call: options.broken, check_run: options.accepted}
-    return any([run_many(check, options.start, n, options.verbose) for check, n in counts.items() if n])
+    return bool(
+        sum(run_many(check, options.start, n, options.verbose) for check, n in counts.items() if n)
+    )
 
 
 if __name__ == "__main__":

@@ -83,7 +83,9 @@ class Calls(random.Random):
         size, groups = self.groups()
         x, split = self.divisible(size, ANY)
         concat = self.randrange(len(x.shape))
-        return dict(input=x, concat_dimension=concat, split_dimension=split, split_count=size, **groups)
+        return dict(
+            input=x, concat_dimension=concat, split_dimension=split, split_count=size, **groups
+        )
 
     def AllToAllTuple(self):
         size, groups = self.groups()
@@ -104,7 +106,10 @@ class Calls(random.Random):
 
     def CollectivePermute(self):
         count = self.randint(1, 10)
-        pairs = [list(pair) for pair in zip(self.some(range(count)), self.shuffled(range(count)), strict=False)]
+        pairs = [
+            list(pair)
+            for pair in zip(self.some(range(count)), self.shuffled(range(count)), strict=False)
+        ]
         return dict(input=self.tensor(), source_target_pairs=pairs, num_replicas=count)
 
     def RaggedAllToAll(self):
@@ -133,9 +138,13 @@ class Calls(random.Random):
 
     def windows(self, sizes, dilations):
         """Strides and padding for sizes that are dilated first, and what they come to."""
-        lengths = [max((size - 1) * step + 1, 0) for size, step in zip(sizes, dilations, strict=True)]
+        lengths = [
+            max((size - 1) * step + 1, 0) for size, step in zip(sizes, dilations, strict=True)
+        ]
         lows = self.ints(len(sizes), -3, 3)
-        padding = [[low, max(self.randint(-3, 3), -low - n)] for low, n in zip(lows, lengths, strict=True)]
+        padding = [
+            [low, max(self.randint(-3, 3), -low - n)] for low, n in zip(lows, lengths, strict=True)
+        ]
         padded = [n + sum(edges) for n, edges in zip(lengths, padding, strict=True)]
         return self.ints(len(sizes), 1, 3), padding, padded
 
@@ -143,7 +152,9 @@ class Calls(random.Random):
         lhs_dtype, rhs_dtype = dtypes or [self.choice(NUMERIC)] * 2
         groups = self.randint(1, 2) if batch_groups == 1 else 1
         spatial, features = self.shape(0, 3), self.size()
-        lhs, at = self.laid_out([self.size() * batch_groups, features * groups, *spatial], lhs_dtype)
+        lhs, at = self.laid_out(
+            [self.size() * batch_groups, features * groups, *spatial], lhs_dtype
+        )
         kernel = [self.size() * groups * batch_groups, features, *self.ints(len(spatial), 1, 3)]
         rhs, kernel_at = self.laid_out(kernel, rhs_dtype)
         dilation = self.ints(len(spatial), 1, 2)
@@ -163,13 +174,19 @@ class Calls(random.Random):
     def widening(self):
         """Two operand dtypes, and one that holds their products."""
         sources, targets = self.choice(
-            [(NUMERIC, COMPLEX), (INTEGERS + FLOATS, FLOATS), (["int4", "int8", "uint8"], ["int16", "int32"])]
+            [
+                (NUMERIC, COMPLEX),
+                (INTEGERS + FLOATS, FLOATS),
+                (["int4", "int8", "uint8"], ["int16", "int32"]),
+            ]
         )
         return self.choices(sources, k=2), self.choice(targets)
 
     def XlaConvV2(self):
         (dtypes, result), groups = self.widening(), self.randint(1, 2)
-        return dict(self.XlaConv(dtypes, groups), preferred_element_type=result, batch_group_count=groups)
+        return dict(
+            self.XlaConv(dtypes, groups), preferred_element_type=result, batch_group_count=groups
+        )
 
     def XlaDot(self, dtypes=None):
         batch, summed = self.shape(0, 2), self.shape(0, 2)
@@ -215,7 +232,9 @@ class Calls(random.Random):
     def XlaDynamicSlice(self):
         x = self.tensor()
         starts = TensorSpec([len(x.shape)], self.choice(INDEX))
-        return dict(input=x, start_indices=starts, size_indices=[self.randint(0, n) for n in x.shape])
+        return dict(
+            input=x, start_indices=starts, size_indices=[self.randint(0, n) for n in x.shape]
+        )
 
     def XlaDynamicUpdateSlice(self):
         x, starts, sizes = self.XlaDynamicSlice().values()
@@ -225,13 +244,17 @@ class Calls(random.Random):
         operand = self.tensor()
         shape, roles = operand.shape, self.choices("oocb", k=len(operand.shape))
         collapsed, batching = ([d for d, r in enumerate(roles) if r == role] for role in "cb")
-        sizes = [self.randint(0, n) if r == "o" else min(n, 1) for n, r in zip(shape, roles, strict=True)]
+        sizes = [
+            self.randint(0, n) if r == "o" else min(n, 1) for n, r in zip(shape, roles, strict=True)
+        ]
         indexed = self.some([d for d in range(len(shape)) if d not in batching])
         wanted = [shape[d] for d in batching] + self.shape(0, 2)
         is_implicit = len(indexed) == 1 and self.flag()
         indices, at = self.laid_out(wanted + [len(indexed)] * (not is_implicit), self.choice(INDEX))
         numbers = dict(
-            offset_dims=sorted(self.sample(range(len(wanted) + roles.count("o")), roles.count("o"))),
+            offset_dims=sorted(
+                self.sample(range(len(wanted) + roles.count("o")), roles.count("o"))
+            ),
             collapsed_slice_dims=collapsed,
             start_index_map=indexed,
             operand_batching_dims=batching,
@@ -251,7 +274,10 @@ class Calls(random.Random):
         window_dims, inserted, _, batching, _, vector_dim = numbers.values()
         windows = iter(n for d, n in enumerate(sizes) if d not in inserted + batching)
         places = [n for d, n in enumerate(indices.shape) if d != vector_dim]
-        shape = [next(windows) if d in window_dims else places.pop(0) for d in range(len(places + window_dims))]
+        shape = [
+            next(windows) if d in window_dims else places.pop(0)
+            for d in range(len(places + window_dims))
+        ]
         fields = (
             *("update_window_dims", "inserted_window_dims", "scatter_dims_to_operand_dims"),
             *("input_batching_dims", "scatter_indices_batching_dims", "index_vector_dim"),
@@ -277,7 +303,9 @@ class Calls(random.Random):
 
     def XlaWhile(self):
         state = [TensorSpec([], "int32"), *(self.tensor() for _ in range(self.randint(0, 2)))]
-        return dict(input=state, cond=counts_down, body=lambda i, *xs: (i - 1, *(x + x for x in xs)))
+        return dict(
+            input=state, cond=counts_down, body=lambda i, *xs: (i - 1, *(x + x for x in xs))
+        )
 
     def XlaPad(self):
         x = self.tensor()
@@ -294,7 +322,9 @@ class Calls(random.Random):
     def XlaReduce(self):
         x = self.tensor()
         dimensions, init = self.some(range(len(x.shape))), TensorSpec([], x.dtype)
-        return dict(input=x, init_value=init, dimensions_to_reduce=dimensions, reducer=self.reducer())
+        return dict(
+            input=x, init_value=init, dimensions_to_reduce=dimensions, reducer=self.reducer()
+        )
 
     def same_shapes(self, low=0):
         shape = self.shape(low)
@@ -355,7 +385,9 @@ class Calls(random.Random):
     def XlaVariadicSort(self):
         inputs = self.same_shapes(low=1)
         dimension = self.randrange(-len(inputs[0].shape), len(inputs[0].shape))
-        return dict(inputs=inputs, dimension=dimension, comparator=first_is_less, is_stable=self.flag())
+        return dict(
+            inputs=inputs, dimension=dimension, comparator=first_is_less, is_stable=self.flag()
+        )
 
     def XlaSelfAdjointEig(self):
         a = TensorSpec(self.shape(0, 2) + [self.size()] * 2, self.choice(SOLVABLE + COMPLEX))
@@ -369,13 +401,19 @@ class Calls(random.Random):
         return dict(tensor=self.tensor(), tensor_name=f"channel {self.getrandbits(64)}")
 
     def XlaRecv(self):
-        return dict(dtype=self.choice(ANY), tensor_name=f"channel {self.getrandbits(64)}", shape=self.shape())
+        return dict(
+            dtype=self.choice(ANY),
+            tensor_name=f"channel {self.getrandbits(64)}",
+            shape=self.shape(),
+        )
 
     def XlaSharding(self):
         shape = [2 * size for size in self.shape(0, 3)]
         tiles = self.ints(len(shape), 1, 2)
         devices = self.shuffled(range(math.prod(tiles)))
-        tiled = dict(type="OTHER", tile_assignment_dimensions=tiles, tile_assignment_devices=devices)
+        tiled = dict(
+            type="OTHER", tile_assignment_dimensions=tiles, tile_assignment_devices=devices
+        )
         return dict(
             input=TensorSpec(shape, self.choice(ANY)),
             sharding=self.choice([b"", {}, tiled]),

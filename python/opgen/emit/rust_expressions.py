@@ -165,28 +165,28 @@ def _apply(function: str, operands: list[Code], type_: Type) -> Code:
         by_reference = function in BY_REFERENCE
         return ", ".join(code.borrowed() if by_reference else code.argument() for code in codes)
 
-    match function, *operands:
-        case ("list",):
+    match function, operands:
+        case "list", []:
             return Code("List::<Int>::empty()", type_)
-        case "list", *items:
+        case "list", items:
             return Code(f"list([{', '.join(item.owned() for item in items)}])", type_)
-        case "not" | "-", operand:
+        case "not" | "-", [operand]:
             sign = "!" if function == "not" else "-"
             return Code(sign + operand.binding(ATOM), type_, precedence=PREFIX)
-        case "+", left, right if isinstance(type_, ListOf):
+        case "+", [left, right] if isinstance(type_, ListOf):
             return Code(f"{left.binding(ATOM)}.concat({right.borrowed()})", type_)
-        case "+" | "-" | "*" | "%", left, right:
+        case "+" | "-" | "*" | "%", [left, right]:
             level = SUM if function in "+-" else PRODUCT
             text = f"{left.binding(level)} {function} {right.binding(level + 1)}"
             return Code(text, type_, precedence=level)
-        case "in", wanted, items if items.type is not Simple.FAMILY:
-            return Code(f"{items.binding(ATOM)}.contains({wanted.borrowed()})", type_)
-        case _, owner if isinstance(owner.type, Message):
+        case "in", [wanted, among] if among.type is not Simple.FAMILY:
+            return Code(f"{among.binding(ATOM)}.contains({wanted.borrowed()})", type_)
+        case _, [owner] if isinstance(owner.type, Message):
             mode = Mode.PLACE if type_ is INT else Mode.REFERENCE
             return Code(f"{owner.text}.{identifier(function[1:])}", type_, mode)
-        case ".shape" | ".dtype" | ".values", owner:
+        case ".shape" | ".dtype" | ".values", [owner]:
             return Code(owner.binding(ATOM) + function, type_, Mode.PLACE)
-        case _, owner, *others if function in METHODS:
+        case _, [owner, *others] if function in METHODS:
             return Code(f"{owner.binding(ATOM)}.{METHODS[function]}({passed(others)})", type_)
     if function == "zip" and len(operands) > 2:
         function += str(len(operands))

@@ -17,7 +17,7 @@ def with_any_init(op: Op, widen: Callable[[Op], Op] | None = None) -> Op:
     """
     wrapped = jax.custom_batching.custom_vmap(op)
 
-    @wrapped.def_vmap  # type: ignore[untyped-decorator]
+    @wrapped.def_vmap
     def rule(size: int, is_batched: Sequence[Any], tensors: Any, init_values: Any) -> Any:
         def batch(value: Any, batched: bool) -> Any:
             return value if batched else jnp.broadcast_to(value, (size, *value.shape))

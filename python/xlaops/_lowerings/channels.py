@@ -1,6 +1,7 @@
 """Send and Recv: direct when eager, and ordered callbacks when traced."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import jax
@@ -23,6 +24,12 @@ def _is_staged(op: str) -> bool:
     return is_traced(lax.iota(np.int32, 1))
 
 
+def _let_earlier_computations_finish() -> None:
+    # JAX raises the error of an earlier computation here again, each time. That is not this call's.
+    with suppress(jax.errors.JaxRuntimeError):
+        jax.effects_barrier()
+
+
 @lowers("XlaSend", kind=Kind.DIRECT)
 def send(tensor: Array, tensor_name: str, timeout: float | None = None) -> tuple[()]:
     seconds = _channels.seconds_to_wait("XlaSend", timeout)
@@ -34,8 +41,7 @@ def send(tensor: Array, tensor_name: str, timeout: float | None = None) -> tuple
     if _is_staged("XlaSend") or is_traced(tensor):
         io_callback(put, None, tensor, ordered=True)
     else:
-        # Computations that this thread launched earlier go first.
-        jax.effects_barrier()
+        _let_earlier_computations_finish()
         put(tensor)
     return ()
 
@@ -49,5 +55,5 @@ def recv(tensor_name: str, results: Sequence[TensorSpec], timeout: float | None 
 
     if _is_staged("XlaRecv"):
         return io_callback(take, jax.ShapeDtypeStruct(expected.shape, expected.dtype), ordered=True)
-    jax.effects_barrier()
+    _let_earlier_computations_finish()
     return take()

@@ -68,9 +68,10 @@ def _full_svd_jvp(primals: Any, tangents: Any) -> Any:
 
 
 def _rotation(change: Array, s: Array) -> Array:
-    """How the left vectors turn. Those beyond `s` are not unique, and turn as little as they can."""
+    """How the left vectors turn. Those beyond `s` are not unique, and turn as little as can be."""
     count, by_column = s.shape[-1], s[..., None, :]
-    gaps = by_column**2 - by_column.mT**2
+    # A difference of squares could be fused into one step, and then is not zero on the diagonal.
+    gaps = (by_column - by_column.mT) * (by_column + by_column.mT)
     scaled = change[..., :count, :count] * by_column
     among = (scaled + scaled.mT) * _inverse_or_zero(gaps)
     beyond = change[..., count:, :count] * _inverse_or_zero(by_column)

@@ -47,9 +47,8 @@ def variadic_reduce(
 
     tensors = with_shared_axes([*inputs, *init_values])
     inputs, init_values = list(tensors[: len(inputs)]), list(tensors[len(inputs) :])
-    if not any(map(is_traced, init_values)):
-        return xla_reduce(inputs, init_values)
-    return with_gradient_of(with_any_init(xla_reduce), by_halves)(inputs, init_values)
+    op = with_any_init(xla_reduce) if any(map(is_traced, init_values)) else xla_reduce
+    return with_gradient_of(op, by_halves)(inputs, init_values)
 
 
 def _with_one_float(dtypes: Sequence[Any]) -> list[Any]:
@@ -66,7 +65,7 @@ def _cast(tensors: Sequence[Array], dtypes: Sequence[Any]) -> list[Array]:
 def _by_halves(
     inputs: list[Array], init_values: list[Array], dimensions: Sequence[int], reducer: Traced
 ) -> list[Array]:
-    """The reduction in plain arithmetic, which has a gradient for the init values too."""
+    """The reduction in plain arithmetic, which has a gradient for any init values and dtypes."""
     shape = inputs[0].shape
     kept = [size for d, size in enumerate(shape) if d not in dimensions]
     length, width = math.prod(shape[d] for d in dimensions), math.prod(kept)

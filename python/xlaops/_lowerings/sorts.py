@@ -39,7 +39,7 @@ def _by_first(keys: Array, *values: Array) -> Sequence[Array]:
     is_stable = bool(values)
     if not jnp.issubdtype(keys.dtype, jnp.floating):
         return lax.sort((keys, *values), is_stable=is_stable)
-    # lax.sort takes -0 for +0 and puts every NaN last. Integers have no such cases, and sort faster.
+    # lax.sort takes -0 for +0 and puts every NaN last. Integers do neither, and sort faster.
     # The 8-bit formats differ in where they keep NaN, so they are widened first.
     floats = keys.astype(np.float32) if keys.dtype.itemsize == 1 else keys
     bits = lax.bitcast_convert_type(floats, np.dtype(f"i{floats.dtype.itemsize}"))

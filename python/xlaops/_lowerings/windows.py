@@ -44,7 +44,7 @@ class Window:
         return result
 
     def fold(self, x: Array, init_value: Array, reducer: Traced) -> Array:
-        """The reduction as one strided slice for each element of the window, which has a gradient."""
+        """The reduction as a strided slice per element of the window, which has a gradient."""
         x = self.padded(x, init_value)
         reaches = [(size - 1) * step for size, step in zip(self.sizes, self.dilations, strict=True)]
         steps = zip(reaches, self.dilations, strict=True)

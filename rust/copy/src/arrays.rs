@@ -3,8 +3,10 @@
 use std::ops::Range;
 
 use numpy::npyffi::{NPY_ARRAY_OWNDATA, NPY_ARRAY_WRITEABLE};
-use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
-use pyo3::Bound;
+use numpy::{
+    PY_ARRAY_API, PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods,
+};
+use pyo3::{Bound, PyResult};
 
 use crate::plan::Source;
 
@@ -35,6 +37,24 @@ fn extent(array: &Array) -> (*mut u8, Range<isize>) {
         bytes = bytes.start.saturating_add(reach.min(0))..bytes.end.saturating_add(reach.max(0));
     }
     (first, bytes)
+}
+
+/// A new C-contiguous array. NumPy asks for huge pages and touches none, so each thread of a copy
+/// faults in its own part.
+pub fn allocate<'py>(shape: &[usize], dtype: &Bound<'py, PyArrayDescr>) -> PyResult<Array<'py>> {
+    let (py, rank) = (dtype.py(), shape.len().try_into()?);
+    // SAFETY: NumPy only reads the sizes, refuses any that look negative, and takes over the new
+    // reference to the dtype. It gives an array or sets an error.
+    unsafe {
+        let array = PY_ARRAY_API.PyArray_Empty(
+            py,
+            rank,
+            shape.as_ptr().cast_mut().cast(),
+            dtype.clone().into_dtype_ptr(),
+            0,
+        );
+        Ok(Bound::from_owned_ptr_or_err(py, array)?.cast_into_unchecked())
+    }
 }
 
 /// Whether the array's memory is its own, and so not that of a file or of another object.

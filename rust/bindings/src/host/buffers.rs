@@ -4,10 +4,8 @@ use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMet
 use pyo3::exceptions::PyMemoryError;
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::sync::PyOnceLock;
-use pyo3::types::PyTuple;
 use xlaops_copy::Source;
-use xlaops_copy::arrays::{BufferError, with_buffers};
+use xlaops_copy::arrays::{self, BufferError, with_buffers};
 use xlaops_core::limits::MAX_REPLICAS;
 use xlaops_core::{Error, Known, Result, Tensor, Unknown};
 
@@ -90,10 +88,8 @@ pub fn target<'py>(
     }
 }
 
-/// NumPy asks for huge pages, and touches none: each thread faults in its own part.
+#[inline]
 fn allocate<'py>(shape: &[usize], dtype: &Bound<'py, PyArrayDescr>) -> PyResult<Array<'py>> {
-    static EMPTY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    let py = dtype.py();
     let bytes = shape
         .iter()
         .try_fold(dtype.itemsize().max(1), |bytes, &size| bytes.checked_mul(size.max(1)));
@@ -102,7 +98,7 @@ fn allocate<'py>(shape: &[usize], dtype: &Bound<'py, PyArrayDescr>) -> PyResult<
             "a result of shape {shape:?} is too large to allocate"
         )));
     }
-    Ok(EMPTY.import(py, "numpy", "empty")?.call1((PyTuple::new(py, shape)?, dtype))?.cast_into()?)
+    arrays::allocate(shape, dtype)
 }
 
 /// Runs `copy` on the arrays' memory, detached from the interpreter. On an error, nothing is written.

@@ -1,0 +1,88 @@
+"""What one call costs, and what it costs to start."""
+
+import os
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import xlaops
+
+from .racing import Run, ratio, scaled, speed_against
+
+
+def contenders(op: str, mode: str) -> dict[str, Run]:
+    import jax
+    import jax.numpy as jnp
+    from jax import lax
+
+    x, indices = jnp.ones((8, 8)), jnp.zeros((3, 1), int)
+    matmul, rows = (((1,), (0,)), ((), ())), lax.GatherDimensionNumbers((1,), (0,), (0,))
+    calls: dict[str, Any] = {
+        "XlaDot": (
+            {"lhs": x, "rhs": x},
+            {"dimension_numbers": matmul},
+            lambda lhs, rhs: lax.dot_general(lhs, rhs, matmul),
+        ),
+        "XlaGather": (
+            {"operand": x, "start_indices": indices},
+            {"slice_sizes": [1, 8], "dimension_numbers": rows, "indices_are_sorted": False},
+            lambda x, indices: lax.gather(x, indices, rows, (1, 8), mode="clip"),
+        ),
+    }
+    tensors, constants, peer = calls[op]
+    if mode == "eager":
+        ours = partial(getattr(xlaops.raw_ops, op), **tensors, **constants)
+        theirs = partial(peer, *tensors.values())
+        return {
+            "xlaops": lambda: ours().block_until_ready(),
+            "jax": lambda: theirs().block_until_ready(),
+        }
+    specs = {name: xlaops.TensorSpec(x.shape, x.dtype) for name, x in tensors.items()}
+    structs = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in tensors.values()]
+    return {
+        "xlaops": partial(xlaops.infer, op, num_replicas=None, **specs, **constants),
+        "jax": partial(jax.eval_shape, peer, *structs),
+    }
+
+
+class Call:
+    """`infer` beside `jax.eval_shape`, and an eager op beside the same `lax` call."""
+
+    params = (("XlaDot", "XlaGather"), ("infer", "eager"), ("xlaops", "jax"))
+    param_names = ("op", "mode", "contender")
+
+    def setup(self, op: str, mode: str, contender: str) -> None:
+        self.run = contenders(op, mode)[contender]
+        self.run()
+
+    def time_call(self, *_: str) -> None:
+        self.run()
+
+
+class CallRatios:
+    params, param_names = Call.params[:2], Call.param_names[:2]
+
+    @ratio
+    def track_time(self, op: str, mode: str) -> float:
+        runs = contenders(op, mode)
+        return 1 / speed_against([runs["jax"]], runs["xlaops"], calls=scaled(300))
+
+
+class Import:
+    params = ("xlaops", "numpy")
+    param_names = ("module",)
+
+    def timeraw_import(self, module: str) -> str:
+        return f"import {module}"
+
+
+class Generate:
+    def time_make_gen(self) -> None:
+        # asv checks out the commit under test here, unless it runs in the working tree.
+        root = Path(os.environ.get("ASV_BUILD_DIR") or Path(__file__).parent.parent)
+        environment = {**os.environ, "PYTHONPATH": str(root / "python")}
+        subprocess.run(
+            [sys.executable, "-m", "opgen", "--check"], cwd=root, env=environment, check=True
+        )

@@ -1,0 +1,166 @@
+"""The host kernels, beside their peers and a plain copy."""
+
+import functools
+import os
+from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xlaops import host
+
+from .racing import IS_SMALL, Run, ratio, scaled, speed_against
+
+
+class Workload(NamedTuple):
+    #: The first dimension is the replicas'.
+    shape: tuple[int, ...]
+    dtype: str
+    split: int
+    concat: int
+
+
+WORKLOADS = {
+    "runs of 256 KiB": Workload((8, 64, scaled(64), 2048), "uint16", 0, 1),
+    "runs of 1 KiB": Workload((8, scaled(2048), 32, 128), "uint16", 1, 0),
+    "runs of 64 B": Workload((32, scaled(2048), 512), "float32", 1, 0),
+    "runs of 16 B": Workload((16, scaled(524288), 16), "uint8", 0, 1),
+    "single floats": Workload((8, scaled(524288), 8, 1), "float32", 1, 2),
+    "single bytes": Workload((16, scaled(524288), 16), "uint8", 1, 0),
+    "3 replicas, bytes": Workload((3, scaled(14_000_001), 3), "uint8", 1, 0),
+    "1024 replicas": Workload((1024, scaled(33), 1024), "float32", 1, 0),
+    "512 KiB in all": Workload((8, 64, 256), "float32", 1, 0),
+    "1 KiB in all": Workload((4, 8, 8), "float32", 1, 0),
+}
+
+
+def plain_copies(source: NDArray[Any], target: NDArray[Any]) -> list[Run]:
+    """On one thread, and on all."""
+    threads, flat = os.cpu_count() or 1, (target.reshape(-1), source.reshape(-1))
+    pool, parts = ThreadPoolExecutor(threads), [np.array_split(x, threads) for x in flat]
+    return [lambda: np.copyto(*flat), lambda: list(pool.map(np.copyto, *parts))]
+
+
+class Contenders:
+    """Each method gives a run that fills `out`, or that makes a new array."""
+
+    def __init__(self, workload: Workload) -> None:
+        (count, *shape), split, concat = workload.shape, workload.split, workload.concat
+        self.x = np.ones(workload.shape, workload.dtype)
+        self.shuffle = functools.partial(
+            host.all_to_all, self.x, split_dimension=split, concat_dimension=concat
+        )
+        self.blocks = (count, *shape[:split], count, shape[split] // count, *shape[split + 1 :])
+        self.order = [d for d in range(1, len(self.blocks)) if d != split + 1]
+        self.order = [split + 1, *self.order[:concat], 0, *self.order[concat:]]
+        self.view = self.x.reshape(self.blocks).transpose(self.order)
+
+    @functools.cached_property
+    def out(self) -> NDArray[Any]:
+        return self.shuffle()
+
+    def xlaops(self, is_new: bool) -> Run:
+        return self.shuffle if is_new else functools.partial(self.shuffle, out=self.out)
+
+    def numpy(self, is_new: bool) -> Run:
+        if is_new:
+            return self.view.copy
+        return functools.partial(np.copyto, self.out.reshape(self.view.shape), self.view)
+
+    def torch(self, is_new: bool) -> Run | None:
+        if not find_spec("torch"):
+            return None
+        import torch
+
+        source = torch.from_numpy(self.view)
+        if is_new:
+            return functools.partial(source.contiguous)
+        return functools.partial(torch.from_numpy(self.out.reshape(self.view.shape)).copy_, source)
+
+    def xla(self, is_new: bool) -> Run | None:
+        if not is_new:
+            return None
+        import jax
+
+        resident = jax.device_put(self.x)
+        transpose = jax.jit(lambda x: x.reshape(self.blocks).transpose(self.order))
+        return lambda: transpose(resident).block_until_ready()
+
+    def copy(self, is_new: bool) -> Run:
+        return self.x.copy if is_new else plain_copies(self.x, self.out)[self.x.nbytes > 8 << 20]
+
+
+class AllToAll:
+    params = (
+        list(WORKLOADS)[:: 9 if IS_SMALL else 1],
+        ["new", "out"],
+        ["xlaops", "numpy", "torch", "xla", "copy"],
+    )
+    param_names = ("workload", "result", "contender")
+    rounds, repeat, warmup_time = 1, 7, 0
+
+    def setup(self, workload: str, result: str, contender: str) -> None:
+        self.run = getattr(Contenders(WORKLOADS[workload]), contender)(result == "new")
+        if self.run is None:
+            # This is how asv is told to skip.
+            raise NotImplementedError
+        self.run()
+
+    def time_shuffle(self, *_: str) -> None:
+        self.run()
+
+    def peakmem_shuffle(self, *_: str) -> None:
+        self.run()
+
+
+class AllToAllRatios:
+    params = (list(WORKLOADS), ["best peer, new", "best peer, out", "plain copy"])
+    param_names = ("workload", "against")
+
+    @ratio
+    def track_time(self, workload: str, against: str) -> float:
+        each, is_new = Contenders(WORKLOADS[workload]), against.endswith("new")
+        if against == "plain copy":
+            peers = plain_copies(each.x, each.out)
+        else:
+            peers = list(filter(None, (each.numpy(is_new), each.torch(is_new), each.xla(is_new))))
+        calls = min(max(scaled(64 << 20) // each.x.nbytes, 1), 2000)
+        return 1 / speed_against(peers, each.xlaops(is_new), calls)
+
+
+class Scaling:
+    timeout = 300
+
+    @ratio
+    def track_time_per_byte_at_ten_times_the_size(self) -> float:
+        small, large = (
+            Contenders(Workload((8, scaled(rows), 32, 128), "uint16", 1, 0))
+            for rows in (2048, 20480)
+        )
+        return 1 / speed_against([small.xlaops(False)], large.xlaops(False)) / 10
+
+
+class Ragged:
+    """128 MiB in rows of 4 KiB, routed at random."""
+
+    params = (8, 64)
+    param_names = ("replicas",)
+
+    def setup(self, replicas: int) -> None:
+        rows = scaled(32768) // replicas
+        # Each column of offers is a rotation of the first, so every replica is exactly filled.
+        first = np.random.default_rng(0).multinomial(rows, np.full(replicas, 1 / replicas))
+        sizes = np.stack([np.roll(first, k) for k in range(replicas)])
+        vectors = sizes.cumsum(1) - sizes, sizes, sizes.cumsum(0) - sizes, sizes.T
+        operand, output = (np.ones((replicas, rows, 1024), "float32") for _ in range(2))
+        self.run: Run = lambda: host.ragged_all_to_all(operand, output, *vectors, out=output)
+        self.copies = plain_copies(operand, output)
+
+    def time_ragged(self, replicas: int) -> None:
+        self.run()
+
+    @ratio
+    def track_time_against_a_plain_copy(self, replicas: int) -> float:
+        return 1 / speed_against(self.copies, self.run)

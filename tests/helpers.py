@@ -1,0 +1,68 @@
+import contextlib
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from jax.sharding import Mesh, PartitionSpec
+
+import xlaops
+
+ROOT = Path(__file__).parent.parent
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc or affinity")
+
+
+@contextlib.contextmanager
+def refused(constraint, *phrases):
+    with pytest.raises(xlaops.InvalidArgumentError) as caught:
+        yield caught
+    assert caught.value.constraint == constraint, caught.value
+    for phrase in phrases:
+        assert phrase in str(caught.value)
+
+
+def assert_same_bits(got, expected):
+    got, expected = np.asarray(got), np.asarray(expected)
+    assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
+    assert got.tobytes() == expected.tobytes()
+
+
+def random_bits(shape, dtype, seed=0):
+    count = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    top = 2 if np.dtype(dtype) == bool else 120  # No NaN, whose payload XLA may change.
+    data = np.random.default_rng(seed).integers(int(top > 2), top, count, np.uint8)
+    return data.view(dtype).reshape(shape)
+
+
+def run_python(source, **settings):
+    """Runs `source` in a new interpreter, and gives what it printed."""
+    command = [sys.executable, "-c", textwrap.dedent(source)]
+    environment = {**os.environ, "PYTHONPATH": str(ROOT / "tests"), **settings}
+    environment = {name: value for name, value in environment.items() if value is not None}
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, env=environment)
+    assert done.returncode == 0, done.stderr[-3000:]
+    return done.stdout.strip()
+
+
+def sharing_a_device(fn, count):
+    return jax.jit(jax.vmap(fn, axis_name="replica", axis_size=count))
+
+
+def in_own_shard_map(fn, count, axis_name="replica"):
+    """As a user would write it, with JAX's tracking of what varies left on."""
+
+    def one(*blocks):
+        return jax.tree.map(lambda x: x[None], fn(*jax.tree.map(lambda x: x[0], blocks)))
+
+    mesh, rows = Mesh(np.array(jax.devices()[:count]), (axis_name,)), PartitionSpec(axis_name)
+    return jax.jit(jax.shard_map(one, mesh=mesh, in_specs=rows, out_specs=rows))
+
+
+#: Each takes a function of one replica and a count.
+every_way_to_replicate = pytest.mark.parametrize(
+    "replicate", [xlaops.replicate, sharing_a_device, in_own_shard_map]
+)

@@ -1,0 +1,78 @@
+"""Every example in the README, the docs and `examples/` runs."""
+
+import contextlib
+import doctest
+import importlib
+import re
+import shlex
+
+import pytest
+
+from helpers import ROOT
+from xlaops import _cli
+
+PAGES = [ROOT / "README.md", ROOT / "specs/README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+#: `sh` blocks install and build, which `make test-install` and this suite itself go through.
+#: `tests/test_adding_an_op.py` builds the files that its page lists.
+NOT_RUN_HERE = ("sh", "text", "yaml", "py")
+
+
+def blocks(page):
+    return re.findall(r"^```(\w*)\n(.*?)^```$", page.read_text(), re.M | re.S)
+
+
+def check_session(session, capsys):
+    for command, expected in re.findall(
+        r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", session.replace("\\\n", ""), re.M
+    ):
+        program, *arguments = shlex.split(command)
+        assert program == "xlaops"
+        _cli.main(arguments)
+        printed = capsys.readouterr()
+        assert doctest.OutputChecker().check_output(expected, printed.err + printed.out, FLAGS), (
+            printed
+        )
+
+
+# Some pages compile for TPU.
+@pytest.mark.xdist_group("libtpu")
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_examples_in_a_page(page, capsys):
+    names = {}
+    for language, source in blocks(page):
+        if language == "python":
+            exec(source, names)
+        elif language == "pycon":
+            test = doctest.DocTestParser().get_doctest(source, names, page.name, None, 0)
+            failures = doctest.DocTestRunner(optionflags=FLAGS).run(test, clear_globs=False).failed
+            assert not failures, capsys.readouterr().out
+            names = test.globs
+        elif language == "console":
+            with contextlib.chdir(ROOT):
+                check_session(source, capsys)
+        else:
+            assert language in NOT_RUN_HERE
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_and_make_targets_exist(page):
+    text, makefile = page.read_text(), (ROOT / "Makefile").read_text()
+    for target in re.findall(
+        r"\]\((?!https?:|#)([^)#\s]+)", re.sub("(?s)```.*?```|`[^`]*`", "", text)
+    ):
+        assert (page.parent / target).exists(), target
+    for target in re.findall(r"(?m)(?:`|^)make ([a-z-]+)", text):
+        assert f"\n{target}:" in makefile, target
+
+
+def test_the_reference_has_an_example_for_every_op():
+    entries = (ROOT / "docs/ops.md").read_text().split("\n## ")[1:-1]
+    assert len(entries) == len(importlib.import_module("xlaops.raw_ops").__all__)
+    assert all("```pycon" in entry for entry in entries)
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in (ROOT / "examples").glob("*.py")))
+def test_an_example_agrees_with_its_reference(name, capsys):
+    importlib.import_module(f"examples.{name}").main()
+    assert capsys.readouterr().out

@@ -1,0 +1,220 @@
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import references
+import strategies
+import xlaops
+from helpers import assert_same_bits, every_way_to_replicate, refused, sharing_a_device
+from xlaops import host
+
+R = {
+    "operand": np.array([[1, 2, 3], [4, 5, 6]], "float32"),
+    "output": np.full((2, 4), -1, "float32"),
+    "input_offsets": np.array([[0, 2], [0, 1]]),
+    "send_sizes": np.array([[2, 1], [1, 2]]),
+    "output_offsets": np.array([[0, 0], [2, 1]]),
+    "recv_sizes": np.array([[2, 1], [1, 2]]),
+}
+COTANGENT = np.array([[1, 2, 3, 4], [5, 6, 7, 8]], "float32")
+
+
+def changed(**arrays):
+    return [np.array(arrays.get(name, value), value.dtype) for name, value in R.items()]
+
+
+def gradients(run, operand, output, *vectors, cotangent=COTANGENT):
+    result, pull_back = jax.vjp(lambda *data: run(*data, *vectors), operand, output)
+    return [x.tolist() for x in (result, *pull_back(cotangent))]
+
+
+@every_way_to_replicate
+def test_values_and_gradients(replicate):
+    assert gradients(replicate(xlaops.ragged_all_to_all, 2), *changed()) == [
+        [[1, 2, 4, -1], [3, 5, 6, -1]],
+        [[1, 2, 5], [3, 6, 7]],
+        [[0, 0, 0, 4], [0, 0, 0, 8]],
+    ]
+
+
+@every_way_to_replicate
+def test_an_output_made_inside_the_replica(replicate):
+    def fresh(operand, _, *vectors):
+        return xlaops.ragged_all_to_all(operand, jnp.zeros(4), *vectors)
+
+    assert gradients(replicate(fresh, 2), *changed())[1] == [[1, 2, 5], [3, 6, 7]]
+
+
+@every_way_to_replicate
+def test_an_empty_slice_leaves_the_gradient_alone(replicate):
+    arrays = changed(
+        input_offsets=[[0, 0], [0, 2]],
+        send_sizes=[[0, 3], [2, 1]],
+        output_offsets=[[0, 0], [0, 3]],
+        recv_sizes=[[0, 2], [3, 1]],
+    )
+    assert gradients(replicate(xlaops.ragged_all_to_all, 2), *arrays)[2] == [[0, 0, 3, 4], [0] * 4]
+
+
+@every_way_to_replicate
+def test_rows_that_are_sent_twice_add_up_their_gradients(replicate):
+    twos = np.full((2, 2), 2)
+    arrays = changed(
+        input_offsets=0 * twos, send_sizes=twos, output_offsets=[[0, 0], [2, 2]], recv_sizes=twos
+    )
+    assert gradients(replicate(xlaops.ragged_all_to_all, 2), *arrays)[1] == [[6, 8, 0], [10, 12, 0]]
+
+
+def random_exchange(groups, per_member, seed, rows=5):
+    """Valid offsets, with reads that overlap and writes in any order and with gaps."""
+    random = np.random.default_rng(seed)
+    replicas, slices = np.size(groups), len(groups[0]) * per_member
+    exchange = functools.partial(references.all_to_all, groups=groups, split=0, concat=0)
+    send_sizes = random.integers(0, 4, (replicas, slices))
+    recv_sizes = exchange(send_sizes)
+    order = random.permutation(slices)
+    landings = np.empty_like(recv_sizes)
+    landings[:, order] = np.cumsum(recv_sizes[:, order] + random.integers(0, 2, slices), 1)
+    landings -= recv_sizes
+    operand, output = (
+        random.integers(1, 99, (replicas, n, 2)).astype("f4") for n in (rows, 4 * slices)
+    )
+    return (
+        operand,
+        output,
+        random.integers(0, rows - send_sizes + 1),
+        send_sizes,
+        exchange(landings),
+        recv_sizes,
+    )
+
+
+@settings(max_examples=15)
+@given(strategies.groups(), st.integers(1, 2), st.integers(0, 99), st.booleans())
+def test_random_exchanges_agree_with_numpy(groups, per_member, seed, grad_inside):
+    operand, _, *vectors = arrays = random_exchange(groups, per_member, seed)
+    expected = references.ragged_all_to_all(*arrays[:5], groups)
+    d_operand, d_output = np.zeros_like(operand), expected.copy()
+    for source, target in references.ragged_moves(*vectors[:3], groups):
+        d_operand[source] += expected[target]
+        d_output[target] = 0
+
+    def with_gradients(run, operand, output, *vectors):
+        result, pull_back = jax.vjp(lambda *data: run(*data, *vectors), operand, output)
+        return result, *pull_back(result)
+
+    op = functools.partial(xlaops.ragged_all_to_all, group_assignment=groups)
+    if grad_inside:
+        results = xlaops.replicate(functools.partial(with_gradients, op), len(operand))(*arrays)
+    else:
+        results = with_gradients(xlaops.replicate(op, len(operand)), *arrays)
+    for got, wanted in zip(results, (expected, d_operand, d_output), strict=True):
+        assert_same_bits(got, wanted)
+    assert_same_bits(host.ragged_all_to_all(*arrays, groups), expected)
+
+
+@every_way_to_replicate
+def test_gradients_stay_within_each_group(replicate):
+    op = functools.partial(xlaops.ragged_all_to_all, group_assignment=[[0, 1], [2, 3]])
+    arrays = [np.concatenate([x, x]) for x in changed()]
+    d_operand = gradients(
+        replicate(op, 4), *arrays, cotangent=np.concatenate([COTANGENT, -COTANGENT])
+    )[1]
+    assert d_operand == [[1, 2, 5], [3, 6, 7], [-1, -2, -5], [-3, -6, -7]]
+
+
+@every_way_to_replicate
+def test_vmap_over_data_and_offsets(replicate):
+    groups = [[2, 0], [1, 3]]
+    batch = [random_exchange(groups, 2, seed) for seed in range(3)]
+    op = functools.partial(xlaops.ragged_all_to_all, group_assignment=groups)
+    result = replicate(jax.vmap(op), 4)(*(np.stack(each, 1) for each in zip(*batch, strict=True)))
+    assert_same_bits(
+        result, np.stack([references.ragged_all_to_all(*x[:5], groups) for x in batch], 1)
+    )
+
+
+@pytest.mark.parametrize("replicate", [xlaops.replicate, sharing_a_device])
+def test_second_derivatives(replicate):
+    operand, *others = random_exchange([[0, 1]], 2, seed=1)
+    run = replicate(xlaops.ragged_all_to_all, 2)
+    hessian = jax.hessian(lambda x: (run(x, *others) ** 2).sum())(operand).reshape(operand.size, -1)
+    reads = np.zeros_like(operand)
+    for source, _ in references.ragged_moves(*others[1:4], [[0, 1]]):
+        reads[source] += 1
+    np.testing.assert_array_equal(hessian, np.diag(2 * reads.ravel()))
+
+
+BAD_OFFSETS = [
+    ({"output_offsets": [[0, 2], [0, 1]]}, "writes_disjoint", "both write row 0 of replica 0"),
+    ({"output": [[-1] * 2] * 2}, "writes_in_bounds", "output has 2 rows"),
+    ({"output_offsets": [[-1, 0], [2, 1]]}, "writes_in_bounds", "-1"),
+    ({"input_offsets": [[0, 3], [0, 1]]}, "reads_in_bounds", "operand has 3 rows"),
+    ({"recv_sizes": [[2, 1], [2, 2]]}, "sizes_agree", "recv_sizes[0] of replica 1, is 2"),
+    ({"send_sizes": [[-2, 1], [1, 2]]}, "sizes_not_negative", "-2"),
+]
+
+
+@pytest.mark.parametrize(("changes", "constraint", "phrase"), BAD_OFFSETS)
+def test_the_host_checks_every_offset_before_it_moves_a_byte(changes, constraint, phrase):
+    arrays = changed(**changes)
+    with refused(constraint, phrase):
+        host.ragged_all_to_all(*arrays, out=arrays[1])
+    assert (arrays[1] == -1).all()
+
+
+@pytest.mark.parametrize("copies", [1, 5])
+def test_debug_mode_checks_offsets_at_run_time(copies):
+    op = functools.partial(
+        xlaops.ragged_all_to_all, group_assignment=np.arange(2 * copies).reshape(-1, 2)
+    )
+    run = xlaops.replicate(op, 2 * copies, debug=True)
+    for changes, constraint, phrase in BAD_OFFSETS:
+        with refused(constraint, phrase):
+            run(*(np.tile(x, (copies, 1)) for x in changed(**changes)))
+    assert run(*(np.tile(x, (copies, 1)) for x in changed()))[0].tolist() == [1, 2, 4, -1]
+
+
+def test_debug_mode_under_outer_transforms():
+    run = xlaops.replicate(xlaops.ragged_all_to_all, 2, debug=True)
+    bad = changed(**BAD_OFFSETS[0][0])
+    assert gradients(run, *changed())[1] == [[1, 2, 5], [3, 6, 7]]
+    with refused("writes_disjoint"):
+        gradients(run, *bad)
+    with pytest.raises(jax.errors.JaxRuntimeError, match="both write row 0"):
+        jax.jit(run)(*bad).block_until_ready()
+
+
+@pytest.mark.parametrize(
+    "run", [host.ragged_all_to_all, xlaops.replicate(xlaops.ragged_all_to_all, 2)]
+)
+@pytest.mark.parametrize(
+    ("position", "array", "constraint"),
+    [
+        (1, np.zeros((2, 4), "int32"), "dtype"),
+        (1, np.zeros((2, 4, 2), "float32"), "same_rows"),
+        (3, np.zeros((2, 4), int), "index_vectors_equal"),
+        (3, np.zeros((2, 2), "float32"), "dtype"),
+        (3, np.zeros((3, 2), int), "replica_axis"),
+    ],
+)
+def test_arrays_that_do_not_fit_together(run, position, array, constraint):
+    arrays = changed()
+    arrays[position] = array
+    with refused(constraint):
+        run(*arrays)
+
+
+def test_the_host_kernel_in_place_strided_and_at_a_size_that_streams():
+    operand, output, *vectors = random_exchange([[0, 2, 1]], 2, seed=3)
+    operand, output = (np.tile(x, 20001)[..., 1:] for x in (operand, output))
+    expected = references.ragged_all_to_all(operand, output, *vectors[:3], [[0, 2, 1]])
+    assert_same_bits(host.ragged_all_to_all(operand, output, *vectors, [[0, 2, 1]]), expected)
+    output = output.copy()
+    assert host.ragged_all_to_all(operand, output, *vectors, [[0, 2, 1]], out=output) is output
+    assert_same_bits(output, expected)

@@ -1,0 +1,163 @@
+import json
+import platform
+import sys
+
+import jax
+import jax.numpy as jnp
+import pytest
+from examples import mixture_of_experts as moe
+
+import xlaops
+from fuzzing.breakage import tensors_of, with_tensors
+from fuzzing.valid_calls import COLLECTIVES, OPS
+from helpers import ROOT, refused, run_python
+from samples import typical_call
+from xlaops import TensorSpec, _cli, _environment, _hlo, tpu
+
+needs_libtpu = pytest.mark.skipif(
+    (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="libtpu is for Linux x86-64"
+)
+# libtpu serves one process at a time.
+pytestmark = pytest.mark.xdist_group("libtpu")
+
+
+@needs_libtpu
+@pytest.mark.parametrize(
+    ("topology", "replicas"), [("v4:2x2x2", 16), ("v5e:2x4", 8), ("v5p:2x2x2", 8), ("v6e:2x4", 8)]
+)
+def test_a_grouped_exchange_is_exactly_one_all_to_all(topology, replicas):
+    groups = tuple((k + 2, k, k + 3, k + 1) for k in range(0, replicas, 4))
+
+    def exchange(x):
+        return xlaops.all_to_all(x, split_dimension=0, concat_dimension=1, group_assignment=groups)
+
+    report = tpu.compile(exchange, TensorSpec((512, 128), "bfloat16"), topology=topology)
+    assert report.num_replicas == replicas
+    assert [(c.kind, c.groups, c.bytes) for c in report.collectives] == [
+        ("all-to-all", groups, 1 << 17)
+    ]
+    assert report.hlo.count(" all-to-all(") == 1 and "all-gather" not in report.hlo
+    assert report.memory.arguments == report.memory.results == 1 << 17 < report.memory.total
+
+
+@needs_libtpu
+@pytest.mark.parametrize("op", OPS)
+def test_every_op_compiles(op):
+    call = typical_call(op)
+    call.pop("num_replicas", None)
+
+    def run(*tensors):
+        return getattr(xlaops.raw_ops, op)(**with_tensors(call, tensors))
+
+    specs = tensors_of(call)
+    if op in ("XlaSend", "XlaRecv"):
+        # A channel belongs to one device, not to replicas.
+        one = jax.sharding.SingleDeviceSharding(tpu._devices("v5e:2x2")[0])
+        structs = [jax.ShapeDtypeStruct(s.shape, s.dtype, sharding=one) for s in specs]
+        lowered = jax.jit(run, out_shardings=one).lower(*structs)
+        assert "is_host_transfer=true" in lowered.compile().as_text()
+    else:
+        report = tpu.compile(run, *specs, topology="v5e:2x2")
+        assert bool(report.collectives) == (op in COLLECTIVES)
+
+
+@needs_libtpu
+def test_the_expert_layer_uses_xlas_ragged_op_forward_and_backward():
+    specs = [
+        TensorSpec(shape, "float32") for shape in [(64, 128), (128, 8), (128, 256), (256, 128)]
+    ]
+
+    def loss(*arrays):
+        return jnp.sum(moe.expert_layer(*arrays, capacity=128) ** 2)
+
+    def count(fn):
+        return [c.kind for c in tpu.compile(fn, *specs, topology="v5e:2x4").collectives].count(
+            "ragged-all-to-all"
+        )
+
+    assert (count(loss), count(jax.grad(loss, (0, 1, 2, 3)))) == (2, 4)
+
+
+@needs_libtpu
+def test_the_general_ragged_gradient_compiles():
+    def loss(*arrays):
+        return xlaops.ragged_all_to_all(*arrays, [[0, 2], [3, 1]]).sum()
+
+    specs = tensors_of(typical_call("RaggedAllToAll"))
+    assert "ragged-all-to-all(" in tpu.compile(jax.grad(loss), *specs, topology="v5e:2x2").hlo
+
+
+@needs_libtpu
+def test_a_program_that_does_not_fit():
+    with pytest.raises(MemoryError, match=r"does not fit on a chip of v5e:2x2.*(?i:hbm)"):
+        tpu.compile(jnp.sin, TensorSpec((1 << 16, 1 << 17), "float32"), topology="v5e:2x2")
+
+
+@needs_libtpu
+@pytest.mark.parametrize(
+    "topology", ["v9:2x2", "v5e:3x5", "v5e", "v5e:0x0", "v4:9999x9999x9999", None]
+)
+def test_unknown_topologies(topology):
+    with refused("topology", "v5e:2x4"):
+        tpu.compile(jnp.sin, TensorSpec((), "float32"), topology=topology)
+
+
+def test_a_spec_must_be_fully_known():
+    with refused("shape", "(None,)"):
+        tpu.compile(jnp.sin, TensorSpec([None], "float32"), topology="v5e:2x2")
+
+
+@needs_libtpu
+def test_the_command(capsys):
+    command = ["tpu", f"{ROOT}/examples/fft_2d.py:fft_2d", "c64[32,128]", "--topology"]
+    assert _cli.main([*command, "v5e:2x2"]) == 0
+    printed = capsys.readouterr()
+    assert (
+        "compiling" in printed.err and "1 of 4: [0,1,2,3]" in printed.out and "total" in printed.out
+    )
+    assert _cli.main([*command, "v5e:2x2", "--json"]) == 0
+    assert {c["kind"] for c in json.loads(capsys.readouterr().out)["collectives"]} == {"all-to-all"}
+    assert _cli.main([*command, "v9:2x2"]) == 1
+    assert "unknown topology" in capsys.readouterr().err
+
+
+def test_without_libtpu_the_error_says_what_to_install(monkeypatch):
+    monkeypatch.setattr(_environment, "has_libtpu", lambda: False)
+    with pytest.raises(ImportError, match="`tpu` extra"):
+        tpu.compile(jnp.sin, TensorSpec((), "float32"), topology="v5e:2x2")
+
+
+@pytest.mark.parametrize(("has_tpu", "expected"), [(False, "localhost cpu"), (True, "None None")])
+def test_libtpu_is_kept_offline_only_where_there_is_no_tpu(has_tpu, expected):
+    """No backend starts here, so libtpu never loads."""
+    source = f"""
+        import os, jax
+        from xlaops import _environment
+        _environment.has_libtpu, _environment.has_tpu = lambda: True, lambda: {has_tpu}
+        _environment.find_spec = lambda name: None
+        _environment.keep_libtpu_offline()
+        print(os.environ.get("TPU_WORKER_HOSTNAMES"), jax.config.jax_platforms)
+    """
+    assert run_python(source, TPU_WORKER_HOSTNAMES=None, JAX_PLATFORMS=None) == expected
+
+
+def test_a_cloud_machines_disk_is_no_tpu(tmp_path):
+    for kind, expected in (("0x010802", False), ("0xff0000", True)):
+        (tmp_path / kind).mkdir()
+        (tmp_path / kind / "vendor").write_text("0x1ae0\n")
+        (tmp_path / kind / "class").write_text(f"{kind}\n")
+        assert _environment.has_tpu(tmp_path) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "groups"),
+    [
+        ("{{0,2},{1,3}}", ((0, 2), (1, 3))),
+        ("{}", ((0, 1, 2, 3),)),
+        ("[2,2]<=[2,2]T(1,0)", ((0, 2), (1, 3))),
+        ("mesh['x'=2,'y'=2] {'x'}", ((0, 2), (1, 3))),
+    ],
+)
+def test_each_way_that_xla_prints_groups(text, groups):
+    line = f"  %a = (f32[2]{{0}}, f32[4]{{0}}) all-gather-start(%b), replica_groups={text}"
+    assert list(_hlo.collectives(line, 4)) == [tpu.Collective("all-gather", groups, "f32[4]", 16)]
