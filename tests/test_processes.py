@@ -50,7 +50,7 @@ def test_replicas_span_both_processes(outcomes, name, replicas):
 
 def test_a_result_can_be_passed_on_and_differentiated(outcomes):
     assert joined(outcomes, "routed") == [[5, 9], [2, 6], [3, 7], [4, 8]]
-    assert joined(outcomes, "gradient") == [[4]] * 4
+    assert joined(outcomes, "gradient") == joined(outcomes, "jitted") == [[4]] * 4
 
 
 @pytest.mark.parametrize(
@@ -60,6 +60,7 @@ def test_a_result_can_be_passed_on_and_differentiated(outcomes):
         ("split", ["(0, 0)", "(1, 0)"]),
         ("size", ["[4,4]", "[8,4]"]),
         ("replicas", ["2 replicas", "4 replicas"]),
+        ("under jit", ["Min", "Max"]),
         ("reduce_op", ["Add", "Mean"]),
     ],
 )

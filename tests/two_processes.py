@@ -43,6 +43,11 @@ def gradient():
     return local_rows(jax.grad(lambda x: total(x).sum())(total(np.ones((4, 1), "float32"))))
 
 
+def jitted(op):
+    ones = xlaops.replicate(lambda: np.ones(4), 4)()
+    return local_rows(jax.jit(xlaops.replicate(lambda x: xlaops.reduce_scatter(x, reduce_op=op), 4))(ones))
+
+
 def outcome(attempt):
     try:
         return attempt()
@@ -63,6 +68,8 @@ def disagreements():
         "fewer": lambda: exchange(replicas=2),
         "routed": routed_twice,
         "gradient": gradient,
+        "jitted": lambda: jitted("Add"),
+        "under jit": lambda: jitted(["Min", "Max"][PROCESS]),
         "last": exchange,
     }
     return {name: outcome(attempt) for name, attempt in attempts.items()}

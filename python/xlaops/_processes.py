@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
@@ -84,8 +85,9 @@ def _collectives(jaxpr: Any) -> Iterator[str]:
 def _from_everyone(data: bytes, size: int) -> list[bytes]:
     padded = np.frombuffer(data[:size].ljust(size, b"\0"), np.uint8)
     try:
-        with jax.ensure_compile_time_eval():
-            return [row.tobytes() for row in process_allgather(padded)]
+        # This must run now, even under the caller's jit or grad, and those belong to a thread.
+        with ThreadPoolExecutor(1) as pool:
+            return [row.tobytes() for row in pool.submit(process_allgather, padded).result()]
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         raise ConnectionError(f"{OP}: another process did not answer: {error}") from error
 

@@ -42,5 +42,5 @@ outputs:
 
 example: |
   >>> w, v = xlaops.self_adjoint_eig([[2.0, 0.0], [1.0, 2.0]], lower=True)
-  >>> w.round(3).tolist()
+  >>> [round(value, 3) for value in w.tolist()]
   [1.0, 3.0]

@@ -42,12 +42,12 @@ def check_spec(data):
 
 
 def check_shapes(data):
-    """Whether it can be read as anything."""
+    """Whether it can be read as tensors or as a literal."""
     text, was_read = data.decode(errors="surrogateescape"), False
     for name in TYPES:
         try:
             (value,) = syntax.keywords([f"{name}={text}"], TYPES).values()
-            was_read = True
+            was_read |= name != "dtypes"
             if name == "inputs":
                 assert [syntax.tensor(syntax.format_tensor(spec)) for spec in value] == value
             infer("AllToAllTuple", **{"inputs": [], name: value})
