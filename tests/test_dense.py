@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 import references
 import xlaops
@@ -147,8 +147,9 @@ def test_a_complex_convolution():
     assert result.tolist() == [[[1 + 1j, 3j]]] and result.dtype == "complex64"
 
 
-def test_starts_are_clamped_even_when_the_operand_is_sharded():
-    halves = NamedSharding(Mesh(np.array(jax.devices()[:2]), "x"), PartitionSpec("x"))
+@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+def test_starts_are_clamped_even_when_the_operand_is_sharded(axis_type):
+    halves = NamedSharding(jax.make_mesh((2,), ("x",), (axis_type,)), PartitionSpec("x"))
     update = jax.jit(lambda x, at: xlaops.dynamic_update_slice(x, [9], at))
     assert update(jax.device_put(jnp.arange(1, 5), halves), jnp.array([6])).tolist() == [1, 2, 3, 9]
     cut = jax.jit(lambda x, at: xlaops.dynamic_slice(x, [at], [4]))
@@ -347,6 +348,20 @@ def test_in_a_users_shard_map_with_only_one_input_varying(op):
         )
     for got, wanted in zip(in_own_shard_map(run, 2)(first), run(first[1]), strict=True):
         np.testing.assert_allclose(np.float32(got[1]), np.float32(wanted), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("op", [op for op in STATELESS if op not in ("XlaIf", "XlaWhile")])
+def test_an_input_whose_type_says_that_it_is_sharded(op):
+    call = typical_call(op)
+    first, *others = sample_arrays(call)
+    mesh = jax.make_mesh((len(first),), ("x",), (AxisType.Explicit,))
+    sharded = jax.device_put(first, NamedSharding(mesh, PartitionSpec("x")))
+
+    def run(x):
+        return jax.tree.leaves(getattr(raw_ops, op)(**with_tensors(call, [x, *others])))
+
+    for got, wanted in zip(run(sharded), run(first), strict=True):
+        np.testing.assert_allclose(np.float32(got), np.float32(wanted), rtol=1e-4, atol=1e-5)
 
 
 def opcodes(function, *arrays):

@@ -3,6 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 import xlaops
 from helpers import on_linux, refused, run_python
@@ -62,10 +63,18 @@ def test_nesting_binds_the_innermost_axis():
     assert rows.tolist() == [[3] * 3, [12] * 3] and columns.tolist() == [[3, 5, 7]] * 2
 
 
-@pytest.mark.parametrize("names", [("replica",), ("other",)])
-def test_under_a_mesh_that_the_user_has_set(names):
-    with jax.set_mesh(jax.sharding.Mesh(np.array(jax.devices()), names)):
+@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+@pytest.mark.parametrize("name", ["replica", "other"])
+def test_with_a_mesh_of_the_users_own(name, axis_type):
+    mesh = jax.make_mesh((8,), (name,), (axis_type,))
+    with jax.set_mesh(mesh):
         assert xlaops.replicate(xlaops.cross_replica_sum, 8)(np.ones(8)).tolist() == [8] * 8
+    for count in (8, 16):
+        x = jax.device_put(np.ones(count), NamedSharding(mesh, PartitionSpec(name)))
+        total = xlaops.replicate(
+            lambda x, n=count: xlaops.cross_replica_sum(x, np.arange(n).reshape(-1, 2)), count
+        )
+        assert total(x).tolist() == [2] * count
 
 
 def test_random_keys_are_arrays_like_any_other():

@@ -45,7 +45,9 @@ def gradient():
 
 def jitted(op):
     ones = xlaops.replicate(lambda: np.ones(4), 4)()
-    return local_rows(jax.jit(xlaops.replicate(lambda x: xlaops.reduce_scatter(x, reduce_op=op), 4))(ones))
+    return local_rows(
+        jax.jit(xlaops.replicate(lambda x: xlaops.reduce_scatter(x, reduce_op=op), 4))(ones)
+    )
 
 
 def outcome(attempt):

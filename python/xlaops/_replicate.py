@@ -13,7 +13,7 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from xlaops import _processes
+from xlaops import _explicit, _processes
 from xlaops._environment import keep_libtpu_offline
 from xlaops._native import MAX_REPLICAS, refusal
 from xlaops._operands import cast_exactly, is_traced
@@ -112,13 +112,17 @@ def stage(fn: Callable[..., Any], count: int, binding: Binding) -> Any:
             results = one_replica(*(lax.squeeze(x, [0]) if stacked else x for x, stacked in pairs))
             return jax.tree.map(lambda x: jnp.expand_dims(x, 0), results)
 
+        specs = layout.specs(binding.name)
+        if not isinstance(mesh, Mesh):
+            wanted = specs if mesh else [PartitionSpec()] * len(specs)
+            arrays = tuple(map(_explicit.resharded, arrays, wanted))
         if mesh is None:
             axes = tuple(0 if stacked else None for stacked in layout.is_stacked)
             return jax.vmap(one_replica, axes, axis_name=binding.name, axis_size=count)(*arrays)
         return jax.shard_map(
             one_device,
             mesh=mesh,
-            in_specs=layout.specs(binding.name),
+            in_specs=specs,
             out_specs=PartitionSpec(binding.name),
             check_vma=False,
         )(*arrays)

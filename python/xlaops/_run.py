@@ -9,6 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from xlaops import _explicit
 from xlaops._lowerings import LOWERINGS
 from xlaops._lowerings.registry import Kind
 from xlaops._native import Call, TensorSpec, prepare, refusal
@@ -101,6 +102,17 @@ def _converted(call: Call, tensors: Sequence[Any]) -> list[Any]:
 
 
 def _lower(call: Call, tensors: Sequence[Any], extras: dict[str, Any]) -> tuple[jax.Array, ...]:
+    lower = functools.partial(_apply, call, extras)
+    try:
+        return lower(*tensors)
+    except Exception as error:
+        is_pure = LOWERINGS[call.op].kind in (Kind.PURE, Kind.REGIONS)
+        if not (is_pure and _explicit.is_sharding_error(error)):
+            raise
+    return tuple(_explicit.left_to_the_compiler(lower, tensors, call.results))
+
+
+def _apply(call: Call, extras: dict[str, Any], *tensors: Any) -> tuple[jax.Array, ...]:
     lowering, results = LOWERINGS[call.op], call.results
     if lowering.kind in (Kind.PURE, Kind.REGIONS) and all(map(_is_empty, results)):
         return tuple(jnp.zeros(spec.shape, spec.dtype) for spec in results)

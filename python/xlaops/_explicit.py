@@ -1,0 +1,42 @@
+"""Arrays whose sharding is part of their type, as on a mesh from `jax.make_mesh`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from jax.sharding import NamedSharding, PartitionSpec
+
+from xlaops._native import TensorSpec
+
+
+def is_sharded_by_type(array: Any) -> bool:
+    return any(jax.typeof(array).sharding.spec)
+
+
+def is_sharding_error(error: Exception) -> bool:
+    # JAX does not export the class.
+    return type(error).__name__ == "ShardingTypeError"
+
+
+def left_to_the_compiler(
+    lower: Callable[..., Any], tensors: Sequence[Any], results: Sequence[TensorSpec]
+) -> Any:
+    """Runs `lower` where JAX has no rule for how its results are sharded.
+
+    A result of the first tensor's shape is sharded as that is, and any other is replicated.
+    """
+    first = jax.typeof(tensors[0])
+    mesh = jax.typeof(next(filter(is_sharded_by_type, tensors))).sharding.mesh
+    specs = (
+        first.sharding.spec if each.shape == first.shape else PartitionSpec() for each in results
+    )
+    shardings = tuple(NamedSharding(mesh, spec) for spec in specs)
+    with jax.sharding.use_abstract_mesh(mesh):
+        return jax.jit(jax.sharding.auto_axes(lower, out_sharding=shardings))(*tensors)
+
+
+def resharded(array: Any, spec: PartitionSpec) -> Any:
+    """`array` with `spec` in its type, if it is on such a mesh or one is set."""
+    own, current = jax.typeof(array).sharding.mesh, jax.sharding.get_abstract_mesh()
+    mesh = current if current.explicit_axes else own
+    return jax.sharding.reshard(array, NamedSharding(mesh, spec)) if mesh.explicit_axes else array
