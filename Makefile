@@ -77,11 +77,11 @@ fuzz: build
 	$(BIN)/python -m pip install --quiet --group fuzz
 	command -v cargo-fuzz || cargo install --locked cargo-fuzz
 	$(BIN)/python -m fuzzing.calls --broken 1000000 --accepted 5000
-	$(BIN)/python -m fuzzing.parsers specs -max_total_time=$(FUZZ_SECONDS)
-	$(BIN)/python -m fuzzing.parsers shapes -max_total_time=$(FUZZ_SECONDS)
+	$(BIN)/python -m fuzzing.guided specs -max_total_time=$(FUZZ_SECONDS)
+	$(BIN)/python -m fuzzing.guided shapes -max_total_time=$(FUZZ_SECONDS)
 	for target in copy_plan einsum; do \
 		RUSTC_BOOTSTRAP=1 cargo fuzz run --fuzz-dir rust/fuzz $$target \
-			-- -max_total_time=$(FUZZ_SECONDS) || exit; \
+			-- -max_total_time=$(FUZZ_SECONDS) -len_control=0 -max_len=256 || exit; \
 	done
 fuzz: export PYTHONPATH := python:tests
 

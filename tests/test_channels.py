@@ -1,3 +1,4 @@
+import functools
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -84,6 +85,14 @@ def test_a_full_channel_waits_for_room(name, monkeypatch):
     sender.join()
 
 
-def test_replicas_cannot_share_a_channel(name):
-    with refused("channel_in_replica"):
-        xlaops.replicate(lambda x: xlaops.send(x, name), 2)(np.ones(2))
+def test_replicas_each_send_and_receive_if_each_has_a_device(name):
+    send = functools.partial(xlaops.send, tensor_name=name)
+    xlaops.replicate(send, 4)(np.arange(4))
+    assert sorted(xlaops.replicate(lambda: xlaops.recv("int32", name, []), 4)().tolist()) == [
+        0,
+        1,
+        2,
+        3,
+    ]
+    with refused("channel_needs_devices"):
+        xlaops.replicate(send, 9)(np.arange(9))

@@ -26,7 +26,10 @@ def test_input_past_a_limit_is_refused_under_a_cap_on_memory_and_time():
         for _ in range(60):
             doubling = [doubling, doubling]
         huge = np.broadcast_to(0, (2**30, 2**20))
-        dot = dict(lhs=x, rhs=x)
+        dot, indices = dict(lhs=x, rhs=x), TensorSpec([1], "int32")
+        numbers = range(65536), range(65536, 131072), [0]
+        gather = dict(operand=TensorSpec(None, "int8"), start_indices=indices)
+        gather.update(dimension_numbers=numbers, indices_are_sorted=False)
         attempts = [
             lambda: TensorSpec(many, "int8"),
             lambda: TensorSpec([1] * 65, "int8"),
@@ -39,6 +42,7 @@ def test_input_past_a_limit_is_refused_under_a_cap_on_memory_and_time():
             lambda: infer("CrossReplicaSum", input=x, num_replicas=2**40),
             lambda: infer("XlaRecv", dtype="int8", tensor_name="", shape=[1] * 65),
             lambda: host.all_gather(huge),
+            lambda: infer("XlaGather", **gather, slice_sizes=[1] * 131072),
         ]
         for nested in (loop, doubling):
             attempts += [partial(infer, "XlaSort", input=nested), partial(host.all_gather, nested)]
@@ -46,7 +50,7 @@ def test_input_past_a_limit_is_refused_under_a_cap_on_memory_and_time():
             attempts.append(partial(infer, "CrossReplicaSum", input=x, group_assignment=groups))
         spent = int(sum(resource.getrusage(resource.RUSAGE_SELF)[:2]))
         resource.setrlimit(resource.RLIMIT_CPU, (spent + 5, spent + 5))
-        resource.setrlimit(resource.RLIMIT_AS, (mapped() + (32 << 20),) * 2)
+        resource.setrlimit(resource.RLIMIT_AS, (mapped() + (64 << 20),) * 2)
         for number, attempt in enumerate(attempts):
             try:
                 attempt()

@@ -1,4 +1,5 @@
 import functools
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
@@ -187,7 +188,8 @@ def test_debug_mode_under_outer_transforms():
     with refused("writes_disjoint"):
         gradients(run, *bad)
     with pytest.raises(jax.errors.JaxRuntimeError, match="both write row 0"):
-        jax.jit(run)(*bad).block_until_ready()
+        # JAX keeps a failed callback for each thread, and raises it again at exit.
+        ThreadPoolExecutor(1).submit(lambda: jax.jit(run)(*bad).block_until_ready()).result()
 
 
 @pytest.mark.parametrize(

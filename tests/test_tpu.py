@@ -49,16 +49,9 @@ def test_every_op_compiles(op):
     def run(*tensors):
         return getattr(xlaops.raw_ops, op)(**with_tensors(call, tensors))
 
-    specs = tensors_of(call)
-    if op in ("XlaSend", "XlaRecv"):
-        # A channel belongs to one device, not to replicas.
-        one = jax.sharding.SingleDeviceSharding(tpu._devices("v5e:2x2")[0])
-        structs = [jax.ShapeDtypeStruct(s.shape, s.dtype, sharding=one) for s in specs]
-        lowered = jax.jit(run, out_shardings=one).lower(*structs)
-        assert "is_host_transfer=true" in lowered.compile().as_text()
-    else:
-        report = tpu.compile(run, *specs, topology="v5e:2x2")
-        assert bool(report.collectives) == (op in COLLECTIVES)
+    report = tpu.compile(run, *tensors_of(call), topology="v5e:2x2")
+    assert bool(report.collectives) == (op in COLLECTIVES)
+    assert ("is_host_transfer=true" in report.hlo) == (op in ("XlaSend", "XlaRecv"))
 
 
 @needs_libtpu
@@ -84,7 +77,9 @@ def test_the_general_ragged_gradient_compiles():
         return xlaops.ragged_all_to_all(*arrays, [[0, 2], [3, 1]]).sum()
 
     specs = tensors_of(typical_call("RaggedAllToAll"))
-    assert "ragged-all-to-all(" in tpu.compile(jax.grad(loss), *specs, topology="v5e:2x2").hlo
+    report = tpu.compile(jax.grad(loss), *specs, topology="v5e:2x2")
+    ragged = [(c.groups, c.bytes) for c in report.collectives if c.kind == "ragged-all-to-all"]
+    assert ragged == [(((0, 2), (3, 1)), 8 * 128 * 4)]
 
 
 @needs_libtpu
@@ -161,3 +156,8 @@ def test_a_cloud_machines_disk_is_no_tpu(tmp_path):
 def test_each_way_that_xla_prints_groups(text, groups):
     line = f"  %a = (f32[2]{{0}}, f32[4]{{0}}) all-gather-start(%b), replica_groups={text}"
     assert list(_hlo.collectives(line, 4)) == [tpu.Collective("all-gather", groups, "f32[4]", 16)]
+
+
+def test_an_asynchronous_op_counts_only_its_result():
+    line = "%a = ((f32[8]{0:T(128)}, s32[4]), f32[2,3]{1,0:T(8,128)}, u32[]) all-to-all-start(%b)"
+    assert [(c.shape, c.bytes) for c in _hlo.collectives(line, 2)] == [("f32[2,3]", 24)]

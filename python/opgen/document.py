@@ -12,6 +12,8 @@ from opgen.errors import Location, SpecError, unknown
 
 MAX_FILE_BYTES = 256 * 1024
 MAX_NESTING = 16
+#: With the joiners that emoji and some scripts need.
+HARMLESS = "\n\t\u200c\u200d"
 LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -93,7 +95,7 @@ def _refuse_invisible(text: str, location: Location) -> None:
         return
     for character in text:
         hidden = unicodedata.category(character) in ("Cc", "Cf", "Cs", "Zl", "Zp")
-        if hidden and character not in "\n\t":
+        if hidden and character not in HARMLESS:
             raise SpecError(location, f"the invisible character U+{ord(character):04X} is here")
 
 

@@ -13,6 +13,9 @@ KINDS = (
 )
 INSTRUCTION = re.compile(rf"^\s*(?:ROOT )?\S+ = (.*?) ({'|'.join(KINDS)})(-start)?\((.*)$", re.M)
 ARRAY = re.compile(r"\b(pred|[a-z]+(\d+)\w*)\[([\d,]*)\]")
+LAYOUT = re.compile(r"\{[^}]*\}")
+#: The start of an asynchronous op gives its operands, its results, and perhaps some handles.
+STARTED = re.compile(r"\((?:\([^()]*\)|\S+), (\([^()]*\)|\S+\])")
 LISTED = re.compile(r"(?:replica_groups|source_target_pairs)=\{((?:\{[\d,]*\},?)*)\}")
 IOTA = re.compile(r"replica_groups=\[(\d+),\d+\]<=\[([\d,]+)\](?:T\(([\d,]+)\))?")
 MESH = re.compile(
@@ -38,12 +41,9 @@ class Collective:
 def collectives(hlo: str, num_replicas: int) -> Iterator[Collective]:
     for instruction in INSTRUCTION.finditer(hlo):
         result, kind, is_start, rest = instruction.groups()
+        if is_start and kind != "all-reduce" and (parts := STARTED.match(LAYOUT.sub("", result))):
+            result = parts[1]
         arrays = ARRAY.findall(result)
-        if is_start and kind != "all-reduce":
-            # The start of an asynchronous op gives its operands, its results, then scalar handles.
-            if kind == "collective-permute":
-                arrays = arrays[1:2]
-            arrays = arrays[len(arrays) // 2 :]
         size = sum(math.prod(_integers(sizes)) * int(bits or 8) for _, bits, sizes in arrays)
         shape = ", ".join(f"{dtype}[{sizes}]" for dtype, _, sizes in arrays)
         yield Collective(kind, _groups(rest, num_replicas), shape, -(-size // 8))

@@ -1,12 +1,7 @@
-"""Coverage-guided fuzzing of the spec loader and of the command line's syntax.
-
-`python -m fuzzing.parsers specs|shapes [libFuzzer flags]`
-"""
+"""What must hold for any bytes given to the spec loader, or to the command line's syntax."""
 
 import ast
 import functools
-import sys
-import tempfile
 from pathlib import Path
 
 from opgen import document, load
@@ -54,27 +49,3 @@ def check_shapes(data):
         except (syntax.UsageError, InvalidArgumentError) as error:
             assert len(str(error)) < 1200
     return was_read
-
-
-def main():
-    import atheris
-
-    target, *flags = sys.argv[1:]
-    check, samples = {
-        "specs": (check_spec, [path.read_bytes() for path in SPECS.glob("ops/*.yaml")]),
-        "shapes": (check_shapes, SHAPES),
-    }[target]
-
-    def run(data):
-        check(data)
-
-    atheris.instrument_all()
-    with tempfile.TemporaryDirectory() as corpus:
-        for number, sample in enumerate(samples):
-            Path(corpus, str(number)).write_bytes(sample)
-        atheris.Setup([target, corpus, "-timeout=10", *flags], run)
-        atheris.Fuzz()
-
-
-if __name__ == "__main__":
-    main()

@@ -17,10 +17,10 @@ from xlaops._replicas import BINDINGS
 
 
 def _is_staged(op: str) -> bool:
-    if BINDINGS.value:
-        raise refusal(
-            op, "channel_in_replica", "a channel has one order, so replicas cannot use it"
-        )
+    on_devices = jax.sharding.get_abstract_mesh().manual_axes
+    if any(binding.name not in on_devices for binding in BINDINGS.value):
+        message = "replicas can use a channel only if each has a device, and these share one"
+        raise refusal(op, "channel_needs_devices", message)
     return is_traced(lax.iota(np.int32, 1))
 
 

@@ -113,10 +113,23 @@ pub fn is_sorted(items: &List<Int>) -> Truth {
     })
 }
 
+/// For each position below `length`, which entry of `positions` names it.
+#[inline]
+fn entries_by_position(positions: &[Int], length: usize) -> SmallVec<[Option<u32>; 8]> {
+    let mut entries = SmallVec::from_elem(None, length);
+    for (entry, position) in (0..).zip(positions) {
+        if let Some(slot) = position.to_usize().and_then(|position| entries.get_mut(position)) {
+            *slot = Some(entry);
+        }
+    }
+    entries
+}
+
 pub fn without<T: Clone>(items: &List<T>, positions: &List<Int>) -> List<T> {
     items.with(positions, |items, positions| {
-        let kept = (0..).zip(items.iter()).filter(|(index, _)| !positions.contains(&Known(*index)));
-        complete(positions).and_then(|_| list(kept.map(|(_, item)| item.clone())))
+        let entries = entries_by_position(positions, items.len());
+        let kept = items.iter().zip(&entries).filter(|(_, entry)| entry.is_none());
+        complete(positions).and_then(|_| list(kept.map(|(item, _)| item.clone())))
     })
 }
 
@@ -128,11 +141,10 @@ pub fn place<T: Value>(placed: &List<T>, positions: &List<Int>, rest: &List<T>) 
             return Failed(Fault::Index);
         }
         let mut others = rest.items().iter();
-        list((0..length).filter_map(|index| {
-            match positions.items().iter().position(|&position| position == Known(index)) {
-                Some(which) => Some(placed.at(Known(which as i64))),
-                None => others.next().cloned(),
-            }
+        let entries = entries_by_position(positions.items(), length as usize);
+        list(entries.iter().filter_map(|entry| match entry {
+            Some(entry) => Some(placed.at(Known((*entry).into()))),
+            None => others.next().cloned(),
         }))
     })
 }

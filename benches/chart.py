@@ -1,0 +1,34 @@
+"""Measures the shuffle's ratios, and gives a table and a chart: `python -m benches.chart`."""
+
+from pathlib import Path
+
+from .shuffle import AllToAllRatios
+
+CHART = Path(__file__).parent.parent / "docs/shuffle.svg"
+
+
+def main() -> None:
+    import matplotlib.pyplot as plt
+
+    workloads, peers = AllToAllRatios.params
+    measure = AllToAllRatios().track_time
+    speeds = {peer: [1 / measure(workload, peer) for workload in workloads] for peer in peers}
+    print(f"| workload | {' | '.join(peers)} |\n|{' --- |' * (len(peers) + 1)}")
+    for workload, *row in zip(workloads, *speeds.values(), strict=True):
+        print(f"| {workload} | {' | '.join(f'{speed:.2f}' for speed in row)} |")
+
+    plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "xlaops"})
+    figure, axes = plt.subplots(figsize=(8, 5.5), layout="constrained")
+    for offset, (peer, column) in zip((-0.27, 0, 0.27), speeds.items(), strict=True):
+        axes.barh([row + offset for row in range(len(workloads))], column, 0.25, label=peer)
+    axes.axvline(1, color="black", linewidth=1)
+    axes.set_yticks(range(len(workloads)), workloads)
+    axes.invert_yaxis()
+    axes.set_xlabel("speed of host.all_to_all over that of the other; right of the line is faster")
+    axes.legend(title="against", frameon=False)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(CHART, metadata={"Date": None, "Creator": None})
+
+
+if __name__ == "__main__":
+    main()
