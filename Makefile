@@ -31,7 +31,7 @@ $(VENV)/ready: pyproject.toml
 	touch $@
 
 $(VENV)/built: $(VENV)/ready $(RUST_SOURCES) Cargo.toml Cargo.lock
-	$(BIN)/maturin develop --quiet --release --locked --extras tpu
+	$(BIN)/maturin develop --quiet --release --locked --extras tpu > /dev/null
 	touch $@
 
 demo: build
