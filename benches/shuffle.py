@@ -34,6 +34,7 @@ WORKLOADS = {
     "512 KiB in all": Workload((8, 64, 256), "float32", 1, 0),
     "1 KiB in all": Workload((4, 8, 8), "float32", 1, 0),
 }
+NAMES = ["single floats"] if IS_SMALL else list(WORKLOADS)
 
 
 def plain_copies(source: NDArray[Any], target: NDArray[Any]) -> list[Run]:
@@ -94,7 +95,7 @@ class Contenders:
 
 class AllToAll:
     params = (
-        list(WORKLOADS)[:: 9 if IS_SMALL else 1],
+        NAMES,
         ["new", "out"],
         ["xlaops", "numpy", "torch", "xla", "copy"],
     )
@@ -116,7 +117,7 @@ class AllToAll:
 
 
 class AllToAllRatios:
-    params = (list(WORKLOADS), ["best peer, new", "best peer, out", "plain copy"])
+    params = (NAMES, ["best peer, new", "best peer, out", "plain copy"])
     param_names = ("workload", "against")
 
     @ratio
