@@ -20,7 +20,7 @@ def exchange(x: Array) -> Array:
 def with_numpy(stacked: np.ndarray) -> np.ndarray:
     _, rows, columns = stacked.shape
     blocks = stacked.reshape(REPLICAS, rows, REPLICAS, columns // REPLICAS)
-    return blocks.transpose(2, 0, 1, 3).reshape(REPLICAS, REPLICAS * rows, -1)
+    return blocks.transpose(2, 0, 1, 3).copy().reshape(REPLICAS, REPLICAS * rows, -1)
 
 
 def on_host(stacked: np.ndarray) -> np.ndarray:

@@ -83,6 +83,18 @@ def test_the_general_ragged_gradient_compiles():
 
 
 @needs_libtpu
+@pytest.mark.parametrize(
+    ("topology", "is_ragged"), [("v5e:4x4", True), ("v5e:4x8", False), ("v6e:4x8", True)]
+)
+def test_slices_on_which_xla_refuses_its_ragged_op_get_a_plain_all_to_all(topology, is_ragged):
+    specs = [TensorSpec((64, 128), "float32")] * 2 + [TensorSpec([32], "int32")] * 4
+    kinds = {
+        c.kind for c in tpu.compile(xlaops.ragged_all_to_all, *specs, topology=topology).collectives
+    }
+    assert ("ragged-all-to-all" in kinds, "all-to-all" in kinds) == (is_ragged, not is_ragged)
+
+
+@needs_libtpu
 def test_a_program_that_does_not_fit():
     with pytest.raises(MemoryError, match=r"does not fit on a chip of v5e:2x2.*(?i:hbm)"):
         tpu.compile(jnp.sin, TensorSpec((1 << 16, 1 << 17), "float32"), topology="v5e:2x2")

@@ -21,7 +21,9 @@ SHOWN_IDS = 8
 
 
 def run(options: Namespace) -> int:
-    # First, so that libtpu stays offline even if the user's file starts JAX.
+    # Before the user's file, so that libtpu stays offline even if that starts JAX.
+    from jax.errors import JaxRuntimeError
+
     from xlaops import InvalidArgumentError, tpu
 
     try:
@@ -36,7 +38,7 @@ def run(options: Namespace) -> int:
                 raise syntax.UsageError(f"{options.function}: {error}; {advice}") from None
             with progress(f"compiling {options.function} for {options.topology}"):
                 report = tpu.compile(function, *specs, topology=options.topology)
-    except (InvalidArgumentError, MemoryError, ImportError) as error:
+    except (InvalidArgumentError, MemoryError, ImportError, JaxRuntimeError) as error:
         return refused(error, options.json)
     if options.json:
         print_json(

@@ -120,7 +120,7 @@ def _lowering(write: kernels.Write) -> Any:
 
 ragged_p.def_effectful_abstract_eval(_abstract_eval)
 mlir.register_lowering(ragged_p, _lowering(kernels.write_with_xla))
-mlir.register_lowering(ragged_p, _lowering(kernels.write_round_a_ring), platform="cpu")
+mlir.register_lowering(ragged_p, _lowering(kernels.write_in_chunks), platform="cpu")
 ad.primitive_jvps[ragged_p] = _jvp
 ad.primitive_transposes[ragged_p] = _transpose
 batching.fancy_primitive_batchers[ragged_p] = _batch

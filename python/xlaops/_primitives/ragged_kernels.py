@@ -11,6 +11,9 @@ from jax import Array, lax
 from xlaops._primitives.patterns import AllToAll
 from xlaops._types import Rows
 
+#: On a larger v5e slice not every chip has a route to every other, and XLA refuses its ragged op.
+V5E, V5E_ROUTED_CHIPS = "TPU v5 lite", 16
+
 
 class Slices(NamedTuple):
     input_offsets: Array
@@ -50,31 +53,34 @@ def _exchange(groups: Rows, axis_name: Hashable) -> Callable[[Array], Array]:
 def write_with_xla(
     operand: Array, output: Array, slices: Slices, groups: Rows, axis_name: Hashable
 ) -> Array:
+    mesh = jax.sharding.get_abstract_mesh()
+    if getattr(mesh.abstract_device, "device_kind", None) == V5E and mesh.size > V5E_ROUTED_CHIPS:
+        return write_in_chunks(operand, output, slices, groups, axis_name)
     result: Array = lax.ragged_all_to_all(
         operand, output, *slices, axis_name=axis_name, axis_index_groups=groups
     )
     return result
 
 
-def write_round_a_ring(
+def write_in_chunks(
     operand: Array, output: Array, slices: Slices, groups: Rows, axis_name: Hashable
 ) -> Array:
-    """For CPU devices, where XLA has no kernel. Each operand visits every member of its group."""
-    size = len(groups[0])
-    is_written, owners, origins = slices.reversed(_exchange(groups, axis_name)).trace_rows(
-        len(output)
-    )
-    senders = owners // (len(slices.send_sizes) // size)
-    position = jnp.asarray(np.argsort(np.ravel(groups)) % size)[lax.axis_index(axis_name)]
-    ring = [(group[k - 1], group[k]) for group in groups for k in range(size)]
+    """Where XLA has no kernel: rounds of a plain all-to-all, with a chunk of every slice in each.
 
-    def step(turn: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        visitor, result = state
-        is_due = is_written & (senders == (position - turn) % size)
-        result = by_row(is_due, visitor.at[origins].get(mode="clip"), result)
-        return lax.ppermute(visitor, axis_name, ring), result
+    A chunk is twice an even share of the operand, so one round is enough unless slices are skewed.
+    """
+    exchange = _exchange(groups, axis_name)
+    chunk = min(-(-2 * len(operand) // len(slices.send_sizes)), len(operand))
+    landings = exchange(slices.output_offsets)
 
-    result: Array = lax.fori_loop(0, size, step, (operand, output))[1]
+    def one_round(number: Array, result: Array) -> Array:
+        steps = (number * chunk + jnp.arange(chunk, dtype=np.int32))[None]
+        arrived = exchange(operand.at[slices.input_offsets[:, None] + steps].get(mode="clip"))
+        rows = jnp.where(steps < slices.recv_sizes[:, None], landings[:, None] + steps, len(output))
+        return result.at[rows].set(arrived, mode="drop")
+
+    longest = jnp.minimum(lax.pmax(slices.send_sizes.max(), axis_name), len(operand))
+    result: Array = lax.fori_loop(np.int32(0), -(-longest // chunk), one_round, output)
     return result
 
 
