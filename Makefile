@@ -5,6 +5,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 FUZZ_SECONDS ?= 600
 BASE ?= HEAD~1
+NEW ?= HEAD
 COMMITS ?= HEAD~4..HEAD
 
 export PATH := $(BIN):$(PATH)
@@ -100,7 +101,7 @@ bench-check: build .asv/machine
 	XLAOPS_BENCH_SMALL=1 $(ASV) run --python=same --quick --dry-run --show-stderr
 
 bench-compare: .asv/machine
-	$(ASV) continuous --factor 1.2 --split $(BENCH_FLAGS) $(BASE) HEAD
+	$(ASV) continuous --factor 1.2 --split $(BENCH_FLAGS) $(BASE) $(NEW)
 
 site: .asv/machine
 	$(ASV) run --skip-existing-successful $(BENCH_FLAGS) $(COMMITS)

@@ -100,7 +100,7 @@ class AllToAll:
         ["xlaops", "numpy", "torch", "xla", "copy"],
     )
     param_names = ("workload", "result", "contender")
-    rounds, repeat, warmup_time = 1, 7, 0
+    rounds, repeat = 1, 9
 
     def setup(self, workload: str, result: str, contender: str) -> None:
         self.run = getattr(Contenders(WORKLOADS[workload]), contender)(result == "new")

@@ -4,6 +4,7 @@ import functools
 import os
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import jax
 
@@ -41,5 +42,6 @@ def keep_libtpu_offline() -> None:
     for name, value in OFFLINE_SETTINGS.items():
         os.environ.setdefault(name, value)
     # A plugin means a GPU or the like, which JAX should still find.
-    if not jax.config.jax_platforms and find_spec("jax_plugins") is None:  # type: ignore[attr-defined]
-        jax.config.update("jax_platforms", "cpu")
+    config: Any = jax.config
+    if not config.jax_platforms and find_spec("jax_plugins") is None:
+        config.update("jax_platforms", "cpu")
