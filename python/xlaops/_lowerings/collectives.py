@@ -45,8 +45,10 @@ def all_gather(input: Array, group_assignment: Rows, concat_dimension: int, axis
 
 @lowers("CrossReplicaSum", kind=Kind.COLLECTIVE)
 def cross_replica_sum(input: Array, group_assignment: Rows, axis: Axis) -> Any:
-    if len(group_assignment) == 1 and input.size:
-        # Only this tells shard_map that every replica now has the same value.
+    mesh = jax.typeof(input).sharding.mesh
+    # Only lax.psum tells shard_map that every replica now has the same value. Under a vmap on a
+    # mesh with explicit axes, it fails in some versions of JAX.
+    if len(group_assignment) == 1 and input.size and (mesh.manual_axes or not mesh.explicit_axes):
         return lax.psum(jnp.asarray(input), axis.name)
     return collective(input, patterns.Sum(group_assignment), axis.name)
 

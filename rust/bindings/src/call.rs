@@ -50,7 +50,7 @@ fn op_named(positional: &Bound<PyTuple>) -> Result<&'static Op> {
     };
     let found = name.cast::<PyString>().ok().and_then(|name| find_op(name.to_str().ok()?));
     found.filter(|op| op.public).ok_or_else(|| {
-        let message = format_args!("there is no op {}; `xlaops ops` lists them", describe(&name));
+        let message = format!("there is no op {}; `xlaops ops` lists them", describe(&name));
         Error::invalid("unknown_op", message)
     })
 }

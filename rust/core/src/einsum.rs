@@ -69,8 +69,8 @@ impl<'a> Equation<'a> {
         let (operands, output) = ([term(a)?, term(b)?], term(output)?);
         let is_new = |letter: &&u8| !operands.iter().any(|term| term.letters.contains(letter));
         if let Some(&letter) = output.letters.iter().find(is_new) {
-            let complaint =
-                format_args!("has {:?} in its result but in neither operand", char::from(letter));
+            let letter = char::from(letter);
+            let complaint = format_args!("has {letter:?} in its result but in neither operand");
             return Err(refusal("equation_output", text, complaint));
         }
         Ok(Self { text, operands, output })
