@@ -3,6 +3,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
+# Where libtpu cannot be installed, the tests that compile for TPU are skipped, unless this is set.
+REQUIRE_LIBTPU ?=
 FUZZ_SECONDS ?= 600
 BASE ?= HEAD~1
 NEW ?= HEAD
@@ -29,10 +31,11 @@ $(VENV)/ready: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --upgrade 'pip>=25.1'
 	$(BIN)/python -m pip install --quiet --group dev
+	$(BIN)/python -m pip install --quiet --group tpu || test -z "$(REQUIRE_LIBTPU)"
 	touch $@
 
 $(VENV)/built: $(VENV)/ready $(RUST_SOURCES) Cargo.toml Cargo.lock
-	$(BIN)/maturin develop --quiet --release --locked --extras tpu > /dev/null
+	$(BIN)/maturin develop --quiet --release --locked > /dev/null
 	touch $@
 
 demo: build
@@ -56,7 +59,7 @@ test-rust:
 	cargo test --quiet --locked -p xlaops-copy -p xlaops-core
 
 test-python: build
-	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 8
+	$(BIN)/pytest --quiet -rs --numprocesses auto --maxprocesses 8
 
 format: $(VENV)/ready
 	$(BIN)/ruff check --quiet --fix-only

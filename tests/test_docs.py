@@ -8,7 +8,7 @@ import shlex
 
 import pytest
 
-from helpers import ROOT
+from helpers import ROOT, needs_libtpu
 from xlaops import _cli
 
 PAGES = [ROOT / "README.md", ROOT / "specs/README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -35,9 +35,13 @@ def check_session(session, capsys):
         )
 
 
-# Some pages compile for TPU.
-@pytest.mark.xdist_group("libtpu")
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def marked(page):
+    compiles = any(re.search(r"xlaops[. ]tpu", source) for _, source in blocks(page))
+    marks = [needs_libtpu, pytest.mark.xdist_group("libtpu")] * compiles
+    return pytest.param(page, marks=marks, id=str(page.relative_to(ROOT)))
+
+
+@pytest.mark.parametrize("page", list(map(marked, PAGES)))
 def test_examples_in_a_page(page, capsys):
     names = {}
     for language, source in blocks(page):

@@ -1,6 +1,4 @@
 import json
-import platform
-import sys
 
 import jax
 import jax.numpy as jnp
@@ -10,13 +8,10 @@ from examples import mixture_of_experts as moe
 import xlaops
 from fuzzing.breakage import tensors_of, with_tensors
 from fuzzing.valid_calls import COLLECTIVES, OPS
-from helpers import ROOT, refused, run_python
+from helpers import ROOT, needs_libtpu, refused, run_python
 from samples import typical_call
 from xlaops import TensorSpec, _cli, _environment, _hlo, tpu
 
-needs_libtpu = pytest.mark.skipif(
-    (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="libtpu is for Linux x86-64"
-)
 # libtpu serves one process at a time.
 pytestmark = pytest.mark.xdist_group("libtpu")
 

@@ -8,6 +8,10 @@ on:
 permissions:
   contents: read
 
+env:
+  # Each release of Rust brings new lints, and formats generated code a little differently.
+  RUSTUP_TOOLCHAIN: "1.95.0"
+
 jobs:
   test:
     strategy:
@@ -25,7 +29,8 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
-      - run: make test
+      - run: rustup toolchain install --profile default $RUSTUP_TOOLCHAIN
+      - run: make test REQUIRE_LIBTPU=1
 
   wheel:
     runs-on: ubuntu-latest
@@ -37,6 +42,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
+      - run: rustup toolchain install --profile minimal $RUSTUP_TOOLCHAIN
       - run: make test-install
       - uses: actions/upload-artifact@v4
         with:
