@@ -22,7 +22,7 @@ OPGEN := PYTHONPATH=python $(BIN)/python -m opgen
 ASV := $(BIN)/asv
 RUST_SOURCES := $(shell find rust/bindings rust/copy rust/core -name '*.rs' -o -name Cargo.toml)
 
-.PHONY: build demo gen test lint test-rust test-python format wheel test-install fuzz
+.PHONY: build demo gen pin test lint test-rust test-python format wheel test-install fuzz
 .PHONY: bench bench-check bench-compare dashboard site clean
 
 build: $(VENV)/built
@@ -43,6 +43,9 @@ demo: build
 
 gen: $(VENV)/ready
 	$(OPGEN)
+
+pin: build
+	PYTHONPATH=python:tests $(BIN)/python tests/test_public_api.py
 
 test: lint test-rust test-python bench-check
 

@@ -1,9 +1,11 @@
-"""What has been released keeps working. Lines may be added to `public_api.txt`, never changed."""
+"""What has been released keeps working. `make pin` adds lines to the pin, and none may go."""
 
 import dataclasses
 import inspect
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import xlaops
 from helpers import ROOT
@@ -11,11 +13,25 @@ from opgen import load, load_parameters, signatures
 from opgen.model import Check
 from xlaops import _cli
 
+PIN = Path(__file__).with_name("public_api.txt")
 
-def signature(function):
-    found = inspect.signature(function)
-    plain = [each.replace(annotation=each.empty) for each in found.parameters.values()]
-    return found.replace(parameters=plain, return_annotation=found.empty)
+
+def signature(path, function):
+    """One line for each thing that a caller may rely on."""
+    for position, each in enumerate(inspect.signature(function).parameters.values()):
+        if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
+            yield f"{path}({'*' if each.kind is each.VAR_POSITIONAL else '**'})"
+            continue
+        if each.kind is not each.KEYWORD_ONLY:
+            yield f"{path}({each.name}) at {position}"
+        if each.kind is not each.POSITIONAL_ONLY:
+            yield f"{path}({each.name}) by keyword"
+        if each.default is not each.empty:
+            yield f"{path}({each.name}) is {each.default!r} by default"
+    # A new parameter with no default would break every call.
+    parameters = inspect.signature(function).parameters.values()
+    required = [each for each in parameters if each.default is each.empty]
+    yield f"{path}() needs {', '.join(each.name for each in required) or 'nothing'}"
 
 
 def python_names(module):
@@ -29,7 +45,7 @@ def python_names(module):
             yield f"class {path}"
             yield from (f"{path}.{member}" for member in members if not member.startswith("_"))
         else:
-            yield f"{path}{signature(value)}"
+            yield from signature(path, value)
 
 
 def command_flags():
@@ -56,12 +72,44 @@ def spec_language():
         )
 
 
+def rules_in_rust():
+    for op, module in (("XlaEinsum", "einsum"), ("RaggedAllToAll", "ragged")):
+        source = (ROOT / f"rust/core/src/{module}.rs").read_text()
+        ids = set(re.findall(r'(?:refusal|invalid)\(\s*"(\w+)"', source)) - {"arguments"}
+        yield from (f"rule {op} {id_}" for id_ in ids)
+
+
 def describe():
-    return sorted({*python_names(xlaops), *command_flags(), *spec_language()})
+    return {*python_names(xlaops), *command_flags(), *spec_language(), *rules_in_rust()}
 
 
-def test_the_public_api_is_as_pinned():
-    assert describe() == (ROOT / "tests/public_api.txt").read_text().splitlines()
+def pinned():
+    return set(PIN.read_text().splitlines())
+
+
+def test_nothing_that_is_pinned_is_gone():
+    assert sorted(pinned() - describe()) == []
+
+
+def test_all_that_is_public_is_pinned():
+    assert sorted(describe() - pinned()) == [], "run `make pin`"
+
+
+def test_compatible_growth_adds_lines_and_a_break_removes_one():
+    def lines(function):
+        return set(signature("f", function))
+
+    released = lines(lambda a, b=1, *, c=2: None)
+    assert released < lines(lambda a, b=1, d=3, *, c=2, e=4: None)
+    assert released < lines(lambda a, b=1, c=2: None)
+    for broken in (
+        lambda a, d=3, b=1, *, c=2: None,
+        lambda a, b=2, *, c=2: None,
+        lambda a, *, b=1, c=2: None,
+        lambda x, b=1, *, c=2: None,
+        lambda a, b=1, *, c=2, e: None,
+    ):
+        assert released - lines(broken)
 
 
 def test_no_module_shows_more_than_it_exports():
@@ -88,4 +136,4 @@ def test_the_stub_matches_the_extension():
 
 
 if __name__ == "__main__":
-    print("\n".join(describe()))
+    PIN.write_text("".join(f"{line}\n" for line in sorted(pinned() | describe())))
