@@ -4,8 +4,6 @@
 //! into cache-sized tiles (`tiling`), each with a `recipe`, and run (`execute`) by the `kernels` on
 //! a `pool` of threads.
 
-#[cfg(feature = "numpy")]
-pub mod arrays;
 mod execute;
 mod kernels;
 mod passes;

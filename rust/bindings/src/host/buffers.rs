@@ -5,9 +5,9 @@ use pyo3::exceptions::PyMemoryError;
 use pyo3::intern;
 use pyo3::prelude::*;
 use xlaops_copy::Source;
-use xlaops_copy::arrays::{self, BufferError, with_buffers};
 use xlaops_core::limits::MAX_REPLICAS;
 use xlaops_core::{Error, Known, Result, Tensor, Unknown};
+use xlaops_interop::arrays::{self, BufferError, with_buffers};
 
 use super::memory_maps;
 use crate::convert::{bound_lists, dtypes, is_masked};

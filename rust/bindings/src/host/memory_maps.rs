@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use numpy::PyUntypedArray;
 use pyo3::intern;
 use pyo3::prelude::*;
-use xlaops_copy::arrays::{addresses, owns_memory};
+use xlaops_interop::arrays::{addresses, owns_memory};
 
 use super::buffers::Array;
 

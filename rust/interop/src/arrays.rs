@@ -1,4 +1,4 @@
-//! NumPy arrays as the engine's buffers. This lives here because it needs `unsafe`.
+//! NumPy arrays as the engine's buffers.
 
 use std::ops::Range;
 
@@ -7,8 +7,7 @@ use numpy::{
     PY_ARRAY_API, PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods,
 };
 use pyo3::{Bound, PyResult};
-
-use crate::plan::Source;
+use xlaops_copy::Source;
 
 type Array<'py> = Bound<'py, PyUntypedArray>;
 
