@@ -20,7 +20,7 @@ export TPU_WORKER_HOSTNAMES ?= localhost
 
 OPGEN := PYTHONPATH=python $(BIN)/python -m opgen
 ASV := $(BIN)/asv
-RUST_SOURCES := $(shell find rust/bindings rust/copy rust/core -name '*.rs' -o -name Cargo.toml)
+RUST_SOURCES := $(shell find rust/bindings rust/copy rust/core rust/interop -name '*.rs' -o -name Cargo.toml)
 
 .PHONY: build demo gen pin test lint test-rust test-python format wheel test-install fuzz
 .PHONY: bench bench-check bench-compare dashboard site clean
@@ -45,7 +45,7 @@ gen: $(VENV)/ready
 	$(OPGEN)
 
 pin: build
-	PYTHONPATH=python:tests $(BIN)/python tests/test_public_api.py
+	PYTHONPATH=python:tests $(BIN)/python tests/contract/test_public_api.py
 
 test: lint test-rust test-python bench-check
 
@@ -54,6 +54,7 @@ lint: build
 	$(BIN)/ruff format --check --quiet
 	$(BIN)/ruff check --quiet
 	$(BIN)/mypy
+	PYTHONPATH=python $(BIN)/lint-imports --no-cache
 	cargo fmt --all --check
 	cargo fmt --manifest-path rust/fuzz/Cargo.toml --check
 	cargo clippy --quiet --locked --workspace --all-targets -- -D warnings

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from opgen.emit import GENERATED_RUST, emit_all
 from opgen.errors import SpecError
-from opgen.load import load_specs
+from opgen.load.ops import load_specs
 
 
 def outdated(files: dict[str, str], root: Path) -> list[str]:

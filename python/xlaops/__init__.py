@@ -46,7 +46,7 @@ if _typing.TYPE_CHECKING:
         variadic_sort,
         while_loop,
     )
-    from xlaops._replicate import replicate
+    from xlaops._replicas.replicate import replicate
     from xlaops._routing import Route, combine, dispatch
 
 __version__ = _native.VERSION
@@ -97,7 +97,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "replicate": "_replicate",
+    "replicate": "_replicas.replicate",
     "Route": "_routing",
     "combine": "_routing",
     "dispatch": "_routing",
@@ -114,7 +114,7 @@ def _load(name: str) -> object:
 
 
 def _trace(*arguments: _typing.Any) -> object:
-    from xlaops._tracing import result_specs
+    from xlaops._arguments.functions import result_specs
 
     return result_specs(*arguments)
 

@@ -14,7 +14,7 @@ from xlaops._primitives.collective import collective
 from xlaops._primitives.patterns import AllToAll
 from xlaops._primitives.ragged import Overlap, ragged
 from xlaops._primitives.ragged_kernels import Slices
-from xlaops._replicas import Axis
+from xlaops._replicas.axes import Axis
 from xlaops._types import Array, AxisName, Int, IntArray, Rows, Tensor
 
 STATIC = {"static": True}

@@ -9,13 +9,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from xlaops import _explicit
+from xlaops._arguments.functions import Traced, check_arity, trace
+from xlaops._arguments.tensors import is_traced, to_array
+from xlaops._jax import explicit
 from xlaops._lowerings import LOWERINGS
 from xlaops._lowerings.registry import Kind
 from xlaops._native import Call, TensorSpec, prepare, refusal
-from xlaops._operands import is_traced, to_array
-from xlaops._replicas import Axis, find_axis, require_replicas
-from xlaops._tracing import Traced, check_arity, trace
+from xlaops._replicas.axes import Axis, find_axis, require_replicas
 
 MAX_PROGRAMS = 1024
 #: A result this large is waited for, so that running out of memory raises here and not later.
@@ -107,9 +107,9 @@ def _lower(call: Call, tensors: Sequence[Any], extras: dict[str, Any]) -> tuple[
         return lower(*tensors)
     except Exception as error:
         is_pure = LOWERINGS[call.op].kind in (Kind.PURE, Kind.REGIONS)
-        if not (is_pure and _explicit.is_sharding_error(error)):
+        if not (is_pure and explicit.is_sharding_error(error)):
             raise
-    return tuple(_explicit.left_to_the_compiler(lower, tensors, call.results))
+    return tuple(explicit.left_to_the_compiler(lower, tensors, call.results))
 
 
 def _apply(call: Call, extras: dict[str, Any], *tensors: Any) -> tuple[jax.Array, ...]:

@@ -11,8 +11,13 @@ import jax as _jax
 import numpy as _np
 from jax.experimental import topologies as _topologies
 
-from xlaops import _environment, _hlo, _native, _replicas, _replicate
-from xlaops._hlo import Collective
+from xlaops._jax import libtpu as _libtpu
+from xlaops._native import TensorSpec as _TensorSpec
+from xlaops._native import refusal as _refusal
+from xlaops._preflight import hlo as _hlo
+from xlaops._preflight.hlo import Collective
+from xlaops._replicas import axes as _axes
+from xlaops._replicas import replicate as _replicate
 
 __all__ = ["Collective", "Memory", "Report", "compile"]
 
@@ -48,7 +53,7 @@ def compile(
     fn: _abc.Callable[..., _Any],
     *specs: _Any,
     topology: str,
-    axis_name: _abc.Hashable = _replicas.DEFAULT_AXIS,
+    axis_name: _abc.Hashable = _axes.DEFAULT_AXIS,
 ) -> Report:
     """Compiles `replicate(fn, n)` for the `n` devices of a TPU slice such as `"v5e:2x4"`.
 
@@ -60,7 +65,7 @@ def compile(
         ImportError: libtpu is not installed.
     """
     if not callable(fn):
-        raise _native.refusal(_OP, "type", f"fn must be a function, got {type(fn).__name__}")
+        raise _refusal(_OP, "type", f"fn must be a function, got {type(fn).__name__}")
     leaves, tree = _jax.tree.flatten((specs, {}))
     shapes = list(map(_known_shape, leaves))
     mesh = _jax.sharding.Mesh(_np.array(_devices(topology)), (axis_name,))
@@ -69,7 +74,7 @@ def compile(
         _jax.ShapeDtypeStruct((mesh.size, *shape), leaf.dtype, sharding=sharding)
         for leaf, shape in zip(leaves, shapes, strict=True)
     ]
-    program = _replicate.stage(fn, mesh.size, _replicas.Binding(axis_name, None))
+    program = _replicate.stage(fn, mesh.size, _axes.Binding(axis_name, None))
     layout = _replicate.Layout(tree, (True,) * len(leaves))
     lowered = program.trace(layout, mesh, *structs).lower(lowering_platforms=("tpu",))
     try:
@@ -87,9 +92,9 @@ def compile(
 def _known_shape(spec: _Any) -> tuple[int, ...]:
     shape = getattr(spec, "shape", None)
     if shape is None or None in shape or not hasattr(spec, "dtype"):
-        shown = spec if isinstance(spec, _native.TensorSpec) else type(spec).__name__
+        shown = spec if isinstance(spec, _TensorSpec) else type(spec).__name__
         message = f"each spec must be a TensorSpec or an array of known shape, got {shown}"
-        raise _native.refusal(_OP, "shape", message)
+        raise _refusal(_OP, "shape", message)
     if _math.prod(shape) >= 1 << 40:
         raise MemoryError(f"an argument of shape {shape} does not fit on any chip")
     return tuple(shape)
@@ -99,14 +104,14 @@ def _devices(topology: str) -> list[_Any]:
     def unknown(cause: str) -> Exception:
         examples = "v4:2x2x2, v5e:2x4, v5p:2x2x2, v6e:2x4 and tpu7x:2x2x1"
         message = f"unknown topology {str(topology)[:60]!r}: {cause}. Examples are {examples}"
-        return _native.refusal(_OP, "topology", message)
+        return _refusal(_OP, "topology", message)
 
     form = r"[a-z0-9]{1,16}:([1-9][0-9]{0,3}(?:x[1-9][0-9]{0,3}){1,2})"
     if not (parts := isinstance(topology, str) and _re.fullmatch(form, topology)):
         raise unknown("write a generation, a colon and the chips along each side")
     if _math.prod(map(int, parts[1].split("x"))) > _MAX_CHIPS:
         raise unknown(f"it is past the limit of {_MAX_CHIPS} chips")
-    if not _environment.has_libtpu():
+    if not _libtpu.has_libtpu():
         raise ImportError(
             "xlaops.tpu needs libtpu, which exists for Linux on x86-64: install xlaops with its "
             "`tpu` extra, or run `pip install 'jax[tpu]'`"

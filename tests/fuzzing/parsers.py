@@ -4,9 +4,10 @@ import ast
 import functools
 from pathlib import Path
 
-from opgen import document, load
 from opgen.emit import catalog, raw_ops, reference, rust_ops
 from opgen.errors import SpecError
+from opgen.load import document
+from opgen.load import ops as load
 from opgen.model import Specs
 from xlaops import InvalidArgumentError, infer
 from xlaops._cli import syntax

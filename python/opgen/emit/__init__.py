@@ -18,7 +18,7 @@ def emit_all(specs: Specs) -> dict[str, str]:
     return {
         **{f"{GENERATED_RUST}/{name}": text for name, text in _rustfmt(rust).items()},
         "python/xlaops/raw_ops.py": raw_ops.emit(specs.ops),
-        "python/xlaops/_cli/catalog.json": catalog.emit(specs.ops),
+        "python/xlaops/_generated/catalog.json": catalog.emit(specs.ops),
         "docs/ops.md": reference.emit(specs),
     }
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from opgen.check.signatures import BUILT_INS
 from opgen.model import Apply, Comprehension, Constant, Expression, Loop, Variable, free_names
-from opgen.signatures import BUILT_INS
 from opgen.types import BOOL, DTYPE, FAMILIES, INT, ListOf, Message, Simple, Type
 
 KEYWORDS = """

@@ -11,7 +11,9 @@ from xlaops._cli.syntax import UsageError
 
 @functools.cache
 def entries() -> dict[str, Any]:
-    ops: dict[str, Any] = json.loads((files(__package__) / "catalog.json").read_bytes())["ops"]
+    ops: dict[str, Any] = json.loads((files("xlaops._generated") / "catalog.json").read_bytes())[
+        "ops"
+    ]
     return ops
 
 

@@ -9,11 +9,11 @@ import numpy as np
 from jax import Array, lax
 from jax.experimental import io_callback
 
-from xlaops import _channels
+from xlaops._arguments.tensors import is_traced
+from xlaops._lowerings import queues
 from xlaops._lowerings.registry import Kind, lowers
 from xlaops._native import TensorSpec, refusal
-from xlaops._operands import is_traced
-from xlaops._replicas import BINDINGS
+from xlaops._replicas.axes import BINDINGS
 
 
 def _is_staged(op: str) -> bool:
@@ -32,10 +32,10 @@ def _let_earlier_computations_finish() -> None:
 
 @lowers("XlaSend", kind=Kind.DIRECT)
 def send(tensor: Array, tensor_name: str, timeout: float | None = None) -> tuple[()]:
-    seconds = _channels.seconds_to_wait("XlaSend", timeout)
+    seconds = queues.seconds_to_wait("XlaSend", timeout)
 
     def put(value: Any) -> None:
-        _channels.put(tensor_name, value, seconds)
+        queues.put(tensor_name, value, seconds)
 
     tensor = lax.stop_gradient(tensor) if is_traced(tensor) else tensor
     if _is_staged("XlaSend") or is_traced(tensor):
@@ -48,10 +48,10 @@ def send(tensor: Array, tensor_name: str, timeout: float | None = None) -> tuple
 
 @lowers("XlaRecv", kind=Kind.DIRECT)
 def recv(tensor_name: str, results: Sequence[TensorSpec], timeout: float | None = None) -> Any:
-    seconds, (expected,) = _channels.seconds_to_wait("XlaRecv", timeout), results
+    seconds, (expected,) = queues.seconds_to_wait("XlaRecv", timeout), results
 
     def take() -> Any:
-        return _channels.take(tensor_name, expected, seconds)
+        return queues.take(tensor_name, expected, seconds)
 
     if _is_staged("XlaRecv"):
         return io_callback(take, jax.ShapeDtypeStruct(expected.shape, expected.dtype), ordered=True)

@@ -13,7 +13,7 @@ from xlaops._primitives import patterns
 from xlaops._primitives.collective import collective
 from xlaops._primitives.ragged import Overlap, ragged
 from xlaops._primitives.ragged_kernels import Slices
-from xlaops._replicas import DEFAULT_AXIS, Axis, require_replicas
+from xlaops._replicas.axes import DEFAULT_AXIS, Axis, require_replicas
 from xlaops._types import Rows
 
 

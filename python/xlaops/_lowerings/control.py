@@ -5,8 +5,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
+from xlaops._arguments.functions import Traced
 from xlaops._lowerings.registry import Kind, lowers
-from xlaops._tracing import Traced
 
 
 @lowers("XlaIf", kind=Kind.DIRECT)

@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from xlaops._arguments.functions import Traced
 from xlaops._lowerings.registry import Kind, lowers
 from xlaops._native import TensorSpec
 from xlaops._primitives.axes import with_shared_axes
-from xlaops._tracing import Traced
 from xlaops._types import Sizes
 
 SCATTERS: dict[str | None, Callable[..., Array]] = {

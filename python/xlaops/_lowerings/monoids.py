@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array, lax
 from numpy.typing import NDArray
 
-from xlaops._operands import is_traced
-from xlaops._tracing import Traced
+from xlaops._arguments.functions import Traced
+from xlaops._arguments.tensors import is_traced
 
 OPERATORS: dict[str | None, Callable[[Any, Any], Array]] = {
     "add": lax.add,

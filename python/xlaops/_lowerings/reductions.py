@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from xlaops._arguments.functions import Traced
+from xlaops._arguments.tensors import is_traced
 from xlaops._lowerings.batching import with_any_init, with_gradient_of
 from xlaops._lowerings.monoids import recognise
 from xlaops._lowerings.registry import Kind, lowers
-from xlaops._operands import is_traced
 from xlaops._primitives.axes import with_shared_axes
-from xlaops._tracing import Traced
 from xlaops._types import Sizes
 
 

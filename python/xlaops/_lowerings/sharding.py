@@ -11,9 +11,9 @@ from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding
 from numpy.typing import NDArray
 
+from xlaops._arguments.tensors import is_traced
 from xlaops._lowerings.registry import Kind, lowers
 from xlaops._native import refusal
-from xlaops._operands import is_traced
 from xlaops._types import Sizes
 
 OP = "XlaSharding"

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from xlaops._arguments.functions import Traced
 from xlaops._lowerings.registry import Kind, lowers
 from xlaops._primitives.sort import sort_by
-from xlaops._tracing import Traced
 
 Sorter = Callable[..., Sequence[Array]]
 

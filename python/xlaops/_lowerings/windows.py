@@ -11,12 +11,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core.primitives import select_and_scatter_p
 
+from xlaops._arguments.functions import Traced
 from xlaops._lowerings.batching import Op, with_any_init, with_gradient_of
 from xlaops._lowerings.monoids import recognise
 from xlaops._lowerings.registry import Kind, lowers
 from xlaops._lowerings.slices import pad_exactly
 from xlaops._primitives.axes import with_shared_axes
-from xlaops._tracing import Traced
 from xlaops._types import Rows, Sizes
 
 

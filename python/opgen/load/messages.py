@@ -2,9 +2,9 @@
 
 import re
 
-from opgen import syntax
-from opgen.document import Node
+from opgen.check import syntax
 from opgen.errors import unknown
+from opgen.load.document import Node
 from opgen.model import Messages
 from opgen.types import Field, Message
 

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from opgen import syntax
-from opgen.document import Node
+from opgen.check import syntax
 from opgen.errors import unknown
+from opgen.load.document import Node
 from opgen.model import Messages, Parameter
 from opgen.types import (
     DTYPE_NAMES,

@@ -9,7 +9,7 @@ import xlaops
 from fuzzing.breakage import break_one
 from fuzzing.valid_calls import OPS, draw
 from helpers import ROOT, refused
-from opgen.load import load_specs
+from opgen.load.ops import load_specs
 from opgen.model import Check
 from samples import VECTORS, t, typical_call
 
@@ -80,7 +80,5 @@ def test_the_rules_that_are_not_in_a_public_spec_have_tests_of_their_own():
     rust = "".join((ROOT / f"rust/core/src/{name}.rs").read_text() for name in ("einsum", "ragged"))
     ids = set(re.findall(r'(?:refusal|invalid)\(\s*"(\w+)"', rust)) - {"arguments"}
     ids |= {id_ for name, op in SPECS.items() if not op.public for id_ in ids_of(name)} - shared
-    tests = "".join(
-        (ROOT / f"tests/test_{name}.py").read_text() for name in ("rules", "ragged", "routing")
-    )
+    tests = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
     assert len(ids) > 15 and [id_ for id_ in ids if f'"{id_}"' not in tests] == []

@@ -16,7 +16,8 @@ def run_pair(scenario):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     commands = [
-        [sys.executable, ROOT / "tests/two_processes.py", id_, str(port), scenario] for id_ in "01"
+        [sys.executable, ROOT / "tests/replicas/two_processes.py", id_, str(port), scenario]
+        for id_ in "01"
     ]
     pair = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for command in commands]
     try:

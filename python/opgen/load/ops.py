@@ -5,12 +5,14 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from opgen import document, syntax
-from opgen.document import Node
+from opgen.check import syntax
+from opgen.check.guards import check_guards
+from opgen.check.typecheck import Scope
 from opgen.errors import Location, SpecError, unknown
-from opgen.guards import check_guards
-from opgen.load_messages import load_messages
-from opgen.load_parameters import load_dtype_set, load_parameter
+from opgen.load import document
+from opgen.load.document import Node
+from opgen.load.messages import load_messages
+from opgen.load.parameters import load_dtype_set, load_parameter
 from opgen.model import (
     Check,
     Constant,
@@ -25,7 +27,6 @@ from opgen.model import (
     Variable,
     free_names,
 )
-from opgen.typecheck import Scope
 from opgen.types import (
     BOOL,
     DTYPE,

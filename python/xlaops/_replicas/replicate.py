@@ -13,11 +13,12 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from xlaops import _explicit, _processes
-from xlaops._environment import keep_libtpu_offline
+from xlaops._arguments.tensors import cast_exactly, is_traced
+from xlaops._jax import explicit
+from xlaops._jax.libtpu import keep_libtpu_offline
 from xlaops._native import MAX_REPLICAS, refusal
-from xlaops._operands import cast_exactly, is_traced
-from xlaops._replicas import BINDINGS, DEFAULT_AXIS, Binding, Debugger
+from xlaops._replicas import processes
+from xlaops._replicas.axes import BINDINGS, DEFAULT_AXIS, Binding, Debugger
 
 keep_libtpu_offline()
 
@@ -76,11 +77,11 @@ def replicate(
     program = stage(fn, count, Binding(axis_name, debugger))
 
     def launch(*args: Any, **kwargs: Any) -> Any:
-        with _processes.agreement() if _spans_processes() else nullcontext() as agree:
+        with processes.agreement() if _spans_processes() else nullcontext() as agree:
             mesh = _mesh(count, axis_name)
             layout, arrays = _flattened(args, kwargs, in_axes, count)
             if agree:
-                agree(program.trace(layout, mesh, *map(_processes.struct, arrays)).jaxpr)
+                agree(program.trace(layout, mesh, *map(processes.struct, arrays)).jaxpr)
         if isinstance(mesh, Mesh):
             shardings = (NamedSharding(mesh, spec) for spec in layout.specs(axis_name))
             arrays = list(map(_placed, arrays, shardings))
@@ -115,7 +116,7 @@ def stage(fn: Callable[..., Any], count: int, binding: Binding) -> Any:
         specs = layout.specs(binding.name)
         if not isinstance(mesh, Mesh):
             wanted = specs if mesh else [PartitionSpec()] * len(specs)
-            arrays = tuple(map(_explicit.resharded, arrays, wanted))
+            arrays = tuple(map(explicit.resharded, arrays, wanted))
         if mesh is None:
             axes = tuple(0 if stacked else None for stacked in layout.is_stacked)
             return jax.vmap(one_replica, axes, axis_name=binding.name, axis_size=count)(*arrays)
@@ -161,7 +162,7 @@ def _mesh(count: int, axis_name: Hashable) -> Any:
         # JAX takes no other mesh than the one that the user has set.
         return current if dict(current.shape) == {axis_name: count} else None
     if jax.process_count() > 1:
-        return Mesh(np.array(_processes.devices_for(count)), (axis_name,))
+        return Mesh(np.array(processes.devices_for(count)), (axis_name,))
     return (
         Mesh(np.array(jax.devices()[:count]), (axis_name,)) if count <= jax.device_count() else None
     )
@@ -237,5 +238,5 @@ def _placed(array: Any, sharding: NamedSharding) -> Any:
     if _value(array) is None:
         return array
     if jax.process_count() > 1:
-        return _processes.placed(array, sharding)
+        return processes.placed(array, sharding)
     return jax.device_put(array, sharding)

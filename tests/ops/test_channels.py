@@ -9,7 +9,7 @@ import pytest
 
 import xlaops
 from helpers import assert_same_bits, refused
-from xlaops import _channels
+from xlaops._lowerings import queues
 
 
 @pytest.fixture
@@ -75,7 +75,7 @@ def test_waits_time_out(name, monkeypatch):
 
 
 def test_a_full_channel_waits_for_room(name, monkeypatch):
-    monkeypatch.setattr(_channels, "CAPACITY", 1)
+    monkeypatch.setattr(queues, "CAPACITY", 1)
     xlaops.send(1, name)
     with pytest.raises(TimeoutError, match="still holds 1"):
         xlaops.send(2, name, timeout=0.01)

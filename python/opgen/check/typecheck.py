@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
 
-from opgen import syntax
+from opgen.check import syntax
+from opgen.check.signatures import BUILT_INS, KEYWORDS, result_type
 from opgen.errors import Location, SpecError, unknown
 from opgen.model import FALLIBLE, Apply, Comprehension, Constant, Expression, Loop, Variable
-from opgen.signatures import BUILT_INS, KEYWORDS, result_type
 from opgen.types import INT, STRING, ListOf, Simple, TupleOf, Type, is_value
 
 MAX_LITERAL = 2**63 - 1

@@ -11,9 +11,9 @@ import numpy as np
 from jax import lax
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
-from xlaops._environment import keep_libtpu_offline
+from xlaops._arguments.tensors import is_traced
+from xlaops._jax.libtpu import keep_libtpu_offline
 from xlaops._native import InvalidArgumentError, TensorSpec, refusal
-from xlaops._operands import is_traced
 
 keep_libtpu_offline()
 

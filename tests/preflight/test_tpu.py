@@ -10,7 +10,9 @@ from fuzzing.breakage import tensors_of, with_tensors
 from fuzzing.valid_calls import COLLECTIVES, OPS
 from helpers import ROOT, needs_libtpu, refused, run_python
 from samples import typical_call
-from xlaops import TensorSpec, _cli, _environment, _hlo, tpu
+from xlaops import TensorSpec, _cli, tpu
+from xlaops._jax import libtpu
+from xlaops._preflight import hlo
 
 # libtpu serves one process at a time.
 pytestmark = pytest.mark.xdist_group("libtpu")
@@ -124,7 +126,7 @@ def test_the_command(capsys):
 
 
 def test_without_libtpu_the_error_says_what_to_install(monkeypatch):
-    monkeypatch.setattr(_environment, "has_libtpu", lambda: False)
+    monkeypatch.setattr(libtpu, "has_libtpu", lambda: False)
     with pytest.raises(ImportError, match="`tpu` extra"):
         tpu.compile(jnp.sin, TensorSpec((), "float32"), topology="v5e:2x2")
 
@@ -134,10 +136,10 @@ def test_libtpu_is_kept_offline_only_where_there_is_no_tpu(has_tpu, expected):
     """No backend starts here, so libtpu never loads."""
     source = f"""
         import os, jax
-        from xlaops import _environment
-        _environment.has_libtpu, _environment.has_tpu = lambda: True, lambda: {has_tpu}
-        _environment.find_spec = lambda name: None
-        _environment.keep_libtpu_offline()
+        from xlaops._jax import libtpu
+        libtpu.has_libtpu, libtpu.has_tpu = lambda: True, lambda: {has_tpu}
+        libtpu.find_spec = lambda name: None
+        libtpu.keep_libtpu_offline()
         print(os.environ.get("TPU_WORKER_HOSTNAMES"), jax.config.jax_platforms)
     """
     assert run_python(source, TPU_WORKER_HOSTNAMES=None, JAX_PLATFORMS=None) == expected
@@ -148,7 +150,7 @@ def test_a_cloud_machines_disk_is_no_tpu(tmp_path):
         (tmp_path / kind).mkdir()
         (tmp_path / kind / "vendor").write_text("0x1ae0\n")
         (tmp_path / kind / "class").write_text(f"{kind}\n")
-        assert _environment.has_tpu(tmp_path) == expected
+        assert libtpu.has_tpu(tmp_path) == expected
 
 
 @pytest.mark.parametrize(
@@ -162,9 +164,9 @@ def test_a_cloud_machines_disk_is_no_tpu(tmp_path):
 )
 def test_each_way_that_xla_prints_groups(text, groups):
     line = f"  %a = (f32[2]{{0}}, f32[4]{{0}}) all-gather-start(%b), replica_groups={text}"
-    assert list(_hlo.collectives(line, 4)) == [tpu.Collective("all-gather", groups, "f32[4]", 16)]
+    assert list(hlo.collectives(line, 4)) == [tpu.Collective("all-gather", groups, "f32[4]", 16)]
 
 
 def test_an_asynchronous_op_counts_only_its_result():
     line = "%a = ((f32[8]{0:T(128)}, s32[4]), f32[2,3]{1,0:T(8,128)}, u32[]) all-to-all-start(%b)"
-    assert [(c.shape, c.bytes) for c in _hlo.collectives(line, 2)] == [("f32[2,3]", 24)]
+    assert [(c.shape, c.bytes) for c in hlo.collectives(line, 2)] == [("f32[2,3]", 24)]

@@ -9,7 +9,7 @@ import sys
 from helpers import ROOT, on_linux, run_python
 from opgen import __main__ as opgen
 
-COPIED = ("python", "specs", "rust/bindings", "rust/copy", "rust/core")
+COPIED = ("python", "specs", "rust/bindings", "rust/copy", "rust/core", "rust/interop")
 
 
 @on_linux

@@ -9,7 +9,9 @@ from pathlib import Path
 
 import xlaops
 from helpers import ROOT
-from opgen import load, load_parameters, signatures
+from opgen.check import signatures
+from opgen.load import ops as load
+from opgen.load import parameters as load_parameters
 from opgen.model import Check
 from xlaops import _cli
 

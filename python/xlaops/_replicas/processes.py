@@ -13,8 +13,8 @@ from jax.experimental.multihost_utils import process_allgather
 from jax.extend.core import jaxprs_in_params
 from jax.sharding import NamedSharding
 
+from xlaops._arguments.tensors import is_traced
 from xlaops._native import refusal
-from xlaops._operands import is_traced
 
 OP = "replicate"
 #: How much of its program each process shows to the others once they are known to differ.

@@ -10,7 +10,7 @@ from opgen import __main__ as opgen
 from opgen import types
 from opgen.emit import emit_all, reference, rust_expressions
 from opgen.errors import SpecError
-from opgen.load import load_specs
+from opgen.load.ops import load_specs
 
 SPEC = """\
 op: Example

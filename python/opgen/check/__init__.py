@@ -1,0 +1,1 @@
+"""The syntax, types and guards of a spec's expressions."""

@@ -1,0 +1,1 @@
+"""What `make gen` writes from the specs."""
