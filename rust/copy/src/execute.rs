@@ -8,9 +8,9 @@ use std::ops::Range;
 
 use crate::kernels::{Carry, Kernels, LINE, Prefetch, Runs};
 use crate::plan::{Plan, PlanError, Source};
-use crate::pool;
 use crate::recipe::{Recipe, Route};
 use crate::simplify::{Nest, SOURCE, TARGET};
+use crate::threads::{Threads, share};
 use crate::tiling::{Tile, Tiling};
 use crate::tuning::Tuning;
 use crate::untiled;
@@ -24,6 +24,7 @@ pub fn copy(
     source: Source,
     target: &mut [u8],
     tuning: &Tuning,
+    threads: Threads,
 ) -> Result<(), PlanError> {
     if plan.is_empty() {
         return Ok(());
@@ -38,11 +39,11 @@ pub fn copy(
     let kernels = Kernels::choose(tuning);
     let stream = kernels.streams && bytes >= tuning.stream_bytes;
     // SAFETY: the plan was checked against both buffers, and writes no byte twice.
-    if !stream && unsafe { untiled::try_copy(&nest, buffers, kernels, tuning) } {
+    if !stream && unsafe { untiled::try_copy(&nest, buffers, kernels, tuning, threads) } {
         return Ok(());
     }
     let job = Job { tiling: Tiling::new(&nest, tuning), nest, buffers, kernels, stream };
-    pool::share(job.tiling.count, bytes, tuning, |claims| {
+    share(job.tiling.count, bytes, tuning, threads, |claims| {
         STAGES.with_borrow_mut(|stages| {
             let mut worker = Worker { job: &job, recipes: Vec::new(), carries: Vec::new(), stages };
             // SAFETY: the plan was checked against both buffers and writes no byte twice, and the

@@ -2,7 +2,7 @@
 //!
 //! A plan is checked against the buffers (`plan`), reduced to the fewest axes (`simplify`), cut
 //! into cache-sized tiles (`tiling`), each with a `recipe`, and run (`execute`) by the `kernels` on
-//! a `pool` of threads.
+//! the `threads` that the caller chooses.
 
 mod execute;
 mod kernels;
@@ -12,6 +12,7 @@ mod pool;
 mod recipe;
 mod simplify;
 mod spans;
+mod threads;
 mod tiling;
 mod transposes;
 mod tuning;
@@ -21,4 +22,5 @@ pub use execute::copy;
 pub use plan::{Axis, Plan, PlanError, Source};
 pub use pool::{num_threads, set_max_threads};
 pub use spans::{Span, copy_spans};
+pub use threads::{Invitation, Threads};
 pub use tuning::Tuning;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::execute::Buffers;
 use crate::kernels::{Carry, Kernels, Prefetch, Runs};
 use crate::plan::PlanError;
-use crate::pool;
+use crate::threads::{Threads, share};
 use crate::tuning::Tuning;
 
 /// Threads share out the target in pieces of this many tiles, however long the spans are.
@@ -24,7 +24,12 @@ impl Span<'_> {
 }
 
 /// Copies `spans`, which must be in the target's order. If they are refused, nothing is written.
-pub fn copy_spans(spans: &[Span], target: &mut [u8], tuning: &Tuning) -> Result<(), PlanError> {
+pub fn copy_spans(
+    spans: &[Span],
+    target: &mut [u8],
+    tuning: &Tuning,
+    threads: Threads,
+) -> Result<(), PlanError> {
     if spans.windows(2).any(|pair| pair[0].end() > pair[1].target_offset) {
         return Err(PlanError::WriteTwice);
     }
@@ -52,7 +57,7 @@ pub fn copy_spans(spans: &[Span], target: &mut [u8], tuning: &Tuning) -> Result<
         )
     };
 
-    pool::share(target.len().div_ceil(piece), bytes, tuning, |claims| {
+    share(target.len().div_ceil(piece), bytes, tuning, threads, |claims| {
         let (mut parts, mut carry) = (claims.flat_map(parts_in).peekable(), Carry::EMPTY);
         // SAFETY: each part lies within the target, and within this thread's pieces of it.
         unsafe {

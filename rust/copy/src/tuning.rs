@@ -17,11 +17,14 @@ pub struct Tuning {
 }
 
 impl Tuning {
-    pub const DEFAULT: Self = Self {
-        simd: true,
-        untiled_runs: 512,
-        tile_bytes: 32 << 10,
-        thread_bytes: 192 << 10,
-        stream_bytes: 8 << 20,
-    };
+    /// What suits the CPU that this runs on.
+    pub fn native() -> &'static Self {
+        &Self {
+            simd: true,
+            untiled_runs: 512,
+            tile_bytes: 32 << 10,
+            thread_bytes: 192 << 10,
+            stream_bytes: 8 << 20,
+        }
+    }
 }

@@ -4,8 +4,8 @@ use smallvec::SmallVec;
 
 use crate::execute::Buffers;
 use crate::kernels::{Kernels, LINE};
-use crate::pool;
 use crate::simplify::{Loop, Nest, SOURCE, TARGET};
+use crate::threads::{Threads, share};
 use crate::tuning::Tuning;
 
 /// With one side read or written in order, the cache keeps up with this many places on the other.
@@ -23,6 +23,7 @@ pub(crate) unsafe fn try_copy(
     buffers: Buffers,
     kernels: &Kernels,
     tuning: &Tuning,
+    threads: Threads,
 ) -> bool {
     let (bytes, run) = (nest.bytes(), nest.run());
     if bytes <= run.saturating_mul(tuning.untiled_runs) && bytes < tuning.thread_bytes {
@@ -44,7 +45,7 @@ pub(crate) unsafe fn try_copy(
         return false;
     }
     let buffers = &buffers;
-    pool::share(outer.size, bytes, tuning, |claims| {
+    share(outer.size, bytes, tuning, threads, |claims| {
         let mut loops = loops.clone();
         for steps in claims {
             loops[nest.loops.len() - 1].size = steps.len();

@@ -2,9 +2,13 @@
 
 mod reference;
 
+use std::cell::RefCell;
+
 use fastrand::Rng;
 use reference::copy_naively;
-use xlaops_copy::{Axis, Plan, PlanError, Source, Span, Tuning, copy, copy_spans};
+use xlaops_copy::{
+    Axis, Invitation, Plan, PlanError, Source, Span, Threads, Tuning, copy, copy_spans,
+};
 
 /// Dense strides for `sizes`, with the axes in `order`, innermost first. Also the total bytes.
 fn strides(sizes: &[usize], order: &[usize], width: usize, gap: usize) -> (Vec<isize>, usize) {
@@ -103,7 +107,14 @@ fn assert_agrees(case: &Case, tuning: Tuning, rng: &mut Rng) {
     copy_naively(&case.plan, source, &mut expected[inside.clone()]);
     for simd in [true, false] {
         let mut target = vec![0xAA; expected.len()];
-        copy(&case.plan, source, &mut target[inside.clone()], &Tuning { simd, ..tuning }).unwrap();
+        copy(
+            &case.plan,
+            source,
+            &mut target[inside.clone()],
+            &Tuning { simd, ..tuning },
+            Threads::Pool,
+        )
+        .unwrap();
         assert!(target == expected, "simd {simd}, shift {shift}, {tuning:?}, {:?}", case.plan);
     }
 }
@@ -119,7 +130,7 @@ fn random_plans_match_a_plain_loop() {
 #[test]
 fn every_register_transpose_matches_a_plain_loop() {
     let mut rng = Rng::with_seed(2);
-    let tuning = Tuning { untiled_runs: 0, ..Tuning::DEFAULT };
+    let tuning = Tuning { untiled_runs: 0, ..*Tuning::native() };
     for width in [1, 2, 4, 8] {
         for short in 2..=34 {
             for long in [31, 32, 33, 64, 101] {
@@ -138,8 +149,13 @@ fn a_plan_that_does_not_fit_writes_nothing() {
     let refusal = |change: fn(&mut Plan)| {
         let (mut plan, mut target) = (good.clone(), [0; 48]);
         change(&mut plan);
-        let result =
-            copy(&plan, Source { bytes: &[1; 48], origin: 0 }, &mut target, &Tuning::DEFAULT);
+        let result = copy(
+            &plan,
+            Source { bytes: &[1; 48], origin: 0 },
+            &mut target,
+            Tuning::native(),
+            Threads::Caller,
+        );
         assert_eq!(target, [u8::from(result.is_ok()); 48]);
         result.err()
     };
@@ -168,7 +184,7 @@ fn spans_land_where_they_are_sent() {
         }
         let mut target = vec![0xAA; expected.len()];
         let tuning = Tuning { simd: rng.bool(), ..random_tuning(&mut rng) };
-        copy_spans(&spans, &mut target, &tuning).unwrap();
+        copy_spans(&spans, &mut target, &tuning, Threads::Pool).unwrap();
         assert!(target == expected);
     }
 }
@@ -177,9 +193,36 @@ fn spans_land_where_they_are_sent() {
 fn spans_that_collide_or_overrun_write_nothing() {
     let span = |target_offset| Span { source: &[1; 4], target_offset };
     let mut target = [0; 8];
-    let mut run = |spans: &[Span]| copy_spans(spans, &mut target, &Tuning::DEFAULT);
+    let mut run =
+        |spans: &[Span]| copy_spans(spans, &mut target, Tuning::native(), Threads::Caller);
     assert_eq!(run(&[span(0), span(3)]), Err(PlanError::WriteTwice));
     assert_eq!(run(&[span(0), span(5)]), Err(PlanError::WriteOutside));
     assert_eq!(run(&[span(usize::MAX)]), Err(PlanError::WriteOutside));
     assert_eq!(target, [0; 8]);
+}
+
+#[test]
+fn lent_threads_may_help_at_once_late_or_never() {
+    let case = case(4, &[300, 200, 1, 1], &[0], [&[0, 1, 2, 3], &[1, 0, 2, 3]], [0, 0]);
+    let mut bytes = vec![0; case.lengths[0]];
+    Rng::with_seed(4).fill(&mut bytes);
+    let source = Source { bytes: &bytes, origin: 0 };
+    let mut expected = vec![0; case.lengths[1]];
+    copy_naively(&case.plan, source, &mut expected);
+    let tuning = Tuning { thread_bytes: 1000, tile_bytes: 1000, ..*Tuning::native() };
+    let late = RefCell::new(Vec::new());
+    let ways: [&dyn Fn(Invitation); 4] = [
+        &|invitation| drop(std::thread::spawn(invitation)),
+        &|invitation| invitation(),
+        &|invitation| late.borrow_mut().push(invitation),
+        &drop,
+    ];
+    for invite in ways {
+        let mut target = vec![0; expected.len()];
+        copy(&case.plan, source, &mut target, &tuning, Threads::Lent { helpers: 3, invite })
+            .unwrap();
+        assert!(target == expected);
+    }
+    assert_eq!(late.borrow().len(), 3);
+    late.take().into_iter().for_each(|invitation| invitation());
 }

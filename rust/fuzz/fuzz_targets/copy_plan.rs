@@ -9,7 +9,7 @@ mod reference;
 
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
 use libfuzzer_sys::fuzz_target;
-use xlaops_copy::{Axis, Plan, Source, Span, Tuning, copy, copy_spans};
+use xlaops_copy::{Axis, Plan, Source, Span, Threads, Tuning, copy, copy_spans};
 
 const MAX_BYTES: usize = 1 << 16;
 
@@ -89,7 +89,7 @@ fn check_plan(input: &mut Unstructured) -> Result<()> {
     let bytes = pattern(source_len);
     let source = Source { bytes: &bytes, origin };
     let (mut target, mut expected) = (vec![0; shift + target_len], vec![0; shift + target_len]);
-    match copy(&plan, source, &mut target[shift..], &tuning) {
+    match copy(&plan, source, &mut target[shift..], &tuning, Threads::Pool) {
         Ok(()) if plan.block.iter().any(|axis| axis.size == 0) => {}
         Ok(()) => reference::copy_naively(&plan, source, &mut expected[shift..]),
         Err(error) => assert!(is_damaged, "{error}: {plan:?}"),
@@ -108,7 +108,7 @@ fn check_spans(input: &mut Unstructured) -> Result<()> {
         expected.extend(source);
     }
     let mut target = vec![0; expected.len()];
-    assert_eq!(copy_spans(&spans, &mut target, &tuning), Ok(()));
+    assert_eq!(copy_spans(&spans, &mut target, &tuning, Threads::Pool), Ok(()));
     assert!(target == expected);
     Ok(())
 }

@@ -11,7 +11,7 @@ use numpy::{PyArrayDescrMethods, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use pyo3::types::PyInt;
 use smallvec::SmallVec;
-use xlaops_copy::Tuning;
+use xlaops_copy::{Threads, Tuning};
 use xlaops_core::{Argument, Known, Layout, Op, find_op};
 
 use crate::convert::{Converter, dtypes, numbers};
@@ -99,7 +99,7 @@ fn shuffle<'py>(
     let plan = &shuffle.plan;
     let target = buffers::target(out, &shuffle.shape, &dtype).map_err(refused)?;
     let copied = buffers::fill([array], &target, |[source], target| {
-        Ok(xlaops_copy::copy(plan, source, target, &Tuning::DEFAULT)?)
+        Ok(xlaops_copy::copy(plan, source, target, Tuning::native(), Threads::Pool)?)
     });
     copied.map(|()| target).map_err(refused)
 }

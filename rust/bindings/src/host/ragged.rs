@@ -3,7 +3,7 @@
 use numpy::{PyArrayDescrMethods, PyArrayDyn, PyArrayMethods, PyUntypedArrayMethods};
 use pyo3::intern;
 use pyo3::prelude::*;
-use xlaops_copy::{Tuning, copy_spans};
+use xlaops_copy::{Threads, Tuning, copy_spans};
 use xlaops_core::ragged::Offsets;
 use xlaops_core::{Argument, Error, Int, Known, List, Result};
 
@@ -122,7 +122,8 @@ fn exchange<'py>(
         Ok(copy_spans(
             &offsets.spans(&transfers, row_bytes, operand, background),
             target,
-            &Tuning::DEFAULT,
+            Tuning::native(),
+            Threads::Pool,
         )?)
     };
     let operand: Array = dense(&arrays[0])?;
