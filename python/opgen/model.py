@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from enum import Enum
 
 from opgen.errors import Location
 from opgen.types import Message, Type
@@ -62,6 +63,26 @@ def free_names(expression: Expression) -> set[str]:
     return set()
 
 
+class Implied(Enum):
+    """A default that is not written as a value."""
+
+    ABSENT = "absent"
+    EMPTY = "empty"
+    GROUP_SIZE = "group_size"
+    INFERRED = "inferred"
+    ONE_GROUP = "one_group"
+
+
+Literal = bool | int | float | str | tuple[()]
+Default = Implied | Literal
+
+
+class Trait(Enum):
+    COLLECTIVE = "collective"
+    PER_REPLICA = "per_replica"
+    EFFECTFUL = "effectful"
+
+
 @dataclass(frozen=True)
 class Parameter:
     name: str
@@ -72,9 +93,25 @@ class Parameter:
     location: Location
     #: A tensor's dtype variable, family or dtype.
     dtypes: str | None
-    default: int | str | None
+    default: Default | None
     #: The earlier parameter named by `like` or `indices`.
     partner: str | None
+
+
+@dataclass(frozen=True)
+class FunctionParameter:
+    name: str
+    #: The op's parameter, with the function's default.
+    source: Parameter
+    is_keyword: bool = False
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+    #: None for a function that is written by hand.
+    parameters: tuple[FunctionParameter, ...] | None
+    location: Location
 
 
 @dataclass(frozen=True)
@@ -121,7 +158,7 @@ class Movement:
 @dataclass(frozen=True)
 class Op:
     name: str
-    function: str | None
+    function: Function | None
     stablehlo: str | None
     public: bool
     doc: str
@@ -131,9 +168,24 @@ class Op:
     constraints: tuple[Let | Check, ...]
     outputs: tuple[Output, ...]
     movement: Movement | None
-    #: Whether the op depends on the replicas that run it.
-    collective: bool
+    traits: frozenset[Trait]
     location: Location
+
+    @property
+    def takes_axis(self) -> bool:
+        return bool(self.traits & {Trait.COLLECTIVE, Trait.PER_REPLICA})
+
+    def reads(self, name: str) -> bool:
+        values = (s.condition if isinstance(s, Check) else s.value for s in self.constraints)
+        return any(name in free_names(value) for value in values)
+
+
+@dataclass(frozen=True)
+class DType:
+    name: str
+    family: str
+    bits: int
+    xla: str
 
 
 @dataclass(frozen=True)
@@ -143,6 +195,14 @@ class Messages:
 
 
 @dataclass(frozen=True)
-class Specs:
+class Vocabulary:
+    """The names that every spec can use."""
+
+    dtypes: Mapping[str, DType]
     messages: Messages
+
+
+@dataclass(frozen=True)
+class Specs:
+    vocabulary: Vocabulary
     ops: tuple[Op, ...]

@@ -61,13 +61,8 @@ DTYPE, TENSOR = Simple.DTYPE, Simple.TENSOR
 INTS, DTYPES, TENSORS = ListOf(INT), ListOf(DTYPE), ListOf(TENSOR)
 
 FAMILIES = ("any", "numeric", "integer", "floating", "complex")
-DTYPE_NAMES = (
-    "bool",
-    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (4, 8, 16, 32, 64)),
-    *(f"float8_{form}" for form in ("e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz")),
-    *("float8_e5m2", "float8_e5m2fnuz", "bfloat16", "float16", "float32", "float64"),
-    *("complex64", "complex128"),
-)
+#: Each dtype is in one. They are in order: each can hold the values of those before it.
+DISJOINT_FAMILIES = ("bool", "integer", "floating", "complex")
 
 
 def is_value(type_: Type) -> bool:

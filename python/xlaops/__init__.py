@@ -6,110 +6,38 @@ Importing this package, `infer` and `host` load no JAX. Everything else does, on
 import importlib as _importlib
 import typing as _typing
 
-from xlaops import _native, host
-from xlaops._native import InvalidArgumentError, TensorSpec, infer
+from xlaops import _native
+from xlaops import host as host
+from xlaops._generated import exports as _exports
+from xlaops._native import InvalidArgumentError as InvalidArgumentError
+from xlaops._native import TensorSpec as TensorSpec
+from xlaops._native import infer as infer
 
 if _typing.TYPE_CHECKING:
-    from xlaops import raw_ops, tpu
-    from xlaops._functions import (
-        all_gather,
-        all_to_all,
-        all_to_all_tuple,
-        broadcast_helper,
-        collective_permute,
-        cond,
-        conv,
-        cross_replica_sum,
-        dequantize,
-        dot_general,
-        dynamic_slice,
-        dynamic_update_slice,
-        einsum,
-        gather,
-        key_value_sort,
-        pad,
-        ragged_all_to_all,
-        recv,
-        reduce,
-        reduce_precision,
-        reduce_scatter,
-        reduce_window,
-        replica_id,
-        scatter,
-        select_and_scatter,
-        self_adjoint_eig,
-        send,
-        sharding,
-        sort,
-        svd,
-        variadic_reduce,
-        variadic_sort,
-        while_loop,
-    )
-    from xlaops._replicas.replicate import replicate
-    from xlaops._routing import Route, combine, dispatch
+    from xlaops import raw_ops as raw_ops
+    from xlaops import tpu as tpu
+    from xlaops._generated.exports import *  # noqa: F403
+    from xlaops._replicas.replicate import replicate as replicate
+    from xlaops._routing import Route as Route
+    from xlaops._routing import combine as combine
+    from xlaops._routing import dispatch as dispatch
 
 __version__ = _native.VERSION
-__all__ = [
-    "InvalidArgumentError",
-    "Route",
-    "TensorSpec",
-    "all_gather",
-    "all_to_all",
-    "all_to_all_tuple",
-    "broadcast_helper",
-    "collective_permute",
-    "combine",
-    "cond",
-    "conv",
-    "cross_replica_sum",
-    "dequantize",
-    "dispatch",
-    "dot_general",
-    "dynamic_slice",
-    "dynamic_update_slice",
-    "einsum",
-    "gather",
-    "host",
-    "infer",
-    "key_value_sort",
-    "pad",
-    "ragged_all_to_all",
-    "raw_ops",
-    "recv",
-    "reduce",
-    "reduce_precision",
-    "reduce_scatter",
-    "reduce_window",
-    "replica_id",
-    "replicate",
-    "scatter",
-    "select_and_scatter",
-    "self_adjoint_eig",
-    "send",
-    "sharding",
-    "sort",
-    "svd",
-    "tpu",
-    "variadic_reduce",
-    "variadic_sort",
-    "while_loop",
-]
-
+_MODULES = ("raw_ops", "tpu")
 _HOMES = {
+    **_exports.HOMES,
     "replicate": "_replicas.replicate",
-    "Route": "_routing",
-    "combine": "_routing",
-    "dispatch": "_routing",
+    **dict.fromkeys(("Route", "combine", "dispatch"), "_routing"),
 }
+_PUBLIC = sorted(["InvalidArgumentError", "TensorSpec", "host", "infer", *_MODULES, *_HOMES])
 
 
 def _load(name: str) -> object:
-    if name in ("raw_ops", "tpu"):
+    if name in _MODULES:
         return _importlib.import_module(f"xlaops.{name}")
-    if name not in __all__:
+    if name not in _HOMES:
         raise AttributeError(f"module 'xlaops' has no attribute {name!r}")
-    home = _importlib.import_module(f"xlaops.{_HOMES.get(name, '_functions')}")
+    home = _importlib.import_module(f"xlaops.{_HOMES[name]}")
     return globals().setdefault(name, getattr(home, name))
 
 
@@ -120,10 +48,11 @@ def _trace(*arguments: _typing.Any) -> object:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*_PUBLIC, "__version__"]
 
 
 _native.set_tracer(_trace)
 if not _typing.TYPE_CHECKING:
-    # A type checker that saw this would accept any misspelt name.
+    # A type checker that saw these would accept any misspelt name, and know none of the right ones.
+    __all__ = _PUBLIC
     __getattr__ = _load

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from xlaops._types import IntArray
 
 __all__ = [
+    "MAX_RANK",
     "MAX_REPLICAS",
     "VERSION",
     "Call",
@@ -25,6 +26,7 @@ __all__ = [
     "set_tracer",
 ]
 
+MAX_RANK: int
 MAX_REPLICAS: int
 VERSION: str
 

@@ -3,19 +3,21 @@
 import functools
 import math
 import re
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from xlaops._arguments.functions import Traced, check_arity, trace
+from xlaops._arguments.functions import Traced, trace_known
 from xlaops._arguments.tensors import is_traced, to_array
+from xlaops._generated.ops import OPS
 from xlaops._jax import explicit
-from xlaops._lowerings import LOWERINGS
-from xlaops._lowerings.registry import Kind
+from xlaops._lowerings import LOWERINGS, Context
 from xlaops._native import Call, TensorSpec, prepare, refusal
-from xlaops._replicas.axes import Axis, find_axis, require_replicas
+from xlaops._replicas.axes import NO_AXIS, find_axis, require_replicas
 
 MAX_PROGRAMS = 1024
 #: A result this large is waited for, so that running out of memory raises here and not later.
@@ -25,26 +27,27 @@ IMPOSSIBLE_BYTES = 1 << 56
 #: XLA's compiler loops over the other dimensions of an empty tensor, which can take hours.
 MAX_EMPTY_SPAN = 1 << 26
 
+PURE = {name for name, op in OPS.items() if not (op.collective or op.per_replica or op.effectful)}
+CACHED = {name for name in PURE if not OPS[name].has_functions}
+
+Program = Callable[..., tuple[jax.Array, ...]]
 _config: Any = jax.config
 
 
-def for_array(op: str, *values: Any, **options: Any) -> jax.Array:
-    return for_arrays(op, *values, **options)[0]
+def for_array(op: str, *values: Any, axis_name: Hashable | None = None) -> jax.Array:
+    return for_arrays(op, *values, axis_name=axis_name)[0]
 
 
-def for_effect(op: str, *values: Any, **options: Any) -> None:
-    for_arrays(op, *values, **options)
+def for_effect(op: str, *values: Any, axis_name: Hashable | None = None) -> None:
+    for_arrays(op, *values, axis_name=axis_name)
 
 
-def for_arrays(
-    op: str, *values: Any, axis_name: Hashable | None = None, **options: Any
-) -> tuple[jax.Array, ...]:
-    kind = LOWERINGS[op].kind
-    if kind is not Kind.PURE:
-        axis = find_axis(op, axis_name) if kind in (Kind.COLLECTIVE, Kind.REPLICA) else None
-        return _run_directly(op, values, axis, options)
+def for_arrays(op: str, *values: Any, axis_name: Hashable | None = None) -> tuple[jax.Array, ...]:
+    if op not in CACHED:
+        return _run_directly(op, values, axis_name)
     call, tensors, are_ready = prepare(op, values, not _config.jax_enable_x64, None, None)
-    return _program(call)(*(tensors if are_ready else _converted(call, tensors)))
+    checked, program = _program(call)
+    return program(*(tensors if are_ready else checked.converted(tensors)))
 
 
 def checked(op: str, *values: Any) -> tuple[TensorSpec, ...]:
@@ -52,70 +55,74 @@ def checked(op: str, *values: Any) -> tuple[TensorSpec, ...]:
     return prepare(op, values, not _config.jax_enable_x64, None, None)[0].results
 
 
+@dataclass(frozen=True)
+class _Checked:
+    context: Context
+    #: By name, with a `TensorSpec` in place of each tensor.
+    arguments: dict[str, Any]
+
+    def tensors(self) -> Iterator[tuple[str, TensorSpec]]:
+        for name, value in self.arguments.items():
+            if isinstance(value, TensorSpec):
+                yield name, value
+            elif isinstance(value, list):
+                yield from ((f"{name}[{index}]", item) for index, item in enumerate(value))
+
+    def converted(self, tensors: Sequence[Any]) -> list[Any]:
+        pairs = zip(self.tensors(), tensors, strict=True)
+        return [to_array(self.context.op, name, x, spec.dtype) for (name, spec), x in pairs]
+
+
 @functools.lru_cache(MAX_PROGRAMS)
-def _program(call: Call) -> Callable[..., tuple[jax.Array, ...]]:
+def _program(call: Call) -> tuple[_Checked, Program]:
     """Never stale: a call holds all that its lowering reads, and `jit` tracks JAX's settings."""
+    checked = _Checked(Context(call.op, call.results), call.arguments)
 
     def program(*tensors: jax.Array) -> tuple[jax.Array, ...]:
-        return _lower(call, tensors, {})
+        return _lower(checked, *tensors)
 
     program.__name__ = call.op
-    compiled = jax.jit(program, inline=True)
-    return functools.partial(_guarded, call, compiled) if _may_fail(call) else compiled
+    return checked, _within_limits(checked, jax.jit(program, inline=True))
 
 
 def _run_directly(
-    op: str, values: tuple[Any, ...], axis: Axis | None, options: dict[str, Any]
+    op: str, values: tuple[Any, ...], axis_name: Hashable | None
 ) -> tuple[jax.Array, ...]:
     functions: dict[str, Traced] = {}
 
-    def tracer(
-        op: str, name: str, function: Callable[..., Any], specs: Sequence[TensorSpec]
-    ) -> list[TensorSpec]:
-        check_arity(op, name, function, len(specs))
-        structs = [jax.ShapeDtypeStruct(spec.shape, spec.dtype) for spec in specs]
-        functions[name] = trace(op, name, function, structs)
+    def tracer(op: str, name: str, *rest: Any) -> list[TensorSpec]:
+        functions[name] = trace_known(op, name, *rest)
         return functions[name].specs()
 
-    size = axis.size if axis else None
-    call, tensors, are_ready = prepare(op, values, not _config.jax_enable_x64, size, tracer)
-    if axis and LOWERINGS[op].kind is Kind.COLLECTIVE:
+    traits = OPS[op]
+    axis = find_axis(op, axis_name) if traits.collective or traits.per_replica else NO_AXIS
+    call, tensors, are_ready = prepare(op, values, not _config.jax_enable_x64, axis.size, tracer)
+    if traits.collective:
         require_replicas(op, axis)
-    extras = {**functions, **options, "axis": axis, "given": values}
-    run = functools.partial(
-        _lower, call, tensors if are_ready else _converted(call, tensors), extras
-    )
-    return _guarded(call, run) if _may_fail(call) else run()
+    checked = _Checked(Context(op, call.results, axis), call.arguments | functions)
+    if traits.effectful:
+        _attach_sources(checked.arguments.values(), values)
+    program = _within_limits(checked, functools.partial(_lower, checked))
+    return program(*(tensors if are_ready else checked.converted(tensors)))
 
 
-def _tensor_specs(call: Call) -> Iterator[tuple[str, TensorSpec]]:
-    for name, value in call.arguments.items():
-        if isinstance(value, TensorSpec):
-            yield name, value
-        elif isinstance(value, list):
-            yield from ((f"{name}[{index}]", item) for index, item in enumerate(value))
+def _attach_sources(arguments: Iterable[Any], values: Sequence[Any]) -> None:
+    """JAX's form of a message can hold more than its fields, as a sharding holds its devices."""
+    for argument, value in zip(arguments, values, strict=True):
+        if isinstance(argument, SimpleNamespace):
+            argument.source = value
 
 
-def _converted(call: Call, tensors: Sequence[Any]) -> list[Any]:
-    pairs = zip(_tensor_specs(call), tensors, strict=True)
-    return [to_array(call.op, name, tensor, spec.dtype) for (name, spec), tensor in pairs]
-
-
-def _lower(call: Call, tensors: Sequence[Any], extras: dict[str, Any]) -> tuple[jax.Array, ...]:
-    lower = functools.partial(_apply, call, extras)
-    try:
+def _lower(checked: _Checked, *tensors: Any) -> tuple[jax.Array, ...]:
+    lower, results = functools.partial(_apply, checked), checked.context.results
+    if checked.context.op not in PURE:
         return lower(*tensors)
-    except Exception as error:
-        is_pure = LOWERINGS[call.op].kind in (Kind.PURE, Kind.REGIONS)
-        if not (is_pure and explicit.is_sharding_error(error)):
-            raise
-    return tuple(explicit.left_to_the_compiler(lower, tensors, call.results))
-
-
-def _apply(call: Call, extras: dict[str, Any], *tensors: Any) -> tuple[jax.Array, ...]:
-    lowering, results = LOWERINGS[call.op], call.results
-    if lowering.kind in (Kind.PURE, Kind.REGIONS) and all(map(_is_empty, results)):
+    if all(map(_is_empty, results)):
         return tuple(jnp.zeros(spec.shape, spec.dtype) for spec in results)
+    return explicit.by_rule_or_by_compiler(lower, tensors, results)
+
+
+def _apply(checked: _Checked, *tensors: Any) -> tuple[jax.Array, ...]:
     remaining = iter(tensors)
 
     def filled(value: Any) -> Any:
@@ -123,41 +130,39 @@ def _apply(call: Call, extras: dict[str, Any], *tensors: Any) -> tuple[jax.Array
             return list(map(filled, value))
         return next(remaining) if isinstance(value, TensorSpec) else value
 
-    arguments = {name: filled(value) for name, value in call.arguments.items()}
-    returned = lowering.apply({**arguments, "results": results, **extras})
-    listed = returned if isinstance(returned, list | tuple) else [returned]
-    return tuple(jax.tree.map(jnp.asarray, listed))
+    arguments = {name: filled(value) for name, value in checked.arguments.items()}
+    returned = LOWERINGS[checked.context.op](checked.context, arguments)
+    return tuple(map(jnp.asarray, returned if isinstance(returned, list | tuple) else [returned]))
 
 
 def _is_empty(spec: TensorSpec) -> bool:
     return spec.shape is not None and 0 in spec.shape and None not in spec.shape
 
 
-def _may_fail(call: Call) -> bool:
-    """Whether a valid call may yet be too much for its device. Raises if it is for any."""
+def _within_limits(checked: _Checked, program: Program) -> Program:
+    """Raises if a valid call is too much for any device, and guards it if it may be for some."""
 
     def span(spec: TensorSpec) -> int:
         return math.prod(size or 1 for size in spec.shape or ()) * spec.dtype.itemsize
 
-    inputs = [spec for _, spec in _tensor_specs(call)]
-    for spec in filter(_is_empty, [*inputs, *call.results]):
+    context, inputs = checked.context, [spec for _, spec in checked.tensors()]
+    for spec in filter(_is_empty, [*inputs, *context.results]):
         if span(spec) > MAX_EMPTY_SPAN * spec.dtype.itemsize:
             rule = f"its other sizes must multiply to at most {MAX_EMPTY_SPAN}"
-            raise refusal(call.op, "limit", f"{spec} is empty, so {rule}")
-    largest = max(map(span, call.results), default=0)
+            raise refusal(context.op, "limit", f"{spec} is empty, so {rule}")
+    largest = max(map(span, context.results), default=0)
     if largest >= IMPOSSIBLE_BYTES:
-        raise _too_large(call)
-    precision = call.arguments.get("precision_config")
-    return largest >= LARGE_BYTES or bool(precision and precision.algorithm != "ALG_UNSET")
+        raise _too_large(context)
+    precision = checked.arguments.get("precision_config")
+    may_fail = largest >= LARGE_BYTES or (precision and precision.algorithm != "ALG_UNSET")
+    return functools.partial(_guarded, context, program) if may_fail else program
 
 
-def _too_large(call: Call) -> MemoryError:
+def _too_large(call: Context) -> MemoryError:
     return MemoryError(f"{call.op}: the result is too large to allocate: {call.results[:4]}")
 
 
-def _guarded(
-    call: Call, run: Callable[..., tuple[jax.Array, ...]], *tensors: Any
-) -> tuple[jax.Array, ...]:
+def _guarded(call: Context, run: Program, *tensors: Any) -> tuple[jax.Array, ...]:
     try:
         results = run(*tensors)
         jax.block_until_ready([result for result in results if not is_traced(result)])

@@ -577,7 +577,12 @@ def XlaPad(
     )
 
 
-def XlaRecv(dtype: _types.DType, tensor_name: str, shape: _types.Ints) -> _types.Array:
+def XlaRecv(
+    dtype: _types.DType,
+    tensor_name: str,
+    shape: _types.Ints,
+    timeout: float | None = None,
+) -> _types.Array:
     """Takes the oldest tensor from a channel, and waits for one if there is none.
 
     A wait that times out raises. So does a tensor of another dtype or shape, which stays queued.
@@ -586,11 +591,13 @@ def XlaRecv(dtype: _types.DType, tensor_name: str, shape: _types.Ints) -> _types
         dtype: The dtype that is expected.
         tensor_name: The name of the channel.
         shape: The shape that is expected, fully known.
+        timeout: How many seconds to wait, if not `XLAOPS_CHANNEL_TIMEOUT` or else 60. Default:
+            none.
 
     Returns:
         received: What was sent.
     """
-    return _run.for_array("XlaRecv", dtype, tensor_name, shape)
+    return _run.for_array("XlaRecv", dtype, tensor_name, shape, timeout)
 
 
 def XlaReduce(
@@ -816,7 +823,7 @@ def XlaSelfAdjointEig(
     return _run.for_arrays("XlaSelfAdjointEig", a, lower, max_iter, epsilon)
 
 
-def XlaSend(tensor: _types.Tensor, tensor_name: str) -> None:
+def XlaSend(tensor: _types.Tensor, tensor_name: str, timeout: float | None = None) -> None:
     """Hands a tensor to the XlaRecv of the same name, in another computation of this process.
 
     A channel is first in, first out. A send to a full channel waits, and raises if it times out.
@@ -824,8 +831,10 @@ def XlaSend(tensor: _types.Tensor, tensor_name: str) -> None:
     Args:
         tensor: What to send.
         tensor_name: The name of the channel.
+        timeout: How many seconds to wait, if not `XLAOPS_CHANNEL_TIMEOUT` or else 60. Default:
+            none.
     """
-    _run.for_effect("XlaSend", tensor, tensor_name)
+    _run.for_effect("XlaSend", tensor, tensor_name, timeout)
 
 
 def XlaSharding(

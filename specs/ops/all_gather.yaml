@@ -1,5 +1,9 @@
 op: AllGather
-function: all_gather
+traits: [collective]
+function:
+  name: all_gather
+  rename: {input: x}
+  defaults: {concat_dimension: 0}
 stablehlo: all_gather
 doc: |
   Gives every member of a group the tensors of all its members, joined in the group's order.

@@ -1,5 +1,10 @@
 op: AllToAll
-function: all_to_all
+traits: [collective]
+function:
+  name: all_to_all
+  # TensorFlow and `lax` order the two dimensions differently.
+  keywords: [split_dimension, concat_dimension, split_count, group_assignment]
+  rename: {input: x}
 stablehlo: all_to_all
 doc: |
   Exchanges blocks of a tensor among the replicas of a group.

@@ -1,5 +1,6 @@
 op: AllToAllTuple
-function: all_to_all_tuple
+traits: [collective]
+function: {name: all_to_all_tuple}
 doc: |
   Sends tensor `k` of a list to member `k` of the group.
 

@@ -1,5 +1,8 @@
 op: XlaBroadcastHelper
-function: broadcast_helper
+function:
+  name: broadcast_helper
+  rename: {lhs: x, rhs: y}
+  defaults: {broadcast_dims: []}
 doc: |
   Gives the operand of lower rank the other's rank, by adding dimensions of size 1.
 

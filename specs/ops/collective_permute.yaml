@@ -1,5 +1,8 @@
 op: CollectivePermute
-function: collective_permute
+traits: [collective]
+function:
+  name: collective_permute
+  rename: {input: x}
 stablehlo: collective_permute
 doc: |
   Sends each source replica's tensor to its target.

@@ -1,4 +1,5 @@
 op: Combine
+traits: [collective]
 function: combine
 public: false
 doc: |
@@ -14,6 +15,9 @@ inputs:
   order:
     type: tensor[integer]
     doc: From the route, with one entry for each row that was dispatched.
+  way_back:
+    type: tensor[int32]
+    doc: From the route.
   group_assignment:
     type: int_array
     default: one_group
@@ -39,6 +43,10 @@ constraints:
 
   - use: group_size
   - use: groups_partition
+
+  - id: route_of_these_groups
+    require: way_back.shape == [4, group_size]
+    error: route must be one replica's in a group of {group_size}, but has slices {way_back.shape}
 
 outputs:
   result:

@@ -1,5 +1,8 @@
 op: CrossReplicaSum
-function: cross_replica_sum
+traits: [collective]
+function:
+  name: cross_replica_sum
+  rename: {input: x}
 stablehlo: all_reduce
 doc: |
   Sums a tensor over the members of each group.

@@ -1,5 +1,7 @@
 op: XlaDequantize
-function: dequantize
+function:
+  name: dequantize
+  defaults: {mode: MIN_COMBINED, transpose_output: false}
 doc: |
   Unpacks each uint32 into four bytes, highest first, and maps them onto a range.
 

@@ -1,4 +1,5 @@
 op: Dispatch
+traits: [collective]
 function: dispatch
 public: false
 doc: |
@@ -44,3 +45,15 @@ outputs:
   received:
     spec: tensor(T, [capacity] + without(rows.shape, [0]))
     doc: The rows that arrived.
+  count:
+    spec: tensor(int32, [])
+    doc: How many they are.
+  dropped:
+    spec: tensor(int32, [])
+    doc: How many more did not fit.
+  order:
+    spec: tensor(int32, destinations.shape)
+    doc: The positions of `rows`, in the order in which they were sent.
+  way_back:
+    spec: tensor(int32, [4, group_size])
+    doc: The offsets and sizes of the exchange that sends them back.

@@ -1,5 +1,5 @@
 op: XlaDynamicSlice
-function: dynamic_slice
+function: {name: dynamic_slice}
 stablehlo: dynamic_slice
 doc: |
   Cuts out a slice whose start is known only at run time.

@@ -1,5 +1,5 @@
 op: XlaDynamicUpdateSlice
-function: dynamic_update_slice
+function: {name: dynamic_update_slice}
 stablehlo: dynamic_update_slice
 doc: |
   Overwrites a slice whose start is known only at run time.

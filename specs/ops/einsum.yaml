@@ -1,5 +1,5 @@
 op: XlaEinsum
-function: einsum
+function: {name: einsum}
 doc: |
   Multiplies two tensors and sums over the labels that the result lacks.
 

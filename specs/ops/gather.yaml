@@ -1,5 +1,8 @@
 op: XlaGather
-function: gather
+function:
+  name: gather
+  order: [operand, start_indices, dimension_numbers, slice_sizes, indices_are_sorted]
+  defaults: {indices_are_sorted: false}
 stablehlo: gather
 doc: |
   Cuts one slice out of a tensor for each index vector and stacks the slices.

@@ -1,5 +1,9 @@
 op: XlaIf
-function: cond
+traits: [effectful]
+function:
+  name: cond
+  order: [cond, inputs, then_branch, else_branch]
+  rename: {cond: pred}
 stablehlo: if
 doc: |
   Applies one of two functions to a list of tensors.

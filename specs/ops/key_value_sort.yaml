@@ -1,5 +1,5 @@
 op: XlaKeyValueSort
-function: key_value_sort
+function: {name: key_value_sort}
 stablehlo: sort
 doc: |
   Sorts keys along the last dimension, ascending, and moves values with them.

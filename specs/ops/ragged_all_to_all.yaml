@@ -1,5 +1,6 @@
 op: RaggedAllToAll
-function: ragged_all_to_all
+traits: [collective]
+function: {name: ragged_all_to_all}
 doc: |
   Exchanges slices of rows whose sizes are known only at run time.
 

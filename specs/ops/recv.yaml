@@ -1,4 +1,5 @@
 op: XlaRecv
+traits: [effectful]
 function: recv
 doc: |
   Takes the oldest tensor from a channel, and waits for one if there is none.
@@ -15,6 +16,10 @@ attrs:
   shape:
     type: list[int]
     doc: The shape that is expected, fully known.
+  timeout:
+    type: float
+    default: absent
+    doc: How many seconds to wait, if not `XLAOPS_CHANNEL_TIMEOUT` or else 60.
 
 constraints:
   - id: shape_not_negative

@@ -1,5 +1,5 @@
 op: XlaReduce
-function: reduce
+function: {name: reduce}
 stablehlo: reduce
 doc: |
   Folds dimensions of a tensor with a function, in any order.

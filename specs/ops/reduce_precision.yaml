@@ -1,5 +1,5 @@
 op: XlaReducePrecision
-function: reduce_precision
+function: {name: reduce_precision}
 stablehlo: reduce_precision
 doc: |
   Rounds floats as if to a narrower format, and keeps their dtype.

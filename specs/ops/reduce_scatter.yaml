@@ -1,5 +1,9 @@
 op: XlaReduceScatter
-function: reduce_scatter
+traits: [collective]
+function:
+  name: reduce_scatter
+  rename: {input: x}
+  defaults: {scatter_dimension: 0, reduce_op: Add}
 stablehlo: reduce_scatter
 doc: |
   Reduces a tensor over the members of each group, and gives member `k` block `k` of the result.

@@ -1,5 +1,6 @@
 op: XlaReplicaId
-function: replica_id
+traits: [per_replica]
+function: {name: replica_id}
 stablehlo: replica_id
 doc: |
   Gives this replica's position, or 0 outside any replicated program.

@@ -1,5 +1,7 @@
 op: XlaScatter
-function: scatter
+function:
+  name: scatter
+  defaults: {indices_are_sorted: false}
 stablehlo: scatter
 doc: |
   Combines one window of `updates` into a tensor for each index vector.

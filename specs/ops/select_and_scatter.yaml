@@ -1,5 +1,5 @@
 op: XlaSelectAndScatter
-function: select_and_scatter
+function: {name: select_and_scatter}
 stablehlo: select_and_scatter
 doc: |
   Selects one element under each window, and scatters a value of `source` to its place.

@@ -1,5 +1,7 @@
 op: XlaSelfAdjointEig
-function: self_adjoint_eig
+function:
+  name: self_adjoint_eig
+  defaults: {lower: true, max_iter: 100, epsilon: 1e-6}
 doc: |
   Finds the eigenvalues and eigenvectors of a batch of self-adjoint matrices.
 

@@ -1,4 +1,5 @@
 op: XlaSend
+traits: [effectful]
 function: send
 doc: |
   Hands a tensor to the XlaRecv of the same name, in another computation of this process.
@@ -17,6 +18,10 @@ attrs:
   tensor_name:
     type: string
     doc: The name of the channel.
+  timeout:
+    type: float
+    default: absent
+    doc: How many seconds to wait, if not `XLAOPS_CHANNEL_TIMEOUT` or else 60.
 
 example: |
   >>> xlaops.send([1.0, 2.0], "weights")

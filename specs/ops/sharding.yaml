@@ -1,5 +1,8 @@
 op: XlaSharding
-function: sharding
+traits: [effectful]
+function:
+  name: sharding
+  defaults: {unspecified_dims: []}
 doc: |
   Gives back its input, with a constraint on how it is laid out over devices.
 

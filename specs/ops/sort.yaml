@@ -1,5 +1,5 @@
 op: XlaSort
-function: sort
+function: {name: sort}
 stablehlo: sort
 doc: |
   Sorts along the last dimension, ascending.

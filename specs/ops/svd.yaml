@@ -1,5 +1,7 @@
 op: XlaSvd
-function: svd
+function:
+  name: svd
+  defaults: {max_iter: 100, epsilon: 1e-6}
 doc: |
   Finds the full singular value decomposition of a batch of real matrices.
 

@@ -1,5 +1,5 @@
 op: XlaVariadicReduceV2
-function: variadic_reduce
+function: {name: variadic_reduce}
 stablehlo: reduce
 doc: |
   Folds dimensions of several tensors together, in any order.

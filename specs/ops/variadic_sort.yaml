@@ -1,5 +1,7 @@
 op: XlaVariadicSort
-function: variadic_sort
+function:
+  name: variadic_sort
+  defaults: {is_stable: true}
 stablehlo: sort
 doc: |
   Sorts several tensors together, by any comparator.

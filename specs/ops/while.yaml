@@ -1,5 +1,6 @@
 op: XlaWhile
-function: while_loop
+traits: [effectful]
+function: {name: while_loop}
 stablehlo: while
 doc: |
   Replaces a list of tensors with `body` of them for as long as `cond` of them is true.

@@ -10,9 +10,10 @@ from pathlib import Path
 import xlaops
 from helpers import ROOT
 from opgen.check import signatures
+from opgen.load import dtypes, functions
 from opgen.load import ops as load
 from opgen.load import parameters as load_parameters
-from opgen.model import Check
+from opgen.model import Check, Implied, Trait
 from xlaops import _cli
 
 PIN = Path(__file__).with_name("public_api.txt")
@@ -59,7 +60,12 @@ def command_flags():
 def spec_language():
     groups = {
         name: keys
-        for name, keys in {**vars(load), **vars(load_parameters)}.items()
+        for name, keys in {
+            **vars(load),
+            **vars(load_parameters),
+            **vars(dtypes),
+            **vars(functions),
+        }.items()
         if name.endswith("_KEYS")
     }
     for group, (required, optional) in groups.items():
@@ -68,6 +74,9 @@ def spec_language():
         )
     yield from (f"spec built-in {name}" for name in signatures.BUILT_INS)
     yield from (f"spec type {name}" for name in load_parameters.PLAIN_TYPES)
+    yield from (f"spec default {each.value}" for each in Implied)
+    yield from (f"spec trait {each.value}" for each in Trait)
+    yield from (f"spec dtype {name}" for name in load.load_vocabulary(ROOT / "specs").dtypes)
     for op in load.load_specs(ROOT / "specs").ops:
         yield from (
             f"rule {op.name} {step.id}" for step in op.constraints if isinstance(step, Check)

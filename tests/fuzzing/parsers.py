@@ -4,7 +4,7 @@ import ast
 import functools
 from pathlib import Path
 
-from opgen.emit import catalog, raw_ops, reference, rust_ops
+from opgen.emit import catalog, python_functions, python_tables, reference, rust_ops
 from opgen.errors import SpecError
 from opgen.load import document
 from opgen.load import ops as load
@@ -19,21 +19,26 @@ TYPES = {"inputs": "list[tensor]", "group_assignment": "int_array", "dtypes": "l
 
 @functools.cache
 def surroundings():
-    return load.load_specs(SPECS).messages, load.load_rules(SPECS)
+    return load.load_vocabulary(SPECS), load.load_rules(SPECS)
 
 
 def check_spec(data):
     """Whether it loads. If it does, every emitter must cope with it."""
-    messages, rules = surroundings()
+    vocabulary, rules = surroundings()
     try:
-        op = load.load_op(document.parse(data, "specs/ops/fuzzed.yaml"), messages, rules)
+        op = load.load_op(document.parse(data, "specs/ops/fuzzed.yaml"), vocabulary, rules)
     except SpecError as error:
         assert error.location.line >= 1 and len(str(error)) < 1000
         return False
     rust_ops.emit_op(op)
-    ast.parse(raw_ops.emit([op]))
+    for emit in (
+        python_functions.emit_raw_ops,
+        python_functions.emit_functions,
+        python_tables.emit_exports,
+    ):
+        ast.parse(emit([op]))
     catalog.emit([op])
-    reference.emit(Specs(messages, (op,)))
+    reference.emit(Specs(vocabulary, (op,)))
     return True
 
 

@@ -7,7 +7,6 @@ import pytest
 
 from helpers import ROOT
 from opgen import __main__ as opgen
-from opgen import types
 from opgen.emit import emit_all, reference, rust_expressions
 from opgen.errors import SpecError
 from opgen.load.ops import load_specs
@@ -257,10 +256,3 @@ def test_rust_prints_exactly_the_text_that_it_was_given(tmp_path):
     )
     subprocess.run(["rustc", "main.rs"], cwd=tmp_path, check=True)
     assert subprocess.check_output(tmp_path / "main").decode() == text
-
-
-def test_the_generator_knows_the_dtypes_of_the_core():
-    in_rust = re.findall(
-        r'^    \w+ "(\w+)" \d+', (ROOT / "rust/core/src/dtype.rs").read_text(), re.M
-    )
-    assert tuple(in_rust) == types.DTYPE_NAMES

@@ -1,3 +1,4 @@
+import dataclasses
 import functools
 
 import jax
@@ -95,6 +96,12 @@ def test_refusals():
         (
             "route_of_one_replica",
             lambda: xlaops.combine([1, 2], jax.tree.map(lambda x: x[None], dispatched()[1])),
+        ),
+        (
+            "route_of_these_groups",
+            lambda: xlaops.combine(
+                [1, 2], dataclasses.replace(dispatched()[1], _groups=((0,), (1,)))
+            ),
         ),
         ("type", lambda: xlaops.combine([1.0], None)),
     ]

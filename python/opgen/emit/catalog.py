@@ -17,7 +17,7 @@ def emit(ops: Sequence[Op]) -> str:
 
 def _entry(op: Op) -> dict[str, object]:
     return {
-        "function": op.function,
+        "function": op.function and op.function.name,
         "doc": op.doc,
         "dtypes": op.dtypes,
         "arguments": [

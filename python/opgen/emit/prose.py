@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
-from opgen.model import Op, Parameter
+from opgen.model import Default, Implied, Op, Parameter
 
-DEFAULTS = {
-    "empty": "empty",
-    "inferred": "inferred",
-    "one_group": "one group of all replicas",
-    "group_size": "the size of a group",
+DEFAULTS: dict[Default, str] = {
+    Implied.ABSENT: "none",
+    Implied.EMPTY: "empty",
+    Implied.INFERRED: "inferred",
+    Implied.ONE_GROUP: "one group of all replicas",
+    Implied.GROUP_SIZE: "the size of a group",
 }
 
 
@@ -23,7 +24,7 @@ def any_of(names: Sequence[str]) -> str:
 def described(parameter: Parameter) -> str:
     if parameter.default is None:
         return parameter.doc
-    return f"{parameter.doc} Default: {DEFAULTS.get(str(parameter.default), parameter.default)}."
+    return f"{parameter.doc} Default: {DEFAULTS.get(parameter.default) or repr(parameter.default)}."
 
 
 def public(ops: Sequence[Op]) -> list[Op]:

@@ -28,7 +28,7 @@ def emit(specs: Specs) -> str:
     blocks = [f"<!-- {prose.notice('specs/ops')} -->", INTRODUCTION, links]
     for op in ops:
         blocks += _entry(op)
-    return "\n\n".join([*blocks, *_messages(specs.messages)]) + "\n"
+    return "\n\n".join([*blocks, *_messages(specs.vocabulary.messages)]) + "\n"
 
 
 def text(source: str) -> str:
@@ -59,7 +59,7 @@ def _table(header: tuple[str, ...], rows: list[tuple[str, ...]]) -> list[str]:
 def _entry(op: Op) -> Iterator[str]:
     yield f"## {op.name}"
     yield text(op.doc)
-    facts = [f"Function: `xlaops.{op.function}`."] * bool(op.function)
+    facts = [f"Function: `xlaops.{op.function.name}`."] if op.function else []
     facts += [f"StableHLO: `{op.stablehlo}`."] * bool(op.stablehlo)
     facts += [f"`{name}` is {text(prose.any_of(names))}." for name, names in op.dtypes.items()]
     yield from [" ".join(facts)] * bool(facts)

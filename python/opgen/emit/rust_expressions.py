@@ -105,8 +105,12 @@ def dtype_set(names: Sequence[str]) -> str:
     return sets[0] + "".join(f".union({other})" for other in sets[1:])
 
 
+def camel_case(name: str) -> str:
+    return "".join(part.capitalize() for part in name.split("_"))
+
+
 def _dtype(name: str) -> str:
-    return "DType::" + "".join(part.capitalize() for part in name.split("_"))
+    return f"DType::{camel_case(name)}"
 
 
 @dataclass(frozen=True)

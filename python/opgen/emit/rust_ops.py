@@ -10,11 +10,12 @@ from opgen.emit.rust_expressions import (
     KEYWORDS,
     Mode,
     Writer,
+    camel_case,
     dtype_set,
     identifier,
     string,
 )
-from opgen.model import FALLIBLE, Apply, Check, Expression, Let, Op, Parameter, free_names
+from opgen.model import FALLIBLE, Apply, Check, Expression, Implied, Let, Op, Parameter, free_names
 from opgen.types import (
     BOOL,
     DTYPE,
@@ -46,7 +47,7 @@ KINDS: dict[Type, str] = {
 
 def module_name(op: Op) -> str:
     stem = PurePosixPath(op.location.file).stem
-    return f"{stem}_" if stem in (*KEYWORDS, "messages") else stem
+    return f"{stem}_" if stem in (*KEYWORDS, "dtypes", "messages") else stem
 
 
 def static_name(message: Message) -> str:
@@ -62,6 +63,7 @@ def emit_index(ops: Sequence[Op]) -> str:
         // Dtype variables keep the names that they have in the specs.
         #![allow(non_snake_case)]
 
+        pub mod dtypes;
         pub mod messages;
         {modules}
 
@@ -108,14 +110,19 @@ def _parameter(parameter: Parameter, op: Op) -> str:
         kind = (
             f"Tensors {{ like: {partner} }}" if parameter.type == TENSORS else KINDS[parameter.type]
         )
-    match parameter.default:
-        case None:
-            default = "None"
-        case int(value):
-            default = f"Some(Fallback::Int({value}))"
-        case str(name):
-            default = f"Some(Fallback::{name.title().replace('_', '')})"
+    default = "None" if parameter.default is None else f"Some(Fallback::{_fallback(parameter)})"
     return f'Parameter {{ name: "{parameter.name}", kind: Kind::{kind}, default: {default} }}'
+
+
+def _fallback(parameter: Parameter) -> str:
+    match parameter.default:
+        case Implied() as implied:
+            return camel_case(implied.value)
+        case str(text):
+            is_dtype = parameter.type is DTYPE
+            return f"DType(DType::{camel_case(text)})" if is_dtype else f"Text({string(text)})"
+        case value:
+            return f"{KINDS[parameter.type]}({str(value).lower()})"
 
 
 def _is_fallible(let: Let) -> bool:

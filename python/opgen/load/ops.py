@@ -1,8 +1,10 @@
 """Reads a folder of specs into the model, or says which line is wrong."""
 
 import doctest
+import itertools
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from opgen.check import syntax
@@ -11,26 +13,29 @@ from opgen.check.typecheck import Scope
 from opgen.errors import Location, SpecError, unknown
 from opgen.load import document
 from opgen.load.document import Node
+from opgen.load.dtypes import load_dtypes
+from opgen.load.first_format import implied_traits
+from opgen.load.functions import load_function
 from opgen.load.messages import load_messages
 from opgen.load.parameters import load_dtype_set, load_parameter
 from opgen.model import (
     Check,
     Constant,
     Expression,
+    Function,
     Let,
-    Messages,
     Movement,
     Op,
     Output,
     Parameter,
     Specs,
+    Trait,
     Variable,
-    free_names,
+    Vocabulary,
 )
 from opgen.types import (
     BOOL,
     DTYPE,
-    DTYPE_NAMES,
     FAMILIES,
     INT,
     INTS,
@@ -45,7 +50,7 @@ from opgen.types import (
 OP_KEYS = (
     ("op", "doc"),
     (
-        *("function", "stablehlo", "public", "dtypes", "inputs", "attrs"),
+        *("function", "stablehlo", "public", "traits", "dtypes", "inputs", "attrs"),
         *("constraints", "outputs", "movement", "example"),
     ),
 )
@@ -54,6 +59,7 @@ CHECK_KEYS = (("id", "require", "error"), ("for",))
 OUTPUT_KEYS = (("spec", "doc"), ())
 MOVEMENT_KEYS = (("from", "groups", "concat"), ("split",))
 MAX_USE_DEPTH = 16
+OWN_SPECS = Path(__file__).parents[3] / "specs"
 
 
 def _files(folder: Path, kind: str) -> Iterator[tuple[str, Node]]:
@@ -69,22 +75,50 @@ def load_rules(folder: Path) -> dict[str, Node]:
     return {name: root.fields(*RULE_KEYS)["constraints"] for name, root in _files(folder, "rules")}
 
 
+def load_vocabulary(folder: Path) -> Vocabulary:
+    """A folder with no table of dtypes has the project's."""
+    table = (folder if (folder / "dtypes.yaml").exists() else OWN_SPECS) / "dtypes.yaml"
+    return Vocabulary(
+        load_dtypes(document.read(table, "specs/dtypes.yaml")),
+        load_messages(document.read(folder / "messages.yaml", "specs/messages.yaml")),
+    )
+
+
 def load_specs(folder: Path) -> Specs:
-    messages = load_messages(document.read(folder / "messages.yaml", "specs/messages.yaml"))
-    rules = load_rules(folder)
+    vocabulary, rules = load_vocabulary(folder), load_rules(folder)
     ops: dict[str, Op] = {}
     for _, root in _files(folder, "ops"):
-        op = load_op(root, messages, rules)
+        op = load_op(root, vocabulary, rules)
         if twin := ops.get(op.name):
             raise SpecError(op.location, f"the op {op.name} is also in {twin.location.file}")
         ops[op.name] = op
-    return Specs(messages, tuple(ops.values()))
+    _require_one_source([op.function for op in ops.values() if op.function])
+    return Specs(vocabulary, tuple(ops.values()))
 
 
-def load_op(root: Node, messages: Messages, rules: Mapping[str, Node]) -> Op:
-    op = _OpLoader(messages, rules).load(root)
+def _require_one_source(functions: list[Function]) -> None:
+    """Ops may share a function only if it is written by hand."""
+    for function, other in itertools.permutations(functions, 2):
+        if function.name == other.name and function.parameters is not None:
+            cause = f"the function {function.name} is also in {other.location.file}"
+            raise SpecError(function.location, cause)
+
+
+def load_op(root: Node, vocabulary: Vocabulary, rules: Mapping[str, Node]) -> Op:
+    op = _OpLoader(vocabulary, rules).load(root)
     check_guards(op)
+    if (traits := root.entries().get("traits")) is None:
+        return replace(op, traits=implied_traits(op))
+    if op.reads("num_replicas") and not op.takes_axis:
+        raise traits.error("an op that reads num_replicas must be collective or per_replica")
     return op
+
+
+def _trait(node: Node) -> Trait:
+    known = [trait.value for trait in Trait]
+    if node.text() not in known:
+        raise unknown(node.location, "trait", node.text(), known)
+    return Trait(node.text())
 
 
 def _name(node: Node) -> str:
@@ -105,15 +139,15 @@ def _example(node: Node) -> str:
 
 
 class _OpLoader:
-    def __init__(self, messages: Messages, rules: Mapping[str, Node]) -> None:
-        self.messages = messages
+    def __init__(self, vocabulary: Vocabulary, rules: Mapping[str, Node]) -> None:
+        self.vocabulary = vocabulary
         self.rules = rules
         self.used_rules: set[str] = set()
         self.ids: set[str] = set()
         self.names: dict[str, Constant | Variable] = {"num_replicas": Variable("num_replicas", INT)}
-        self.names |= {name: Constant(name, DTYPE) for name in DTYPE_NAMES}
+        self.names |= {name: Constant(name, DTYPE) for name in vocabulary.dtypes}
         self.names |= {name: Constant(name, Simple.FAMILY) for name in FAMILIES}
-        for values in messages.enums.values():
+        for values in vocabulary.messages.enums.values():
             self.names |= {name: Constant(number, INT) for number, name in enumerate(values)}
 
     def scope(self, node: Node) -> Scope:
@@ -132,10 +166,12 @@ class _OpLoader:
         dtypes, parameters = self.parameters(fields)
         nodes = fields["constraints"].items() if "constraints" in fields else []
         constraints = tuple(self.constraints(nodes, depth=0))
-        conditions = [c.condition if isinstance(c, Check) else c.value for c in constraints]
+        function = fields.get("function")
         return Op(
             name=_name(fields["op"]),
-            function=_name(fields["function"]) if "function" in fields else None,
+            function=load_function(function, parameters, self.vocabulary.dtypes)
+            if function
+            else None,
             stablehlo=_name_or_keyword(fields["stablehlo"]) if "stablehlo" in fields else None,
             public=public == "true",
             doc=fields["doc"].text(),
@@ -147,7 +183,7 @@ class _OpLoader:
             movement=self.movement(fields["movement"], parameters)
             if "movement" in fields
             else None,
-            collective=any("num_replicas" in free_names(each) for each in conditions),
+            traits=frozenset(map(_trait, fields["traits"].items() if "traits" in fields else [])),
             location=fields["op"].location,
         )
 
@@ -155,11 +191,11 @@ class _OpLoader:
         self, fields: Mapping[str, Node]
     ) -> tuple[dict[str, tuple[str, ...]], tuple[Parameter, ...]]:
         variables = _entries(fields.get("dtypes"))
-        dtypes = {name: load_dtype_set(node) for name, node in variables.items()}
+        dtypes = {name: load_dtype_set(node, self.vocabulary) for name, node in variables.items()}
         parameters: list[Parameter] = []
         for section in ("inputs", "attrs"):
             for name, node in _entries(fields.get(section)).items():
-                parameters.append(load_parameter(name, node, dtypes, self.messages, parameters))
+                parameters.append(load_parameter(name, node, dtypes, self.vocabulary, parameters))
                 self.define(Variable(name, parameters[-1].type), node.location)
         for name, node in variables.items():
             self.define(Variable(name, DTYPE), node.location)

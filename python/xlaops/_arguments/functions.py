@@ -12,10 +12,7 @@ from jax import lax
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from xlaops._arguments.tensors import is_traced
-from xlaops._jax.libtpu import keep_libtpu_offline
 from xlaops._native import InvalidArgumentError, TensorSpec, refusal
-
-keep_libtpu_offline()
 
 OPERATORS = ("add", "mul", "max", "min", "and", "or", "xor")
 #: Tried in turn for a tensor of unknown rank.
@@ -103,7 +100,14 @@ def _result(op: str, name: str, value: Any) -> jax.Array:
     return value if is_strong else lax.convert_element_type(value, dtype)
 
 
-def check_arity(op: str, name: str, function: Callable[..., Any], count: int) -> None:
+def trace_known(
+    op: str, name: str, function: Callable[..., Any], specs: Sequence[TensorSpec]
+) -> Traced:
+    _check_arity(op, name, function, len(specs))
+    return trace(op, name, function, [jax.ShapeDtypeStruct(s.shape, s.dtype) for s in specs])
+
+
+def _check_arity(op: str, name: str, function: Callable[..., Any], count: int) -> None:
     # Those of NumPy and JAX hide how many arguments they take behind *args.
     if (taken := getattr(function, "nin", count)) != count:
         raise refusal(op, "function_arity", f"{name} must take {count} tensors, but takes {taken}")
@@ -121,11 +125,11 @@ def result_specs(
     op: str, name: str, function: Callable[..., Any], specs: Sequence[TensorSpec]
 ) -> list[TensorSpec] | None:
     """What `infer` can tell of a function's results. None if not even how many there are."""
-    check_arity(op, name, function, len(specs))
     is_wide = any(jax.dtypes.canonicalize_dtype(spec.dtype) != spec.dtype for spec in specs)
     with jax.enable_x64(True) if is_wide else nullcontext():
         if all(spec.shape is not None and None not in spec.shape for spec in specs):
-            return trace(op, name, function, _structs(specs, 0, iter(()))).specs()
+            return trace_known(op, name, function, specs).specs()
+        _check_arity(op, name, function, len(specs))
         return _guessed_specs(op, name, function, specs)
 
 

@@ -11,18 +11,12 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any
 
+from xlaops._generated.dtypes import XLA_NAMES
 from xlaops._native import TensorSpec
 
 MAX_CHARS = 100_000
-SHORT_DTYPES = {
-    "pred": "bool",
-    "bf16": "bfloat16",
-    **{f"{s}{bits}": f"int{bits}" for s in "is" for bits in (4, 8, 16, 32, 64)},
-    **{f"u{bits}": f"uint{bits}" for bits in (4, 8, 16, 32, 64)},
-    **{f"f{bits}": f"float{bits}" for bits in (16, 32, 64)},
-    **{f"c{bits}": f"complex{bits}" for bits in (64, 128)},
-}
-SHORT_NAMES = {long: short for short, long in SHORT_DTYPES.items()}
+DTYPES = {short: name for name, short in XLA_NAMES.items()}
+DTYPES |= {name.replace("int", "i"): name for name in XLA_NAMES if name.startswith("int")}
 TENSOR = re.compile(
     r"([A-Za-z][A-Za-z0-9_]*)\[(\*|(?:\?|-?[0-9]{1,30})(?:,(?:\?|-?[0-9]{1,30}))*|)\]"
 )
@@ -55,7 +49,7 @@ def _compact(text: str) -> str:
 
 def dtype(text: str) -> str:
     name = text.strip().lower()
-    return SHORT_DTYPES.get(name, re.sub("^f8(?=e)", "float8_", name))
+    return DTYPES.get(name, name)
 
 
 def tensor(text: str) -> TensorSpec:
@@ -69,7 +63,9 @@ def tensor(text: str) -> TensorSpec:
 def format_tensor(spec: TensorSpec) -> str:
     shape = ("*",) if spec.shape is None else spec.shape
     sizes = ",".join("?" if size is None else str(size) for size in shape)
-    return f"{SHORT_NAMES.get(spec.dtype.name, spec.dtype.name)}[{sizes}]"
+    name = spec.dtype.name
+    # XLA's names for the narrow floats are hard to read.
+    return f"{name if '_' in name else XLA_NAMES[name]}[{sizes}]"
 
 
 def _items(text: str) -> list[str]:

@@ -8,23 +8,26 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from xlaops._native import TensorSpec
 
+Arrays = tuple[jax.Array, ...]
+
 
 def is_sharded_by_type(array: Any) -> bool:
     return any(jax.typeof(array).sharding.spec)
 
 
-def is_sharding_error(error: Exception) -> bool:
-    # JAX does not export the class.
-    return type(error).__name__ == "ShardingTypeError"
+def by_rule_or_by_compiler(
+    lower: Callable[..., Arrays], tensors: Sequence[Any], results: Sequence[TensorSpec]
+) -> Arrays:
+    """Runs `lower`, even where JAX has no rule for how its results are sharded.
 
-
-def left_to_the_compiler(
-    lower: Callable[..., Any], tensors: Sequence[Any], results: Sequence[TensorSpec]
-) -> Any:
-    """Runs `lower` where JAX has no rule for how its results are sharded.
-
-    A result of the first tensor's shape is sharded as that is, and any other is replicated.
+    A result of the first tensor's shape is then sharded as that is, and any other is replicated.
     """
+    try:
+        return lower(*tensors)
+    except Exception as error:
+        # JAX does not export the class.
+        if type(error).__name__ != "ShardingTypeError":
+            raise
     first = jax.typeof(tensors[0])
     mesh = jax.typeof(next(filter(is_sharded_by_type, tensors))).sharding.mesh
     specs = (
@@ -32,7 +35,7 @@ def left_to_the_compiler(
     )
     shardings = tuple(NamedSharding(mesh, spec) for spec in specs)
     with jax.sharding.use_abstract_mesh(mesh):
-        return jax.jit(jax.sharding.auto_axes(lower, out_sharding=shardings))(*tensors)
+        return tuple(jax.jit(jax.sharding.auto_axes(lower, out_sharding=shardings))(*tensors))
 
 
 def resharded(array: Any, spec: PartitionSpec) -> Any:

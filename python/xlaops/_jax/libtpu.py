@@ -1,6 +1,5 @@
 """Keeps libtpu from looking for a TPU, and for a cloud metadata server, where there is none."""
 
-import functools
 import os
 from importlib.util import find_spec
 from pathlib import Path
@@ -34,7 +33,6 @@ def has_tpu(devices: Path = Path("/sys/bus/pci/devices")) -> bool:
     return any(map(is_tpu, devices.glob("*")))
 
 
-@functools.cache
 def keep_libtpu_offline() -> None:
     """Must run before JAX starts its backends. Changes nothing that the user has set."""
     if not has_libtpu() or has_tpu():

@@ -1,19 +1,11 @@
 """Checked calls as `jax.lax` calls, one file for each family of ops."""
 
-from xlaops._lowerings import (  # noqa: F401 (each registers its ops)
-    channels,
-    collectives,
-    contractions,
-    control,
-    elementwise,
-    indexing,
-    linalg,
-    reductions,
-    sharding,
-    slices,
-    sorts,
-    windows,
-)
-from xlaops._lowerings.registry import LOWERINGS
+import importlib
+import pkgutil
 
-__all__ = ["LOWERINGS"]
+from xlaops._lowerings.registry import LOWERINGS, Context
+
+__all__ = ["LOWERINGS", "Context"]
+
+for _family in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_family.name}")

@@ -1,6 +1,5 @@
 """Send and Recv: direct when eager, and ordered callbacks when traced."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,8 +10,8 @@ from jax.experimental import io_callback
 
 from xlaops._arguments.tensors import is_traced
 from xlaops._lowerings import queues
-from xlaops._lowerings.registry import Kind, lowers
-from xlaops._native import TensorSpec, refusal
+from xlaops._lowerings.registry import Context, lowers
+from xlaops._native import refusal
 from xlaops._replicas.axes import BINDINGS
 
 
@@ -30,8 +29,8 @@ def _let_earlier_computations_finish() -> None:
         jax.effects_barrier()
 
 
-@lowers("XlaSend", kind=Kind.DIRECT)
-def send(tensor: Array, tensor_name: str, timeout: float | None = None) -> tuple[()]:
+@lowers("XlaSend")
+def send(tensor: Array, tensor_name: str, timeout: float | None) -> tuple[()]:
     seconds = queues.seconds_to_wait("XlaSend", timeout)
 
     def put(value: Any) -> None:
@@ -46,9 +45,9 @@ def send(tensor: Array, tensor_name: str, timeout: float | None = None) -> tuple
     return ()
 
 
-@lowers("XlaRecv", kind=Kind.DIRECT)
-def recv(tensor_name: str, results: Sequence[TensorSpec], timeout: float | None = None) -> Any:
-    seconds, (expected,) = queues.seconds_to_wait("XlaRecv", timeout), results
+@lowers("XlaRecv", ignores=["dtype", "shape"])
+def recv(context: Context, /, tensor_name: str, timeout: float | None) -> Any:
+    seconds, (expected,) = queues.seconds_to_wait("XlaRecv", timeout), context.results
 
     def take() -> Any:
         return queues.take(tensor_name, expected, seconds)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from xlaops._lowerings.registry import Kind, lowers
+from xlaops._lowerings.registry import Context, lowers
 from xlaops._native import InvalidArgumentError, check_offsets
 from xlaops._primitives import patterns
 from xlaops._primitives.collective import collective
@@ -17,59 +17,78 @@ from xlaops._replicas.axes import DEFAULT_AXIS, Axis, require_replicas
 from xlaops._types import Rows
 
 
-@lowers("XlaReplicaId", kind=Kind.REPLICA)
-def replica_id(axis: Axis) -> Array:
-    if axis.size is None and axis.name == DEFAULT_AXIS:
+@lowers("XlaReplicaId")
+def replica_id(
+    context: Context,
+    /,
+) -> Array:
+    if context.axis.size is None and context.axis.name == DEFAULT_AXIS:
         return jnp.zeros((), np.int32)
-    require_replicas("XlaReplicaId", axis)
-    return lax.axis_index(axis.name)
+    require_replicas("XlaReplicaId", context.axis)
+    return lax.axis_index(context.axis.name)
 
 
-@lowers("AllToAll", kind=Kind.COLLECTIVE)
+@lowers("AllToAll", ignores=["split_count"])
 def all_to_all(
-    input: Array, group_assignment: Rows, concat_dimension: int, split_dimension: int, axis: Axis
+    context: Context,
+    /,
+    input: Array,
+    group_assignment: Rows,
+    concat_dimension: int,
+    split_dimension: int,
 ) -> Array:
     pattern = patterns.AllToAll(group_assignment, (split_dimension, concat_dimension))
-    return collective(input, pattern, axis.name)
+    return collective(input, pattern, context.axis.name)
 
 
-@lowers("AllToAllTuple", kind=Kind.COLLECTIVE)
-def all_to_all_tuple(inputs: list[Array], group_assignment: Rows, axis: Axis) -> Any:
-    return jnp.unstack(all_to_all(jnp.stack(inputs), group_assignment, 0, 0, axis))
+@lowers("AllToAllTuple")
+def all_to_all_tuple(context: Context, /, inputs: list[Array], group_assignment: Rows) -> Any:
+    return jnp.unstack(all_to_all(context, jnp.stack(inputs), group_assignment, 0, 0))
 
 
-@lowers("AllGather", kind=Kind.COLLECTIVE)
-def all_gather(input: Array, group_assignment: Rows, concat_dimension: int, axis: Axis) -> Array:
-    return collective(input, patterns.AllGather(group_assignment, (concat_dimension,)), axis.name)
+@lowers("AllGather")
+def all_gather(
+    context: Context, /, input: Array, group_assignment: Rows, concat_dimension: int
+) -> Array:
+    return collective(
+        input, patterns.AllGather(group_assignment, (concat_dimension,)), context.axis.name
+    )
 
 
-@lowers("CrossReplicaSum", kind=Kind.COLLECTIVE)
-def cross_replica_sum(input: Array, group_assignment: Rows, axis: Axis) -> Any:
+@lowers("CrossReplicaSum")
+def cross_replica_sum(context: Context, /, input: Array, group_assignment: Rows) -> Any:
     mesh = jax.typeof(input).sharding.mesh
     # Only lax.psum tells shard_map that every replica now has the same value. Under a vmap on a
     # mesh with explicit axes, it fails in some versions of JAX.
     if len(group_assignment) == 1 and input.size and (mesh.manual_axes or not mesh.explicit_axes):
-        return lax.psum(jnp.asarray(input), axis.name)
-    return collective(input, patterns.Sum(group_assignment), axis.name)
+        return lax.psum(jnp.asarray(input), context.axis.name)
+    return collective(input, patterns.Sum(group_assignment), context.axis.name)
 
 
-@lowers("CollectivePermute", kind=Kind.COLLECTIVE)
-def collective_permute(input: Array, source_target_pairs: Rows, axis: Axis) -> Array:
-    return collective(input, patterns.Permute(source_target_pairs), axis.name)
+@lowers("CollectivePermute")
+def collective_permute(context: Context, /, input: Array, source_target_pairs: Rows) -> Array:
+    return collective(input, patterns.Permute(source_target_pairs), context.axis.name)
 
 
-@lowers("XlaReduceScatter", kind=Kind.COLLECTIVE)
+@lowers("XlaReduceScatter")
 def reduce_scatter(
-    input: Array, group_assignment: Rows, scatter_dimension: int, reduce_op: str, axis: Axis
+    context: Context,
+    /,
+    input: Array,
+    group_assignment: Rows,
+    scatter_dimension: int,
+    reduce_op: str,
 ) -> Array:
     d, count = scatter_dimension, len(group_assignment[0])
     if reduce_op in ("Add", "Mean"):
         pattern = patterns.ReduceScatter(group_assignment, (d,))
-        total = collective(input, pattern, axis.name, purpose=reduce_op)
+        total = collective(input, pattern, context.axis.name, purpose=reduce_op)
         return total if reduce_op == "Add" else _divided(total, count)
     # JAX's reduce-scatter only adds. This moves as many bytes, and has a gradient.
     exchange = patterns.AllToAll(group_assignment, (d, d))
-    blocks = patterns.cut(collective(input, exchange, axis.name, purpose=reduce_op), d, count)
+    blocks = patterns.cut(
+        collective(input, exchange, context.axis.name, purpose=reduce_op), d, count
+    )
     reducer = {"Min": lax.reduce_min, "Max": lax.reduce_max, "Mul": lax.reduce_prod}[reduce_op]
     return reducer(blocks, (d,))
 
@@ -81,8 +100,10 @@ def _divided(total: Array, count: int) -> Array:
     return lax.div(dividend, np.array(count, dividend.dtype)).astype(total.dtype)
 
 
-@lowers("RaggedAllToAll", kind=Kind.COLLECTIVE)
+@lowers("RaggedAllToAll")
 def ragged_all_to_all(
+    context: Context,
+    /,
     operand: Array,
     output: Array,
     input_offsets: Array,
@@ -90,12 +111,11 @@ def ragged_all_to_all(
     output_offsets: Array,
     recv_sizes: Array,
     group_assignment: Rows,
-    axis: Axis,
 ) -> Array:
     slices = Slices(input_offsets, send_sizes, output_offsets, recv_sizes)
-    if axis.debugger:
-        slices = _checked(slices, (len(operand), len(output)), group_assignment, axis)
-    return ragged(operand, output, slices, group_assignment, axis.name, Overlap.READS)
+    if context.axis.debugger:
+        slices = _checked(slices, (len(operand), len(output)), group_assignment, context.axis)
+    return ragged(operand, output, slices, group_assignment, context.axis.name, Overlap.READS)
 
 
 def _checked(slices: Slices, rows: tuple[int, int], groups: Rows, axis: Axis) -> Slices:

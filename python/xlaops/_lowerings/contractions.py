@@ -1,6 +1,5 @@
 """Dots, convolutions and einsums."""
 
-from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -9,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from xlaops._lowerings.registry import lowers
+from xlaops._lowerings.registry import Context, lowers
 from xlaops._lowerings.slices import pad_exactly
-from xlaops._native import TensorSpec, einsum_labels
+from xlaops._native import einsum_labels
 from xlaops._types import Rows, Sizes
 
 
@@ -36,15 +35,17 @@ def _working_dtype(lhs: Array, rhs: Array, result: np.dtype[Any]) -> Any:
     return np.result_type(real, np.complex64) if result.kind == "c" else real
 
 
-@lowers("XlaDot", "XlaDotV2")
+@lowers("XlaDot")
+@lowers("XlaDotV2", ignores=["preferred_element_type"])
 def dot(
+    context: Context,
+    /,
     lhs: Array,
     rhs: Array,
     dimension_numbers: SimpleNamespace,
     precision_config: SimpleNamespace,
-    results: Sequence[TensorSpec],
 ) -> Array:
-    numbers, dtype = dimension_numbers, results[0].dtype
+    numbers, dtype = dimension_numbers, context.results[0].dtype
     dimensions = (
         (numbers.lhs_contracting_dimensions, numbers.rhs_contracting_dimensions),
         (numbers.lhs_batch_dimensions, numbers.rhs_batch_dimensions),
@@ -58,8 +59,11 @@ def dot(
     return product.astype(dtype)
 
 
-@lowers("XlaConv", "XlaConvV2")
+@lowers("XlaConv", batch_group_count=1)
+@lowers("XlaConvV2", ignores=["preferred_element_type"])
 def conv(
+    context: Context,
+    /,
     lhs: Array,
     rhs: Array,
     window_strides: Sizes,
@@ -69,10 +73,9 @@ def conv(
     feature_group_count: int,
     dimension_numbers: SimpleNamespace,
     precision_config: SimpleNamespace,
-    results: Sequence[TensorSpec],
-    batch_group_count: int = 1,
+    batch_group_count: int,
 ) -> Array:
-    numbers, (result,) = dimension_numbers, results
+    numbers, (result,) = dimension_numbers, context.results
     layouts = lax.ConvDimensionNumbers(
         (
             numbers.input_batch_dimension,

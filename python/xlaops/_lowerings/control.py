@@ -6,15 +6,15 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from xlaops._arguments.functions import Traced
-from xlaops._lowerings.registry import Kind, lowers
+from xlaops._lowerings.registry import lowers
 
 
-@lowers("XlaIf", kind=Kind.DIRECT)
+@lowers("XlaIf", ignores=["Tout"])
 def if_(cond: Array, inputs: list[Array], then_branch: Traced, else_branch: Traced) -> Any:
     return lax.cond(cond, lambda xs: then_branch(*xs), lambda xs: else_branch(*xs), inputs)
 
 
-@lowers("XlaWhile", kind=Kind.DIRECT)
+@lowers("XlaWhile")
 def while_(input: list[Array], cond: Traced, body: Traced) -> Any:
     def goes_on(state: list[Array]) -> Array:
         verdict = cond.scalar(*state)

@@ -1,7 +1,7 @@
 """Gather and scatter."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -10,8 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from xlaops._arguments.functions import Traced
-from xlaops._lowerings.registry import Kind, lowers
-from xlaops._native import TensorSpec
+from xlaops._lowerings.registry import Context, lowers
 from xlaops._primitives.axes import with_shared_axes
 from xlaops._types import Sizes
 
@@ -33,17 +32,18 @@ def _vectors_last(indices: Array, vector_dim: int, batching: Sizes) -> tuple[Arr
 
 @lowers("XlaGather")
 def gather(
+    context: Context,
+    /,
     operand: Array,
     start_indices: Array,
     slice_sizes: Sizes,
     dimension_numbers: SimpleNamespace,
     indices_are_sorted: bool,
-    results: Sequence[TensorSpec],
 ) -> Array:
     numbers = dimension_numbers
     if 0 in slice_sizes:
         # A collapsed slice of size 0: XLA gives zeros, and lax refuses it.
-        return jnp.zeros(results[0].shape, operand.dtype)
+        return jnp.zeros(context.results[0].shape, operand.dtype)
     indices, batching = _vectors_last(
         start_indices, numbers.index_vector_dim, numbers.start_indices_batching_dims
     )
@@ -64,7 +64,7 @@ def gather(
     )
 
 
-@lowers("XlaScatter", kind=Kind.REGIONS)
+@lowers("XlaScatter")
 def scatter(
     operand: Array,
     scatter_indices: Array,

@@ -28,7 +28,7 @@ def _finished(results: Sequence[Array], is_finite: Array, dtype: Any) -> list[Ar
     return [finished(x).astype(dtype) for x in results]
 
 
-@lowers("XlaSelfAdjointEig")
+@lowers("XlaSelfAdjointEig", ignores=["max_iter", "epsilon"])
 def self_adjoint_eig(a: Array, lower: bool) -> list[Array]:
     # Mirroring the triangle here makes the gradient that of the entries that were read.
     mirrored = jnp.where(jnp.tri(a.shape[-1], dtype=bool) == lower, a, jnp.conj(a.mT))
@@ -39,7 +39,7 @@ def self_adjoint_eig(a: Array, lower: bool) -> list[Array]:
     return _finished([w, v], is_finite, a.dtype)
 
 
-@lowers("XlaSvd")
+@lowers("XlaSvd", ignores=["max_iter", "epsilon", "precision_config"])
 def svd(a: Array) -> list[Array]:
     *batch, rows, columns = a.shape
     if a.size == 0:

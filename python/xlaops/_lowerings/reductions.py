@@ -13,12 +13,12 @@ from xlaops._arguments.functions import Traced
 from xlaops._arguments.tensors import is_traced
 from xlaops._lowerings.batching import with_any_init, with_gradient_of
 from xlaops._lowerings.monoids import recognise
-from xlaops._lowerings.registry import Kind, lowers
+from xlaops._lowerings.registry import lowers
 from xlaops._primitives.axes import with_shared_axes
 from xlaops._types import Sizes
 
 
-@lowers("XlaReduce", kind=Kind.REGIONS)
+@lowers("XlaReduce")
 def reduce(input: Array, init_value: Array, dimensions_to_reduce: Sizes, reducer: Traced) -> Any:
     if monoid := recognise(reducer, input.dtype):
         reduced = lax.reduce(input, monoid.identity, monoid.combine, sorted(dimensions_to_reduce))
@@ -26,7 +26,7 @@ def reduce(input: Array, init_value: Array, dimensions_to_reduce: Sizes, reducer
     return variadic_reduce([input], [init_value], dimensions_to_reduce, reducer)
 
 
-@lowers("XlaVariadicReduceV2", kind=Kind.REGIONS)
+@lowers("XlaVariadicReduceV2")
 def variadic_reduce(
     inputs: list[Array], init_values: list[Array], dimensions_to_reduce: Sizes, reducer: Traced
 ) -> Any:

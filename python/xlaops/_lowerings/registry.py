@@ -1,50 +1,56 @@
 """How an op is tied to its lowering."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from enum import Enum, auto
 from typing import Any, TypeVar
+
+from xlaops._generated.ops import OPS
+from xlaops._native import TensorSpec
+from xlaops._replicas.axes import NO_AXIS, Axis
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-class Kind(Enum):
-    #: Depends on its checked arguments alone, so its compiled program is cached.
-    PURE = auto()
-    #: Pure but for functions of scalars, which are traced anew in each call.
-    REGIONS = auto()
-    #: May have effects, or depend on its surroundings.
-    DIRECT = auto()
-    #: Gets `axis`, along which replicas may be running.
-    REPLICA = auto()
-    #: Gets `axis`, along which replicas are running.
-    COLLECTIVE = auto()
-
-
 @dataclass(frozen=True)
-class Lowering:
-    kind: Kind
-    function: Callable[..., Any]
-    wanted: frozenset[str]
+class Context:
+    """What a lowering may need besides its arguments."""
 
-    def apply(self, available: Mapping[str, Any]) -> Any:
-        return self.function(**{name: available[name] for name in self.wanted & available.keys()})
-
-
-LOWERINGS: dict[str, Lowering] = {}
+    op: str
+    results: tuple[TensorSpec, ...]
+    #: That of the replicas, for an op that is `collective` or `per_replica`.
+    axis: Axis = NO_AXIS
 
 
-def lowers(*ops: str, kind: Kind = Kind.PURE) -> Callable[[Function], Function]:
+LOWERINGS: dict[str, Callable[[Context, dict[str, Any]], Any]] = {}
+
+
+def lowers(
+    op: str, *, ignores: Collection[str] = (), **fixes: object
+) -> Callable[[Function], Function]:
     """Registers a function that takes checked arguments by their names in the spec.
 
-    It names only those that it needs. It may also name `results`, the inferred `TensorSpec`s, and,
-    unless it is pure, `given`, the caller's own values.
+    It takes all but `ignores`, and those that `fixes` gives a value because this op lacks them.
+    A positional-only parameter before them gets the `Context`.
     """
 
     def register(function: Function) -> Function:
-        wanted = frozenset(inspect.signature(function).parameters)
-        LOWERINGS.update(dict.fromkeys(ops, Lowering(kind, function, wanted)))
+        parameters = inspect.signature(function).parameters.values()
+        names = [each.name for each in parameters if each.kind is not each.POSITIONAL_ONLY]
+        label = f"the lowering {function.__name__} of {op}"
+        if op not in OPS or op in LOWERINGS:
+            raise TypeError(f"{label} has {'a twin' if op in OPS else 'no spec; run `make gen`'}")
+        declared, taken = {*OPS[op].parameters, *fixes}, {*names, *ignores}
+        if declared != taken:
+            own, specs = sorted(taken - declared), sorted(declared - taken)
+            raise TypeError(f"{label} takes {own} where the spec has {specs}")
+
+        def apply(context: Context, arguments: dict[str, Any]) -> Any:
+            arguments = arguments | fixes
+            leading = [context] * (len(parameters) - len(names))
+            return function(*leading, **{name: arguments[name] for name in names})
+
+        LOWERINGS[op] = apply
         return function
 
     return register

@@ -12,18 +12,16 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding
 from numpy.typing import NDArray
 
 from xlaops._arguments.tensors import is_traced
-from xlaops._lowerings.registry import Kind, lowers
+from xlaops._lowerings.registry import lowers
 from xlaops._native import refusal
 from xlaops._types import Sizes
 
 OP = "XlaSharding"
 
 
-@lowers(OP, kind=Kind.DIRECT)
-def constrain(
-    input: Array, sharding: SimpleNamespace, unspecified_dims: Sizes, given: tuple[Any, ...]
-) -> Any:
-    wanted = given[1]
+@lowers(OP)
+def constrain(input: Array, sharding: SimpleNamespace, unspecified_dims: Sizes) -> Any:
+    wanted = sharding.source
     if wanted is None or (isinstance(wanted, bytes | bytearray) and not wanted):
         return input
     try:

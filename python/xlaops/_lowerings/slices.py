@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 from jax import Array, lax
 
-from xlaops._lowerings.registry import lowers
+from xlaops._lowerings.registry import Context, lowers
 from xlaops._native import TensorSpec
 from xlaops._types import Sizes
 
@@ -70,11 +70,11 @@ def _clamped(starts: Array, shape: Sizes, sizes: Sizes) -> list[Array]:
 
 @lowers("XlaBroadcastHelper")
 def broadcast_helper(
-    lhs: Array, rhs: Array, broadcast_dims: Sizes, results: Sequence[TensorSpec]
+    context: Context, /, lhs: Array, rhs: Array, broadcast_dims: Sizes
 ) -> list[Array]:
     def raised(x: Array, result: TensorSpec) -> Array:
         rank = len(result.shape or ())
         added = [d for d in range(rank) if d not in broadcast_dims]
         return x if x.ndim == rank else lax.expand_dims(x, added)
 
-    return list(map(raised, (lhs, rhs), results))
+    return list(map(raised, (lhs, rhs), context.results))

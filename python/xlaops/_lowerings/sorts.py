@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from xlaops._arguments.functions import Traced
-from xlaops._lowerings.registry import Kind, lowers
+from xlaops._lowerings.registry import lowers
 from xlaops._primitives.sort import sort_by
 
 Sorter = Callable[..., Sequence[Array]]
@@ -25,7 +25,7 @@ def key_value_sort(keys: Array, values: Array) -> Any:
     return _differentiable(_by_first, keys.ndim - 1)(keys, values)
 
 
-@lowers("XlaVariadicSort", kind=Kind.REGIONS)
+@lowers("XlaVariadicSort")
 def variadic_sort(inputs: list[Array], dimension: int, comparator: Traced, is_stable: bool) -> Any:
     dimension, region = dimension % inputs[0].ndim, comparator.as_region()
 

@@ -14,7 +14,7 @@ from jax.extend.core.primitives import select_and_scatter_p
 from xlaops._arguments.functions import Traced
 from xlaops._lowerings.batching import Op, with_any_init, with_gradient_of
 from xlaops._lowerings.monoids import recognise
-from xlaops._lowerings.registry import Kind, lowers
+from xlaops._lowerings.registry import lowers
 from xlaops._lowerings.slices import pad_exactly
 from xlaops._primitives.axes import with_shared_axes
 from xlaops._types import Rows, Sizes
@@ -59,7 +59,7 @@ class Window:
         return functools.reduce(jnp.vectorize(reducer.scalar), map(under, places), init_value)
 
 
-@lowers("XlaReduceWindow", kind=Kind.REGIONS)
+@lowers("XlaReduceWindow")
 def reduce_window(
     input: Array,
     init_value: Array,
@@ -81,7 +81,7 @@ def reduce_window(
     return op(*with_shared_axes([input, init_value]))
 
 
-@lowers("XlaSelectAndScatter", kind=Kind.REGIONS)
+@lowers("XlaSelectAndScatter")
 def select_and_scatter(
     operand: Array,
     window_dimensions: Sizes,

@@ -61,6 +61,9 @@ class Axis:
     debugger: Debugger | None
 
 
+NO_AXIS = Axis(DEFAULT_AXIS, None, None)
+
+
 def find_axis(op: str, name: Hashable | None) -> Axis:
     bindings: tuple[Binding, ...] = BINDINGS.value
     if name is None:

@@ -15,12 +15,9 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from xlaops._arguments.tensors import cast_exactly, is_traced
 from xlaops._jax import explicit
-from xlaops._jax.libtpu import keep_libtpu_offline
 from xlaops._native import MAX_REPLICAS, refusal
 from xlaops._replicas import processes
 from xlaops._replicas.axes import BINDINGS, DEFAULT_AXIS, Binding, Debugger
-
-keep_libtpu_offline()
 
 OP = "replicate"
 ARRAYS = (jax.Array, np.ndarray, np.generic, float, complex)

@@ -141,6 +141,7 @@ impl Call {
 
 fn to_python<'py>(py: Python<'py>, argument: &Argument) -> PyResult<Bound<'py, PyAny>> {
     match argument {
+        _ if argument.is_absent() => Ok(py.None().into_bound(py)),
         Argument::Tensor(tensor) => TensorSpec(tensor.clone()).into_bound_py_any(py),
         Argument::Tensors(tensors) => {
             Ok(PyList::new(py, tensors.items().iter().cloned().map(TensorSpec))?.into_any())
@@ -153,7 +154,7 @@ fn to_python<'py>(py: Python<'py>, argument: &Argument) -> PyResult<Bound<'py, P
             Ok(PyTuple::new(py, rows?)?.into_any())
         }
         Argument::Bool(value) => value.known().into_bound_py_any(py),
-        Argument::Float(bits) => f64::from_bits(*bits).into_bound_py_any(py),
+        Argument::Float(bits) => bits.known().copied().map(f64::from_bits).into_bound_py_any(py),
         Argument::Text(text) => text.known().map(|text| &*text.0).into_bound_py_any(py),
         Argument::DType(Known(dtype)) => dtypes::to_numpy(py, *dtype),
         Argument::Message(message) => messages::to_namespace(py, message),

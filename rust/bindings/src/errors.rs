@@ -47,7 +47,7 @@ pub fn raised(py: Python, op: &str, error: Error) -> PyErr {
 #[cold]
 pub fn raised_in_call(py: Python, op: &Op, arguments: &[Argument], mut error: Error) -> PyErr {
     if let Error::InvalidArgument { message, .. } = &mut error {
-        let pairs = op.parameters.iter().zip(arguments);
+        let pairs = op.parameters.iter().zip(arguments).filter(|(_, value)| !value.is_absent());
         let shown: Vec<_> = pairs.map(|(each, value)| format!("{}={value}", each.name)).collect();
         *message += &format!("\n  in {}({})", op.name, shorten(&shown.join(", "), MAX_CALL_CHARS));
     }

@@ -20,6 +20,8 @@ mod _native {
     use crate::spec::TensorSpec;
 
     #[pymodule_export]
+    const MAX_RANK: usize = xlaops_core::limits::MAX_RANK;
+    #[pymodule_export]
     const MAX_REPLICAS: usize = xlaops_core::limits::MAX_REPLICAS;
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

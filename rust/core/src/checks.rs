@@ -3,9 +3,8 @@
 use crate::dtype::{DType, DTypeSet};
 use crate::error::{Error, Result};
 use crate::limits::MAX_RANK;
-use crate::op::Tensors;
 use crate::values::Maybe::{self, Failed, Known, Unknown};
-use crate::values::{Fault, List, Tensor, Truth};
+use crate::values::{Fault, List, Tensor, Tensors, Truth};
 
 #[cold]
 fn failed(fault: Fault, computing: &str) -> Error {
@@ -55,10 +54,6 @@ pub fn shared_dtype(
         return Err(Error::invalid("dtype", message));
     }
     Ok(Known(dtype))
-}
-
-pub fn wrong_kinds() -> Error {
-    Error::invalid("arguments", "the arguments are not of the kinds that the op's parameters list")
 }
 
 /// The op's results, once it is clear that XLA could hold them.

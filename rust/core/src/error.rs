@@ -27,6 +27,10 @@ impl Error {
     }
 }
 
+pub fn wrong_kinds() -> Error {
+    Error::invalid("arguments", "the arguments are not of the kinds that the op's parameters list")
+}
+
 /// `text` with its middle cut out if it has more than `limit` characters.
 pub fn shorten(text: &str, limit: usize) -> String {
     let length = text.chars().count();

@@ -28,6 +28,6 @@ pub use error::{Error, Result, shorten};
 pub use generated::{OPS, find_op, messages};
 pub use message::{Field, Message, Schema};
 pub use movement::{Layout, Shuffle};
-pub use op::{Argument, Fallback, Function, Kind, Op, Parameter, Tensors};
+pub use op::{Argument, Fallback, Function, Kind, Op, Parameter};
 pub use values::Maybe::{Known, Unknown};
-pub use values::{Int, IntArray, Items, List, Maybe, Tensor, Text, list};
+pub use values::{Int, IntArray, Items, List, Maybe, Tensor, Tensors, Text, list};

@@ -3,8 +3,7 @@
 use std::fmt::{self, Display};
 use std::hash::{Hash, Hasher};
 
-use crate::checks::wrong_kinds;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, wrong_kinds};
 use crate::limits::{MAX_INTEGERS, MAX_MESSAGE_BYTES};
 use crate::values::Maybe::Known;
 use crate::values::{Int, List, list};

@@ -4,16 +4,12 @@ use std::fmt::{self, Display};
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::message::{Message, Schema};
 use crate::movement::Movement;
 use crate::values::Maybe::{self, Known, Unknown};
-use crate::values::{Int, IntArray, List, Tensor, Text, Truth, list};
-
-pub type Tensors = SmallVec<[Tensor; 1]>;
+use crate::values::{Int, IntArray, List, Tensor, Tensors, Text, Truth, list, text};
 
 /// A generated function of an op's arguments and the number of replicas.
 type Evaluate<T> = fn(&[Argument], Int) -> Result<T>;
@@ -72,6 +68,12 @@ pub enum Kind {
 #[derive(Clone, Copy)]
 pub enum Fallback {
     Int(i64),
+    Bool(bool),
+    Float(f64),
+    Text(&'static str),
+    DType(DType),
+    /// Unknown to the checks, and `None` to the lowering.
+    Absent,
     /// An empty list or message.
     Empty,
     /// Dtypes that the op works out for itself.
@@ -87,6 +89,14 @@ impl Parameter {
     pub fn fallback(&self, earlier: &[Argument], num_replicas: Int) -> Option<Argument> {
         Some(match (self.default?, self.kind) {
             (Fallback::Int(value), _) => Argument::Int(Known(value)),
+            (Fallback::Bool(value), _) => Argument::Bool(Known(value)),
+            (Fallback::Float(value), _) => Argument::Float(Known(value.to_bits())),
+            (Fallback::Text(value), _) => Argument::Text(text(value)),
+            (Fallback::DType(value), _) => Argument::DType(Known(value)),
+            (Fallback::Absent, Kind::Int) => Argument::Int(Unknown),
+            (Fallback::Absent, Kind::Float) => Argument::Float(Unknown),
+            (Fallback::Absent, Kind::DType) => Argument::DType(Unknown),
+            (Fallback::Absent, _) => Argument::Tensor(Tensor::ABSENT),
             (Fallback::Empty, Kind::Message { schema, .. }) => {
                 Argument::Message(Message::empty(schema))
             }
@@ -115,7 +125,7 @@ pub enum Argument {
     IntArray(IntArray),
     Bool(Truth),
     /// The bits of an `f64`, so that arguments can be hashed.
-    Float(u64),
+    Float(Maybe<u64>),
     Text(Maybe<Text>),
     DType(Maybe<DType>),
     DTypes(List<Maybe<DType>>),
@@ -124,6 +134,12 @@ pub enum Argument {
 }
 
 impl Argument {
+    /// Whether this is what `Fallback::Absent` stands for.
+    pub fn is_absent(&self) -> bool {
+        matches!(self, Self::Int(Unknown) | Self::Float(Unknown) | Self::DType(Unknown))
+            || self.tensor() == Some(&Tensor::ABSENT)
+    }
+
     pub fn tensor(&self) -> Option<&Tensor> {
         match self {
             Self::Tensor(tensor) => Some(tensor),
@@ -148,7 +164,8 @@ impl Display for Argument {
             Self::Ints(value) => value.fmt(f),
             Self::IntArray(value) => value.fmt(f),
             Self::Bool(value) => value.fmt(f),
-            Self::Float(bits) => write!(f, "{:?}", f64::from_bits(*bits)),
+            Self::Float(Known(bits)) => write!(f, "{:?}", f64::from_bits(*bits)),
+            Self::Float(absent) => absent.fmt(f),
             Self::Text(value) => value.fmt(f),
             Self::DType(value) => value.fmt(f),
             Self::DTypes(value) => value.fmt(f),

@@ -54,12 +54,16 @@ impl<'a, 'py> Converter<'a, 'py> {
                 Some(value) if !value.is_none() || parameter.default.is_none() => {
                     self.argument(parameter, value)?
                 }
-                _ => parameter.fallback(&self.arguments, self.num_replicas).ok_or_else(|| {
-                    Error::invalid(
-                        "arguments",
-                        format_args!("the argument {} is missing", parameter.name),
-                    )
-                })?,
+                _ => match parameter.fallback(&self.arguments, self.num_replicas) {
+                    Some(Argument::DType(Known(dtype))) => {
+                        Argument::DType(Known(self.narrowed(dtype)))
+                    }
+                    Some(argument) => argument,
+                    None => {
+                        let message = format_args!("the argument {} is missing", parameter.name);
+                        return Err(Error::invalid("arguments", message));
+                    }
+                },
             };
             self.arguments.push(argument);
         }
@@ -85,7 +89,7 @@ impl<'a, 'py> Converter<'a, 'py> {
             Kind::Ints => Argument::Ints(numbers::ints(name, value)?),
             Kind::IntArray => Argument::IntArray(numbers::int_array(name, value)?),
             Kind::Bool => Argument::Bool(Known(numbers::boolean(name, value)?)),
-            Kind::Float => Argument::Float(numbers::float(name, value)?.to_bits()),
+            Kind::Float => Argument::Float(Known(numbers::float(name, value)?.to_bits())),
             Kind::Text => Argument::Text(Known(text(name, value)?)),
             Kind::DType => Argument::DType(Known(self.narrowed(dtypes::read(name, value)?))),
             Kind::DTypes => Argument::DTypes(

@@ -58,7 +58,7 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
         )
     })?;
 
-    // specs/ops/all_gather.yaml:28
+    // specs/ops/all_gather.yaml:32
     require(
         "concat_dimension_in_range",
         Known(0).at_most(concat_dimension).and(concat_dimension.below(input.rank())),
@@ -74,7 +74,7 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
     let joined_shape = enumerate(&input.shape)
         .map(|(d, size)| d.equals(&concat_dimension).choose(&(size * group_size), &size));
 
-    // specs/ops/all_gather.yaml:40
+    // specs/ops/all_gather.yaml:44
     results([tensor(T, &joined_shape)])
 }
 
@@ -89,6 +89,6 @@ fn movement(arguments: &[Argument], _: Int) -> Result<Movement> {
     };
     shared_dtype(&[("input", input)], DTypeSet::ANY, "any")?;
 
-    // specs/ops/all_gather.yaml:43
+    // specs/ops/all_gather.yaml:47
     Ok(Movement { groups: group_assignment.rows(), split: None, concat: concat_dimension })
 }

@@ -33,7 +33,7 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
     };
     let T = shared_dtype(&[("input", input)], DTypeSet::ANY, "any")?;
 
-    // specs/ops/all_to_all.yaml:35
+    // specs/ops/all_to_all.yaml:40
     require("split_count_positive", split_count.at_least(Known(1)), || {
         format!("split_count {split_count} must at least be one")
     })?;
@@ -45,7 +45,7 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
 
     let group_size = group_assignment.shape.at(Known(1));
 
-    // specs/ops/all_to_all.yaml:40
+    // specs/ops/all_to_all.yaml:45
     require("group_size", split_count.equals(&group_size), || {
         format!(
             "split_count {split_count} must equal the size of the second dimension of \
@@ -53,7 +53,7 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
         )
     })?;
 
-    // specs/ops/all_to_all.yaml:46
+    // specs/ops/all_to_all.yaml:51
     require(
         "concat_dimension_in_range",
         Known(0).at_most(concat_dimension).and(concat_dimension.below(input.rank())),
@@ -66,7 +66,7 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
         },
     )?;
 
-    // specs/ops/all_to_all.yaml:52
+    // specs/ops/all_to_all.yaml:57
     require(
         "split_dimension_in_range",
         Known(0).at_most(split_dimension).and(split_dimension.below(input.rank())),
@@ -81,7 +81,7 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
 
     let split_size = input.shape.at(split_dimension);
 
-    // specs/ops/all_to_all.yaml:59
+    // specs/ops/all_to_all.yaml:64
     require("split_divisible", (split_size % split_count).equals(&Known(0)), || {
         format!("input dimension {split_size} not divisible by split_count {split_count}")
     })?;
@@ -114,7 +114,7 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
     let joined_shape = enumerate(&block_shape)
         .map(|(d, size)| d.equals(&concat_dimension).choose(&(size * split_count), &size));
 
-    // specs/ops/all_to_all.yaml:75
+    // specs/ops/all_to_all.yaml:80
     results([tensor(T, &joined_shape)])
 }
 
@@ -131,7 +131,7 @@ fn movement(arguments: &[Argument], _: Int) -> Result<Movement> {
     };
     shared_dtype(&[("input", input)], DTypeSet::ANY, "any")?;
 
-    // specs/ops/all_to_all.yaml:78
+    // specs/ops/all_to_all.yaml:83
     Ok(Movement {
         groups: group_assignment.rows(),
         split: Some(split_dimension),

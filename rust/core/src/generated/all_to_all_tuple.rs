@@ -24,14 +24,14 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
     };
     let inputs = inputs.as_ref();
 
-    // specs/ops/all_to_all_tuple.yaml:18
+    // specs/ops/all_to_all_tuple.yaml:19
     require("inputs_not_empty", inputs.length().at_least(Known(1)), || {
         "inputs must hold at least one tensor".into()
     })?;
 
     let block = merged(inputs);
 
-    // specs/ops/all_to_all_tuple.yaml:23
+    // specs/ops/all_to_all_tuple.yaml:24
     for (k, item) in each("inputs_equal", &enumerate(inputs))? {
         require("inputs_equal", item.equals(&block), || {
             format!("inputs[{k}] is {item}, but those before it are {block}")
@@ -67,11 +67,11 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
         )
     })?;
 
-    // specs/ops/all_to_all_tuple.yaml:31
+    // specs/ops/all_to_all_tuple.yaml:32
     require("one_input_per_member", inputs.length().equals(&group_size), || {
         format!("inputs has {} tensors, but a group has {group_size} members", inputs.length())
     })?;
 
-    // specs/ops/all_to_all_tuple.yaml:37
+    // specs/ops/all_to_all_tuple.yaml:38
     list_of_results(&inputs.map(|_| block.clone()))
 }

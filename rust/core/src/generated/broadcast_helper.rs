@@ -23,7 +23,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
     let T = shared_dtype(&[("lhs", lhs), ("rhs", rhs)], DTypeSet::NUMERIC, "numeric")?;
     let count = broadcast_dims.length();
 
-    // specs/ops/broadcast_helper.yaml:24
+    // specs/ops/broadcast_helper.yaml:27
     require(
         "ranks_need_dims",
         count
@@ -40,7 +40,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         },
     )?;
 
-    // specs/ops/broadcast_helper.yaml:30
+    // specs/ops/broadcast_helper.yaml:33
     require(
         "dims_length",
         count.equals(&Known(0)).or(count.equals(&min(lhs.rank(), rhs.rank()))),
@@ -55,7 +55,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
 
     let higher = lhs.rank().above(count).choose(&lhs.shape, &rhs.shape);
 
-    // specs/ops/broadcast_helper.yaml:37
+    // specs/ops/broadcast_helper.yaml:40
     require(
         "dims_ascending",
         is_sorted(broadcast_dims).and(distinct_indexes(broadcast_dims, higher.length())),
@@ -78,6 +78,6 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         .or(!rhs.rank().equals(&count))
         .choose(&rhs.shape, &place(&rhs.shape, broadcast_dims, &ones));
 
-    // specs/ops/broadcast_helper.yaml:53
+    // specs/ops/broadcast_helper.yaml:56
     results([tensor(T, &lhs_shape), tensor(T, &rhs_shape)])
 }

@@ -21,14 +21,14 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
     shared_dtype(&[("input", input)], DTypeSet::ANY, "any")?;
     let columns = source_target_pairs.columns();
 
-    // specs/ops/collective_permute.yaml:22
+    // specs/ops/collective_permute.yaml:25
     require(
         "pairs_shape",
         source_target_pairs.rank().equals(&Known(2)).and(columns.length().equals(&Known(2))),
         || format!("source_target_pairs must have shape [n, 2], got {}", source_target_pairs.shape),
     )?;
 
-    // specs/ops/collective_permute.yaml:26
+    // specs/ops/collective_permute.yaml:29
     for replica in each("replicas_exist", &source_target_pairs.values)? {
         require(
             "replicas_exist",
@@ -42,7 +42,7 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
         )?;
     }
 
-    // specs/ops/collective_permute.yaml:31
+    // specs/ops/collective_permute.yaml:34
     require("sources_distinct", distinct_indexes(&columns.at(Known(0)), num_replicas), || {
         format!(
             "source_target_pairs must not have a replica send twice, got the sources {}",
@@ -50,7 +50,7 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
         )
     })?;
 
-    // specs/ops/collective_permute.yaml:35
+    // specs/ops/collective_permute.yaml:38
     require("targets_distinct", distinct_indexes(&columns.at(Known(1)), num_replicas), || {
         format!(
             "source_target_pairs must not have a replica receive twice, got the targets \
@@ -59,6 +59,6 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
         )
     })?;
 
-    // specs/ops/collective_permute.yaml:41
+    // specs/ops/collective_permute.yaml:44
     results([input.clone()])
 }

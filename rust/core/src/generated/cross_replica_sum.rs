@@ -51,6 +51,6 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
         )
     })?;
 
-    // specs/ops/cross_replica_sum.yaml:25
+    // specs/ops/cross_replica_sum.yaml:28
     results([input.clone()])
 }

@@ -30,12 +30,12 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
     shared_dtype(&[("input", input)], DTypeSet::of(&[DType::Uint32]), "uint32")?;
     let modes = list([text("MIN_COMBINED"), text("MIN_FIRST"), text("SCALED")]);
 
-    // specs/ops/dequantize.yaml:31
+    // specs/ops/dequantize.yaml:33
     require("mode_known", modes.contains(mode), || {
         format!("mode must be one of {modes}, got {mode}")
     })?;
 
-    // specs/ops/dequantize.yaml:35
+    // specs/ops/dequantize.yaml:37
     require("input_not_scalar", input.rank().at_least(Known(1)), || {
         "input must have rank 1 or more, got a scalar".into()
     })?;
@@ -43,7 +43,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
     let unpacked_shape = enumerate(&input.shape)
         .map(|(d, size)| d.equals(&(input.rank() - Known(1))).choose(&(size * Known(4)), &size));
 
-    // specs/ops/dequantize.yaml:45
+    // specs/ops/dequantize.yaml:47
     results([tensor(
         Known(DType::Bfloat16),
         &transpose_output.choose(&reversed(&unpacked_shape), &unpacked_shape),

@@ -32,12 +32,12 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
     let T = shared_dtype(&[("rows", rows)], DTypeSet::ANY, "any")?;
     shared_dtype(&[("destinations", destinations)], DTypeSet::INTEGER, "integer")?;
 
-    // specs/ops/dispatch.yaml:28
+    // specs/ops/dispatch.yaml:29
     require("has_rows", rows.rank().at_least(Known(1)), || {
         "rows must have rank 1 or more, got a scalar".into()
     })?;
 
-    // specs/ops/dispatch.yaml:32
+    // specs/ops/dispatch.yaml:33
     require(
         "one_destination_per_row",
         destinations.shape.equals(&list([rows.shape.at(Known(0))])),
@@ -50,7 +50,7 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
         },
     )?;
 
-    // specs/ops/dispatch.yaml:36
+    // specs/ops/dispatch.yaml:37
     require(
         "capacity_in_range",
         Known(0).at_most(capacity).and(capacity.below(Known(2147483648i64))),
@@ -62,6 +62,7 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
         format!("group_assignment must have rank 2, got shape {}", group_assignment.shape)
     })?;
 
+    let group_size = group_assignment.shape.at(Known(1));
     let replicas = &group_assignment.values;
 
     // specs/rules/groups_partition.yaml:5
@@ -85,6 +86,12 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
         )
     })?;
 
-    // specs/ops/dispatch.yaml:45
-    results([tensor(T, &list([capacity]).concat(&without(&rows.shape, &list([Known(0)]))))])
+    // specs/ops/dispatch.yaml:46
+    results([
+        tensor(T, &list([capacity]).concat(&without(&rows.shape, &list([Known(0)])))),
+        tensor(Known(DType::Int32), &List::<Int>::empty()),
+        tensor(Known(DType::Int32), &List::<Int>::empty()),
+        tensor(Known(DType::Int32), &destinations.shape),
+        tensor(Known(DType::Int32), &list([Known(4), group_size])),
+    ])
 }

@@ -30,7 +30,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
     let inputs = inputs.as_ref();
     shared_dtype(&[("cond", cond)], DTypeSet::of(&[DType::Bool]), "bool")?;
 
-    // specs/ops/if.yaml:28
+    // specs/ops/if.yaml:32
     require("cond_scalar", cond.rank().equals(&Known(0)), || {
         format!("cond must be a scalar, got shape {}", cond.shape)
     })?;
@@ -38,19 +38,19 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
     let then_results = then_branch.call(inputs)?;
     let else_results = else_branch.call(inputs)?;
 
-    // specs/ops/if.yaml:34
+    // specs/ops/if.yaml:38
     require("branches_agree", then_results.equals(&else_results), || {
         format!("then_branch returns {then_results}, but else_branch returns {else_results}")
     })?;
 
     let returned = first_known(&then_results, &else_results);
 
-    // specs/ops/if.yaml:39
+    // specs/ops/if.yaml:43
     require("declared_dtypes", returned.map(|item| item.dtype).equals(Tout), || {
         format!("Tout is {Tout}, but the branches return {returned}")
     })?;
 
-    // specs/ops/if.yaml:46
+    // specs/ops/if.yaml:50
     list_of_results(
         &zip(Tout, &returned)
             .map(|(dtype, item)| tensor(first_known(&dtype, &item.dtype), &item.shape)),

@@ -16,6 +16,7 @@ mod dequantize;
 mod dispatch;
 mod dot;
 mod dot_v2;
+pub mod dtypes;
 mod dynamic_slice;
 mod dynamic_update_slice;
 mod einsum;

@@ -41,7 +41,7 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
     shared_dtype(&[("output_offsets", output_offsets)], DTypeSet::INTEGER, "integer")?;
     shared_dtype(&[("recv_sizes", recv_sizes)], DTypeSet::INTEGER, "integer")?;
 
-    // specs/ops/ragged_all_to_all.yaml:40
+    // specs/ops/ragged_all_to_all.yaml:41
     require(
         "has_rows",
         operand.rank().at_least(Known(1)).and(output.rank().at_least(Known(1))),
@@ -58,7 +58,7 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
         without(&operand.shape, &list([Known(0)])),
     ]);
 
-    // specs/ops/ragged_all_to_all.yaml:45
+    // specs/ops/ragged_all_to_all.yaml:46
     require(
         "same_rows",
         without(&operand.shape, &list([Known(0)]))
@@ -79,7 +79,7 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
     ]);
     let index_shape = merged(&index_shapes);
 
-    // specs/ops/ragged_all_to_all.yaml:53
+    // specs/ops/ragged_all_to_all.yaml:54
     for shape in each("index_vectors_equal", &index_shapes)? {
         require("index_vectors_equal", shape.equals(&index_shape), || {
             format!(
@@ -89,7 +89,7 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
         })?;
     }
 
-    // specs/ops/ragged_all_to_all.yaml:60
+    // specs/ops/ragged_all_to_all.yaml:61
     require("index_vectors_rank", index_shape.length().equals(&Known(1)), || {
         format!("the offsets and sizes must be vectors, got shape {index_shape}")
     })?;
@@ -101,7 +101,7 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
 
     let group_size = group_assignment.shape.at(Known(1));
 
-    // specs/ops/ragged_all_to_all.yaml:65
+    // specs/ops/ragged_all_to_all.yaml:66
     require("groups_have_members", group_size.at_least(Known(1)), || {
         format!(
             "the groups of group_assignment must not be empty, got shape {}",
@@ -132,7 +132,7 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
         )
     })?;
 
-    // specs/ops/ragged_all_to_all.yaml:71
+    // specs/ops/ragged_all_to_all.yaml:72
     require(
         "slices_per_member",
         index_shape
@@ -148,6 +148,6 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
         },
     )?;
 
-    // specs/ops/ragged_all_to_all.yaml:79
+    // specs/ops/ragged_all_to_all.yaml:80
     results([tensor(T, &list([output.shape.at(Known(0))]).concat(&merged(&row_shapes)))])
 }

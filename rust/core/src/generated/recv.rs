@@ -8,6 +8,7 @@ pub(super) static OP: Op = Op {
         Parameter { name: "dtype", kind: Kind::DType, default: None },
         Parameter { name: "tensor_name", kind: Kind::Text, default: None },
         Parameter { name: "shape", kind: Kind::Ints, default: None },
+        Parameter { name: "timeout", kind: Kind::Float, default: Some(Fallback::Absent) },
     ],
     public: true,
     check,
@@ -15,17 +16,19 @@ pub(super) static OP: Op = Op {
 };
 
 fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
-    let [Argument::DType(dtype), Argument::Text(_), Argument::Ints(ref shape)] = *arguments else {
+    let [Argument::DType(dtype), Argument::Text(_), Argument::Ints(ref shape), Argument::Float(_)] =
+        *arguments
+    else {
         return Err(wrong_kinds());
     };
 
-    // specs/ops/recv.yaml:20
+    // specs/ops/recv.yaml:25
     for size in each("shape_not_negative", shape)? {
         require("shape_not_negative", size.at_least(Known(0)), || {
             format!("shape must be fully known, with no negative size, got {shape}")
         })?;
     }
 
-    // specs/ops/recv.yaml:27
+    // specs/ops/recv.yaml:32
     results([tensor(dtype, shape)])
 }

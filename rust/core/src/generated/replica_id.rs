@@ -8,6 +8,6 @@ pub(super) static OP: Op =
 fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
     let [] = *arguments else { return Err(wrong_kinds()) };
 
-    // specs/ops/replica_id.yaml:9
+    // specs/ops/replica_id.yaml:10
     results([tensor(Known(DType::Int32), &List::<Int>::empty())])
 }

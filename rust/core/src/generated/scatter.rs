@@ -53,7 +53,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
     let dropped = inserted.concat(operand_batching);
     let rank = window_dims.length() + dropped.length();
 
-    // specs/ops/scatter.yaml:47
+    // specs/ops/scatter.yaml:49
     require("operand_dimensions_assigned", operand.rank().equals(&rank), || {
         format!(
             "update_window_dims {window_dims}, inserted_window_dims {inserted} and \
@@ -63,7 +63,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         )
     })?;
 
-    // specs/ops/scatter.yaml:53
+    // specs/ops/scatter.yaml:55
     require("dropped_dimensions", distinct_indexes(&dropped, rank), || {
         format!(
             "inserted_window_dims {inserted} and input_batching_dims {operand_batching} \
@@ -73,7 +73,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         )
     })?;
 
-    // specs/ops/scatter.yaml:59
+    // specs/ops/scatter.yaml:61
     require("dropped_sorted", is_sorted(inserted).and(is_sorted(operand_batching)), || {
         format!(
             "inserted_window_dims {inserted} and input_batching_dims {operand_batching} \
@@ -81,7 +81,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         )
     })?;
 
-    // specs/ops/scatter.yaml:63
+    // specs/ops/scatter.yaml:65
     require(
         "window_dimensions",
         is_sorted(window_dims).and(distinct_indexes(window_dims, updates.rank())),
@@ -97,7 +97,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
 
     let index_shape = scatter_indices.shape.concat(&list([Known(1)]));
 
-    // specs/ops/scatter.yaml:71
+    // specs/ops/scatter.yaml:73
     require(
         "index_vector_dim_in_range",
         Known(0).at_most(index_vector_dim).and(index_vector_dim.below(index_shape.length())),
@@ -111,7 +111,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         },
     )?;
 
-    // specs/ops/scatter.yaml:77
+    // specs/ops/scatter.yaml:79
     require(
         "index_vector_length",
         index_map.length().equals(&index_shape.at(index_vector_dim)),
@@ -124,7 +124,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         },
     )?;
 
-    // specs/ops/scatter.yaml:83
+    // specs/ops/scatter.yaml:85
     require(
         "indexed_dimensions",
         distinct_indexes(&index_map.concat(operand_batching), operand.rank()),
@@ -138,7 +138,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         },
     )?;
 
-    // specs/ops/scatter.yaml:90
+    // specs/ops/scatter.yaml:92
     require(
         "indices_batching_dimensions",
         distinct_indexes(indices_batching, scatter_indices.rank()),
@@ -151,7 +151,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         },
     )?;
 
-    // specs/ops/scatter.yaml:96
+    // specs/ops/scatter.yaml:98
     require("index_vector_not_batched", !indices_batching.contains(&index_vector_dim), || {
         format!(
             "scatter_indices_batching_dims {indices_batching} must not include \
@@ -159,7 +159,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         )
     })?;
 
-    // specs/ops/scatter.yaml:102
+    // specs/ops/scatter.yaml:104
     require(
         "batching_paired",
         operand_batching.length().equals(&indices_batching.length()),
@@ -171,7 +171,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         },
     )?;
 
-    // specs/ops/scatter.yaml:108
+    // specs/ops/scatter.yaml:110
     for (d, partner) in each("batching_sizes", &zip(operand_batching, indices_batching))? {
         require(
             "batching_sizes",
@@ -189,7 +189,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
 
     let batch_shape = without(&scatter_indices.shape, &list([index_vector_dim]));
 
-    // specs/ops/scatter.yaml:117
+    // specs/ops/scatter.yaml:119
     require(
         "one_window_per_index",
         without(&updates.shape, window_dims).equals(&batch_shape),
@@ -202,7 +202,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         },
     )?;
 
-    // specs/ops/scatter.yaml:123
+    // specs/ops/scatter.yaml:125
     for (d, limit) in each("window_fits", &zip(window_dims, &without(&operand.shape, &dropped)))? {
         require("window_fits", updates.shape.at(d).at_most(limit), || {
             format!(
@@ -215,11 +215,11 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
     let scalar = tensor(T, &List::<Int>::empty());
     let combined = update_computation.call(&list([scalar.clone(), scalar.clone()]))?;
 
-    // specs/ops/scatter.yaml:130
+    // specs/ops/scatter.yaml:132
     require("update_computation_type", combined.equals(&list([scalar.clone()])), || {
         format!("update_computation must return one {T} scalar, got {combined}")
     })?;
 
-    // specs/ops/scatter.yaml:136
+    // specs/ops/scatter.yaml:138
     results([operand.clone()])
 }

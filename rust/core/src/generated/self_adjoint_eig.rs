@@ -42,14 +42,14 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
     let rows = last_first.at(Known(1));
     let columns = last_first.at(Known(0));
 
-    // specs/ops/self_adjoint_eig.yaml:29
+    // specs/ops/self_adjoint_eig.yaml:31
     require("square", rows.equals(&columns), || {
         format!("the last two dimensions of a must be equal, got shape {}", a.shape)
     })?;
 
     let size = first_known(&rows, &columns);
 
-    // specs/ops/self_adjoint_eig.yaml:37
+    // specs/ops/self_adjoint_eig.yaml:39
     results([
         tensor(T, &batch_shape.concat(&list([size]))),
         tensor(T, &batch_shape.concat(&list([size, size]))),

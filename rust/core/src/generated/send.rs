@@ -7,6 +7,7 @@ pub(super) static OP: Op = Op {
     parameters: &[
         Parameter { name: "tensor", kind: Kind::Tensor { variable: Some("T") }, default: None },
         Parameter { name: "tensor_name", kind: Kind::Text, default: None },
+        Parameter { name: "timeout", kind: Kind::Float, default: Some(Fallback::Absent) },
     ],
     public: true,
     check,
@@ -14,7 +15,7 @@ pub(super) static OP: Op = Op {
 };
 
 fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
-    let [Argument::Tensor(ref tensor_), Argument::Text(_)] = *arguments else {
+    let [Argument::Tensor(ref tensor_), Argument::Text(_), Argument::Float(_)] = *arguments else {
         return Err(wrong_kinds());
     };
     shared_dtype(&[("tensor", tensor_)], DTypeSet::ANY, "any")?;

@@ -30,7 +30,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
     let sharding = messages::OpSharding::of(sharding)?;
     shared_dtype(&[("input", input)], DTypeSet::ANY, "any")?;
 
-    // specs/ops/sharding.yaml:28
+    // specs/ops/sharding.yaml:31
     require("unspecified_dimensions", distinct_indexes(unspecified_dims, input.rank()), || {
         format!(
             "unspecified_dims {unspecified_dims} must be distinct dimensions of input \
@@ -40,7 +40,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         )
     })?;
 
-    // specs/ops/sharding.yaml:34
+    // specs/ops/sharding.yaml:37
     require("partition_spec_fits", sharding.partition_spec_length.at_most(input.rank()), || {
         format!(
             "sharding has {} entries, but input has shape {}",
@@ -50,7 +50,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
 
     let tiled = sharding.type_.equals(&Known(3));
 
-    // specs/ops/sharding.yaml:39
+    // specs/ops/sharding.yaml:42
     require("replicated_or_tiled", sharding.type_.equals(&Known(0)).or(tiled), || {
         format!(
             "sharding must be of type 0 (REPLICATED) or 3 (OTHER, tiled), got {}",
@@ -58,7 +58,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         )
     })?;
 
-    // specs/ops/sharding.yaml:43
+    // specs/ops/sharding.yaml:46
     for subgroup in each("subgroups_replicated", sharding.last_tile_dims)? {
         require("subgroups_replicated", subgroup.equals(&Known(0)), || {
             format!(
@@ -74,7 +74,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         .equals(&Known(0))
         .choose(&sharding.last_tile_dims.length(), &Known(1));
 
-    // specs/ops/sharding.yaml:50
+    // specs/ops/sharding.yaml:53
     require(
         "tile_rank",
         (!tiled).or(tiles
@@ -92,7 +92,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
 
     let iota = sharding.iota_reshape_dims;
 
-    // specs/ops/sharding.yaml:56
+    // specs/ops/sharding.yaml:59
     for count in each("tiles_positive", &tiles.concat(iota))? {
         require("tiles_positive", count.at_least(Known(1)), || {
             format!("the tiles {tiles} and iota_reshape_dims {iota} of sharding must be positive")
@@ -102,25 +102,25 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
     let devices = sharding.tile_assignment_devices;
     let device_count = iota.length().equals(&Known(0)).choose(&devices.length(), &product(iota));
 
-    // specs/ops/sharding.yaml:63
+    // specs/ops/sharding.yaml:66
     require("one_device_per_tile", (!tiled).or(product(tiles).equals(&device_count)), || {
         format!("sharding has the tiles {tiles}, but {device_count} devices")
     })?;
 
-    // specs/ops/sharding.yaml:67
+    // specs/ops/sharding.yaml:70
     require("devices_distinct", distinct_indexes(devices, devices.length()), || {
         format!("sharding must name each device below {} once, got {devices}", devices.length())
     })?;
 
     let order = sharding.iota_transpose_perm;
 
-    // specs/ops/sharding.yaml:72
+    // specs/ops/sharding.yaml:75
     require(
         "iota_permutation",
         order.length().equals(&iota.length()).and(distinct_indexes(order, iota.length())),
         || format!("sharding.iota_transpose_perm {order} must permute iota_reshape_dims {iota}"),
     )?;
 
-    // specs/ops/sharding.yaml:78
+    // specs/ops/sharding.yaml:81
     results([input.clone()])
 }

@@ -60,7 +60,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         )
     })?;
 
-    // specs/ops/svd.yaml:35
+    // specs/ops/svd.yaml:37
     results([
         tensor(T, &batch_shape.concat(&list([min(rows, columns)]))),
         tensor(T, &batch_shape.concat(&list([rows, rows]))),

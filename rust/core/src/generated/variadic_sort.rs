@@ -43,7 +43,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
 
     let scalars = inputs.map(|item| tensor(item.dtype, &List::<Int>::empty()));
 
-    // specs/ops/variadic_sort.yaml:25
+    // specs/ops/variadic_sort.yaml:27
     require(
         "dimension_in_range",
         (-shape.length()).at_most(dimension).and(dimension.below(shape.length())),
@@ -52,13 +52,13 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
 
     let verdict = comparator.call(&interleave(&scalars, &scalars))?;
 
-    // specs/ops/variadic_sort.yaml:30
+    // specs/ops/variadic_sort.yaml:32
     require(
         "comparator_type",
         verdict.equals(&list([tensor(Known(DType::Bool), &List::<Int>::empty())])),
         || format!("comparator must return one bool scalar, got {verdict}"),
     )?;
 
-    // specs/ops/variadic_sort.yaml:36
+    // specs/ops/variadic_sort.yaml:38
     list_of_results(&inputs.map(|item| tensor(item.dtype, &shape)))
 }

@@ -23,12 +23,12 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
     let input = input.as_ref();
     let verdict = cond.call(input)?;
 
-    // specs/ops/while.yaml:24
+    // specs/ops/while.yaml:25
     require("cond_returns_one", verdict.length().equals(&Known(1)), || {
         format!("cond must return one tensor, got {verdict}")
     })?;
 
-    // specs/ops/while.yaml:29
+    // specs/ops/while.yaml:30
     require(
         "cond_can_be_false",
         verdict
@@ -41,7 +41,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
 
     let next_state = body.call(input)?;
 
-    // specs/ops/while.yaml:34
+    // specs/ops/while.yaml:35
     require("body_keeps_types", next_state.equals(input), || {
         format!(
             "body must return the dtypes and shapes it is given, {input}, got \
@@ -49,6 +49,6 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         )
     })?;
 
-    // specs/ops/while.yaml:40
+    // specs/ops/while.yaml:41
     list_of_results(&first_known(input, &next_state))
 }

@@ -12,7 +12,7 @@ use std::fmt::{self, Display};
 
 pub use int::Int;
 pub use list::{Items, List, list};
-pub use tensor::{IntArray, Tensor};
+pub use tensor::{IntArray, Tensor, Tensors};
 pub use truth::Truth;
 
 use crate::error::shorten;

@@ -2,6 +2,8 @@
 
 use std::fmt::{self, Display};
 
+use smallvec::SmallVec;
+
 use super::Maybe::{self, Known, Unknown};
 use super::{Fault, Int, List, Truth, Value, list};
 use crate::dtype::DType;
@@ -12,7 +14,12 @@ pub struct Tensor {
     pub shape: List<Int>,
 }
 
+pub type Tensors = SmallVec<[Tensor; 1]>;
+
 impl Tensor {
+    /// An optional tensor that was left out. Nothing is known of it, so no check on it fails.
+    pub const ABSENT: Self = Self { dtype: Unknown, shape: Unknown };
+
     pub fn new(dtype: DType, shape: List<Int>) -> Self {
         Self { dtype: Known(dtype), shape }
     }
