@@ -63,12 +63,11 @@ def pad(x, value, lows, highs, interiors):
     steps = [interior + 1 for interior in interiors]
     edges = zip(x.shape, lows, highs, steps, strict=True)
     result = np.full(
-        [low + max((n - 1) * step + 1, 0) + high for n, low, high, step in edges], value
+        [low + max((n - 1) * step + 1, 0) + high for n, low, high, step in edges], value, x.dtype
     )
-    for index in np.ndindex(x.shape):
-        place = tuple(low + i * step for low, i, step in zip(lows, index, steps, strict=True))
-        if all(0 <= at < size for at, size in zip(place, result.shape, strict=True)):
-            result[place] = x[index]
+    places = [low + step * np.arange(n) for low, step, n in zip(lows, steps, x.shape, strict=True)]
+    inside = [(at >= 0) & (at < size) for at, size in zip(places, result.shape, strict=True)]
+    result[np.ix_(*map(np.extract, inside, places))] = x[np.ix_(*inside)]
     return result
 
 
@@ -81,9 +80,11 @@ def windows(x, value, sizes, strides, padding, base_dilations=None, dilations=No
     reaches = (np.array(sizes, int) - 1) * dilations + 1
     counts = np.maximum((np.array(x.shape, int) - reaches) // np.array(strides, int) + 1, 0)
     result = np.empty((*counts, np.prod(sizes, dtype=int)), x.dtype)
-    for at in np.ndindex(*counts):
-        starts = np.multiply(at, strides).astype(int)
-        result[at] = x[tuple(map(slice, starts, starts + reaches, dilations))].ravel()
+    for k, at in enumerate(np.ndindex(*sizes)):
+        starts = np.array(at, int) * dilations
+        result[..., k] = x[
+            tuple(map(slice, starts, starts + counts * np.array(strides, int), strides))
+        ]
     return result
 
 

@@ -10,8 +10,9 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from jax import lax
 
 import xlaops
+from cases import t
+from every_op import typical_call
 from helpers import refused, run_python
-from samples import t, typical_call
 from xlaops import TensorSpec, _run
 
 A, B = np.arange(6.0).reshape(2, 3), np.arange(12.0).reshape(3, 4)

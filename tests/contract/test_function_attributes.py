@@ -5,8 +5,8 @@ import pytest
 from jax import lax
 
 import xlaops
+from every_op import typical_call
 from helpers import refused
-from samples import typical_call
 
 POINTS = lax.ScatterDimensionNumbers((), (0,), (0,))
 #: Each folds [1, 2] from 0 with a function of two scalars.

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
+from every_op import OPS
 from fuzzing import calls, parsers
-from fuzzing.valid_calls import OPS
 from helpers import ROOT
 
 

@@ -7,8 +7,9 @@ import pytest
 
 import references
 import xlaops
+from cases import t
+from every_op import typical_call
 from helpers import on_linux, refused, run_python
-from samples import t, typical_call
 from xlaops import TensorSpec
 
 

@@ -3,46 +3,16 @@
 import re
 
 import pytest
-from jax.sharding import PartitionSpec
 
 import xlaops
+from every_op import CASES, OPS, draw, typical_call
 from fuzzing.breakage import break_one
-from fuzzing.valid_calls import OPS, draw
 from helpers import ROOT, refused
 from opgen.load.ops import load_specs
 from opgen.model import Check
-from samples import VECTORS, t, typical_call
 
 SPECS = {op.name: op for op in load_specs(ROOT / "specs").ops}
-WITH_PRECISION = ("XlaConv", "XlaConvV2", "XlaDot", "XlaDotV2", "XlaSvd")
-THREE = {"operand_precision": [0, 0, 0]}
-BOTH = {"operand_precision": ["HIGH"], "algorithm": "ALG_DOT_F32_F32_F32"}
-TILED = {"type": "OTHER", "tile_assignment_dimensions": [2, 1]}
-IOTA = {**TILED, "iota_reshape_dims": [2], "iota_transpose_perm": [0]}
-
-#: Changes to an op's typical call, for the rules that changing one value at random seldom reaches.
-RARE = [
-    ("XlaEinsum", "equation_arrow", dict(equation="ij,jk")),
-    ("XlaEinsum", "equation_operands", dict(equation="bij->b")),
-    ("XlaEinsum", "equation_ellipses", dict(equation="...i...,bjk->b")),
-    ("XlaEinsum", "equation_labels", dict(equation="b$j,bjk->b")),
-    ("XlaEinsum", "equation_output", dict(equation="bij,bjk->z")),
-    ("XlaEinsum", "equation_rank", dict(equation="ij,bjk->b")),
-    ("XlaEinsum", "equation_sizes", dict(b=t("f32[1,4,5]"))),
-    ("XlaEinsum", "equation_keeps_ellipsis", dict(equation="...ij,...jk->ik")),
-    *((op, "precision_count", dict(precision_config=THREE)) for op in WITH_PRECISION),
-    *((op, "algorithm_alone", dict(precision_config=BOTH)) for op in ("XlaDot", "XlaDotV2")),
-    ("RaggedAllToAll", "index_vectors_rank", dict.fromkeys(VECTORS, t("s32[2,1]"))),
-    ("XlaKeyValueSort", "keys_not_scalar", dict(keys=t("f32[]"), values=t("f32[]"))),
-    (
-        "XlaGather",
-        "collapsed_sorted",
-        dict(slice_sizes=[1, 1], dimension_numbers=((), (1, 0), (0,))),
-    ),
-    ("XlaSharding", "partition_spec_fits", dict(sharding=PartitionSpec(None, None, "x"))),
-    ("XlaSharding", "subgroups_replicated", dict(sharding={**IOTA, "last_tile_dims": ["MANUAL"]})),
-    ("XlaSharding", "iota_permutation", dict(sharding={**IOTA, "iota_transpose_perm": [1]})),
-]
+RARE = [(op, *each) for op in OPS for each in CASES[op].rare.items()]
 
 
 @pytest.mark.parametrize(("op", "constraint", "changes"), RARE)

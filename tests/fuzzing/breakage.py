@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fuzzing.valid_calls import ANY
+from cases import ANY, map_tensors
 from xlaops import TensorSpec
 
 SIZES = [0, 1, 2, 7, 2**31 - 1, 2**31, 2**62]
@@ -75,15 +75,6 @@ def break_one(call, random):
         return {"extra": 0}
     name = random.choice(list(call))
     return {**call, name: broken(call[name], random)}
-
-
-def map_tensors(function, call):
-    def mapped(value):
-        if isinstance(value, list):
-            return [function(item) if isinstance(item, TensorSpec) else item for item in value]
-        return function(value) if isinstance(value, TensorSpec) else value
-
-    return {name: mapped(value) for name, value in call.items()}
 
 
 def tensors_of(call):

@@ -13,8 +13,8 @@ import jax
 import numpy as np
 
 import xlaops
+from every_op import COLLECTIVES, OPS, draw
 from fuzzing.breakage import break_one, hide_some, tensors_of, with_tensors
-from fuzzing.valid_calls import COLLECTIVES, OPS, draw
 
 MAX_MESSAGE_CHARS = 1200
 #: Calls that need more elements than this, yet few enough to be allocated, are not run.

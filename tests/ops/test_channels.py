@@ -8,8 +8,28 @@ import numpy as np
 import pytest
 
 import xlaops
+from cases import ANY, Case, t
 from helpers import assert_same_bits, refused
 from xlaops._lowerings import queues
+
+
+class XlaSend(Case):
+    example = dict(tensor=t("f32[2,3]"), tensor_name="sample")
+    hidden = ((dict(tensor=t("f32[?,3]")), ""),)
+
+    def draw(self):
+        return dict(tensor=self.tensor(), tensor_name=f"channel {self.getrandbits(64)}")
+
+
+class XlaRecv(Case):
+    example = dict(dtype="float32", tensor_name="sample", shape=[2, 3])
+
+    def draw(self):
+        return dict(
+            dtype=self.choice(ANY),
+            tensor_name=f"channel {self.getrandbits(64)}",
+            shape=self.shape(),
+        )
 
 
 @pytest.fixture

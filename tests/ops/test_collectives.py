@@ -11,16 +11,119 @@ from jax.sharding import Mesh, PartitionSpec
 import references
 import strategies
 import xlaops
-from helpers import (
-    assert_same_bits,
-    every_way_to_replicate,
-    in_own_shard_map,
-    random_bits,
-    refused,
-)
+from cases import ANY, FLOATS, INTEGERS, NUMERIC, Case, t
+from cases import GROUPS as TWO_GROUPS
+from helpers import assert_same_bits, every_way_to_replicate, in_own_shard_map, random_bits, refused
 from xlaops import TensorSpec, host, raw_ops
 
 PERMUTED = [[3, 0], [1, 2]]
+
+
+class AllToAll(Case):
+    example = dict(
+        input=t("f32[8,128]"), concat_dimension=1, split_dimension=0, split_count=2, **TWO_GROUPS
+    )
+    hidden = (
+        (dict(input=t("f32[?,2]")), "f32[?,4]"),
+        (dict(input=t("f32[8,?]")), "f32[4,?]"),
+        (
+            dict(input=t("f32[8,2]"), group_assignment=None, split_count=None, num_replicas=None),
+            "f32[?,?]",
+        ),
+    )
+
+    def draw(self):
+        size, groups = self.groups()
+        x, split = self.divisible(size, ANY)
+        concat = self.randrange(len(x.shape))
+        return dict(
+            input=x, concat_dimension=concat, split_dimension=split, split_count=size, **groups
+        )
+
+    def reference(self, input, group_assignment, split_dimension, concat_dimension, **_):
+        return references.all_to_all(input, group_assignment, split_dimension, concat_dimension)
+
+
+class AllToAllTuple(Case):
+    example = dict(inputs=[t("f32[8,128]")] * 2, **TWO_GROUPS)
+    hidden = ((dict(inputs=[t("f32[?,128]"), t("f32[8,?]")]), "f32[8,128] f32[8,128]"),)
+
+    def draw(self):
+        size, groups = self.groups()
+        return dict(inputs=[self.tensor()] * size, **groups)
+
+    def reference(self, inputs, group_assignment, **_):
+        exchanged = references.all_to_all(np.stack(inputs, 1), group_assignment, 0, 0)
+        return tuple(np.moveaxis(exchanged, 1, 0))
+
+
+class AllGather(Case):
+    example = dict(input=t("f32[8,128]"), concat_dimension=0, **TWO_GROUPS)
+    hidden = (
+        (dict(input=t("f32[?,128]")), "f32[?,128]"),
+        (dict(input=t("f32[8,?]")), "f32[16,?]"),
+    )
+
+    def draw(self):
+        x = self.tensor(low=1)
+        return dict(input=x, concat_dimension=self.randrange(len(x.shape)), **self.groups()[1])
+
+    def reference(self, input, group_assignment, concat_dimension, **_):
+        return references.all_gather(input, group_assignment, concat_dimension)
+
+
+class CrossReplicaSum(Case):
+    example = dict(input=t("f32[8,128]"), **TWO_GROUPS)
+    hidden = ((dict(input=t("f32[?,128]")), "f32[?,128]"),)
+
+    def draw(self):
+        return dict(input=self.tensor(NUMERIC), **self.groups()[1])
+
+    def reference(self, input, group_assignment, **_):
+        return references.cross_replica_sum(input, group_assignment)
+
+
+class XlaReduceScatter(Case):
+    example = dict(input=t("f32[16,128]"), scatter_dimension=0, reduce_op="Add", **TWO_GROUPS)
+    hidden = ((dict(input=t("f32[16,?]")), "f32[8,?]"),)
+
+    def draw(self):
+        size, groups = self.groups()
+        op = self.choice(["Min", "Max", "Mul", "Add", "Mean"])
+        x, d = self.divisible(size, INTEGERS + FLOATS if op in ("Min", "Max") else NUMERIC)
+        return dict(input=x, scatter_dimension=d, reduce_op=op, **groups)
+
+    def reference(self, input, group_assignment, scatter_dimension, reduce_op, **_):
+        return references.reduce_scatter(input, group_assignment, scatter_dimension, reduce_op)
+
+
+class CollectivePermute(Case):
+    example = dict(input=t("f32[8,128]"), source_target_pairs=[[0, 1]], num_replicas=4)
+    hidden = ((dict(input=t("f32[?,128]")), "f32[?,128]"),)
+
+    def draw(self):
+        count = self.randint(1, 10)
+        pairs = [
+            list(pair)
+            for pair in zip(self.some(range(count)), self.shuffled(range(count)), strict=False)
+        ]
+        return dict(input=self.tensor(), source_target_pairs=pairs, num_replicas=count)
+
+    def reference(self, input, source_target_pairs, **_):
+        result = np.zeros_like(input)
+        for source, target in source_target_pairs:
+            result[target] = input[source]
+        return result
+
+
+class XlaReplicaId(Case):
+    example = {}
+
+    def draw(self):
+        return {}
+
+    def reference(self):
+        return np.int32(0)
 
 
 def exchange(groups=None, split=0, concat=0, **others):

@@ -11,8 +11,10 @@ from hypothesis import strategies as st
 import references
 import strategies
 import xlaops
+from cases import ANY, INTEGERS, Case, t
+from cases import GROUPS as TWO_GROUPS
 from helpers import assert_same_bits, every_way_to_replicate, refused, sharing_a_device
-from xlaops import host
+from xlaops import TensorSpec, host
 
 R = {
     "operand": np.array([[1, 2, 3], [4, 5, 6]], "float32"),
@@ -23,6 +25,53 @@ R = {
     "recv_sizes": np.array([[2, 1], [1, 2]]),
 }
 COTANGENT = np.array([[1, 2, 3, 4], [5, 6, 7, 8]], "float32")
+
+
+VECTORS = ("input_offsets", "send_sizes", "output_offsets", "recv_sizes")
+
+
+class RaggedAllToAll(Case):
+    example = dict(
+        operand=t("f32[8,128]"),
+        output=t("f32[16,128]"),
+        **dict.fromkeys(VECTORS, t("s32[2]")),
+        **TWO_GROUPS,
+    )
+    hidden = ((dict(output=t("f32[16,?]")), "f32[16,128]"),)
+    rare = {"index_vectors_rank": dict.fromkeys(VECTORS, t("s32[2,1]"))}
+
+    def draw(self):
+        size, groups = self.groups()
+        row, dtype, length = self.shape(0, 2), self.choice(ANY), size * self.randint(1, 2)
+        names = ("input_offsets", "send_sizes", "output_offsets", "recv_sizes")
+        return dict(
+            **{name: TensorSpec([self.size(), *row], dtype) for name in ("operand", "output")},
+            **{name: TensorSpec([length], self.choice(INTEGERS)) for name in names},
+            **groups,
+        )
+
+    def prepared(self, call):
+        """Random slices that fit, and do not overlap where they land."""
+        sent, room = call["operand"].shape[1], call["output"].shape[1]
+        starts, sizes, landings, received = np.zeros((4, *call["send_sizes"].shape), np.int32)
+        for group in call["group_assignment"]:
+            each = sizes.shape[1] // len(group)
+            for there, receiver in enumerate(group):
+                free = 0
+                for here, k in self.shuffled(
+                    [(p, k) for p in range(len(group)) for k in range(each)]
+                ):
+                    at = group[here], there * each + k
+                    sizes[at] = size = self.randint(
+                        0, min(sent, room - free, 1 + room // len(group))
+                    )
+                    starts[at], landings[at] = self.randint(0, sent - size), free
+                    received[receiver, here * each + k] = size
+                    free += size
+        return call | dict(zip(VECTORS, (starts, sizes, landings, received), strict=True))
+
+    def reference(self, operand, output, recv_sizes, group_assignment, num_replicas, **vectors):
+        return references.ragged_all_to_all(operand, output, **vectors, groups=group_assignment)
 
 
 def changed(**arrays):

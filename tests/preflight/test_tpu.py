@@ -6,10 +6,9 @@ import pytest
 from examples import mixture_of_experts as moe
 
 import xlaops
+from every_op import COLLECTIVES, OPS, typical_call
 from fuzzing.breakage import tensors_of, with_tensors
-from fuzzing.valid_calls import COLLECTIVES, OPS
 from helpers import ROOT, needs_libtpu, refused, run_python
-from samples import typical_call
 from xlaops import TensorSpec, _cli, tpu
 from xlaops._jax import libtpu
 from xlaops._preflight import hlo

@@ -1,0 +1,59 @@
+import jax.numpy as jnp
+
+import xlaops
+from cases import Case, t
+from xlaops import TensorSpec
+
+
+def counts_down(counter, *_):
+    return (counter > 0) & (counter < 9)
+
+
+class XlaIf(Case):
+    example = dict(
+        cond=t("pred[]"),
+        inputs=[t("f32[2,3]"), t("f32[4]")],
+        then_branch=lambda x, y: (x.T, y),
+        else_branch=lambda x, y: (2 * x.T, -y),
+        Tout=["float32", "float32"],
+    )
+    hidden = (
+        (dict(inputs=[t("f32[?,3]"), t("f32[4]")]), "f32[3,?] f32[4]"),
+        (dict(inputs=[t("f32[*]"), t("f32[4]")], Tout=None), "f32[*] f32[4]"),
+    )
+
+    def draw(self):
+        inputs = [self.tensor() for _ in range(self.randint(0, 3))]
+        return dict(
+            cond=TensorSpec([], "bool"),
+            inputs=inputs,
+            then_branch=lambda *xs: xs,
+            else_branch=lambda *xs: tuple(x + x for x in xs),
+            Tout=[x.dtype for x in inputs],
+        )
+
+    def reference(self, cond, inputs, **_):
+        return tuple(x if cond else x + x for x in inputs)
+
+
+class XlaWhile(Case):
+    example = dict(
+        input=[t("s32[]"), t("f32[2,3]")], cond=lambda i, x: i < 3, body=lambda i, x: (i + 1, 2 * x)
+    )
+    hidden = ((dict(input=[t("s32[]"), t("f32[?,3]")]), "s32[] f32[?,3]"),)
+
+    def draw(self):
+        state = [TensorSpec([], "int32"), *(self.tensor() for _ in range(self.randint(0, 2)))]
+        return dict(
+            input=state, cond=counts_down, body=lambda i, *xs: (i - 1, *(x + x for x in xs))
+        )
+
+    def reference(self, input, cond, body):
+        while cond(*input):
+            input = body(*input)
+        return tuple(input)
+
+
+def test_a_numeric_or_empty_loop_condition():
+    assert xlaops.while_loop([0], lambda i: 5.0 - i, lambda i: i + 1) == (5,)
+    assert xlaops.while_loop([0], lambda i: jnp.ones(0), lambda i: i + 1) == (0,)
