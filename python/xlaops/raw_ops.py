@@ -648,7 +648,7 @@ def XlaReduceScatter(
 ) -> _types.Array:
     """Reduces a tensor over the members of each group, and gives member `k` block `k` of the result.
 
-    The mean of integers is their sum, divided and rounded towards zero.
+    A mean does not overflow, and that of integers is rounded towards zero.
 
     Args:
         input: This replica's data.

@@ -8,7 +8,7 @@ stablehlo: reduce_scatter
 doc: |
   Reduces a tensor over the members of each group, and gives member `k` block `k` of the result.
 
-  The mean of integers is their sum, divided and rounded towards zero.
+  A mean does not overflow, and that of integers is rounded towards zero.
 
 dtypes:
   T: numeric
@@ -31,15 +31,7 @@ attrs:
     doc: One of `Min`, `Max`, `Mul`, `Add` and `Mean`.
 
 constraints:
-  - let: reductions = ["Min", "Max", "Mul", "Add", "Mean"]
-  - id: reduce_op_known
-    require: reduce_op in reductions
-    error: reduce_op must be one of {reductions}, got {reduce_op}
-
-  - id: ordered_dtype
-    require: T not in complex or reduce_op not in ["Min", "Max"]
-    error: reduce_op {reduce_op} needs an order, which input of dtype {T} lacks
-
+  - use: reduce_op
   - use: group_size
   - id: groups_have_members
     require: group_size >= 1

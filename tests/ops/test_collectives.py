@@ -339,3 +339,34 @@ def test_the_mean_of_more_replicas_than_the_dtype_can_count():
     x = np.zeros((200, 200), "int8")
     x[0] = -100
     assert not xlaops.replicate(lambda x: xlaops.reduce_scatter(x, reduce_op="Mean"), 200)(x).any()
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        "int4",
+        "uint8",
+        "int16",
+        "uint16",
+        "int32",
+        "uint32",
+        "float8_e4m3fn",
+        "float16",
+        "bfloat16",
+        "float32",
+    ],
+)
+@pytest.mark.parametrize("replicas", [3, 16])
+def test_a_mean_of_the_extremes_does_not_overflow(dtype, replicas):
+    limits = jnp.iinfo(dtype) if "int" in dtype else jnp.finfo(dtype)
+    x = np.tile(np.array([limits.min, limits.max], dtype), (replicas, replicas))
+    mean = xlaops.replicate(functools.partial(xlaops.reduce_scatter, reduce_op="Mean"), replicas)
+    np.testing.assert_allclose(
+        np.float64(mean(x)), np.float64(x[:, :2]), 0.01 * ("int" not in dtype)
+    )
+
+
+def test_a_mean_of_integers_rounds_towards_zero():
+    x = np.array([[-7, 7, -1], [0, 0, 2], [0, 1, -2]], "int32")
+    mean = xlaops.replicate(functools.partial(xlaops.reduce_scatter, reduce_op="Mean"), 3)
+    assert mean(x).tolist() == [[-2], [2], [0]]

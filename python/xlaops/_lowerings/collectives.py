@@ -1,5 +1,7 @@
 """Ops among replicas."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -79,25 +81,35 @@ def reduce_scatter(
     scatter_dimension: int,
     reduce_op: str,
 ) -> Array:
-    d, count = scatter_dimension, len(group_assignment[0])
+    d, count, axis = scatter_dimension, len(group_assignment[0]), context.axis.name
     if reduce_op in ("Add", "Mean"):
         pattern = patterns.ReduceScatter(group_assignment, (d,))
-        total = collective(input, pattern, context.axis.name, purpose=reduce_op)
-        return total if reduce_op == "Add" else _divided(total, count)
+        add = functools.partial(collective, pattern=pattern, axis_name=axis, purpose=reduce_op)
+        return add(input) if reduce_op == "Add" else _mean(add, input, count)
     # JAX's reduce-scatter only adds. This moves as many bytes, and has a gradient.
     exchange = patterns.AllToAll(group_assignment, (d, d))
-    blocks = patterns.cut(
-        collective(input, exchange, context.axis.name, purpose=reduce_op), d, count
-    )
+    blocks = patterns.cut(collective(input, exchange, axis, purpose=reduce_op), d, count)
     reducer = {"Min": lax.reduce_min, "Max": lax.reduce_max, "Mul": lax.reduce_prod}[reduce_op]
     return reducer(blocks, (d,))
 
 
-def _divided(total: Array, count: int) -> Array:
-    # A narrow dtype may not hold the count.
-    wide = np.int32 if jnp.issubdtype(total.dtype, jnp.integer) else np.float32
-    dividend = total.astype(wide) if total.dtype.itemsize < 4 else total
-    return lax.div(dividend, np.array(count, dividend.dtype)).astype(total.dtype)
+def _mean(add: Callable[[Array], Array], x: Array, count: int) -> Array:
+    """The mean always fits the dtype, but the sum and the count may not."""
+    if jnp.issubdtype(x.dtype, jnp.inexact):
+        wide = x if jnp.finfo(x.dtype).nexp >= 8 and x.dtype.itemsize > 1 else x.astype(np.float32)
+        # A power of two changes no digit.
+        scale = 0.5 ** (count - 1).bit_length()
+        total = add(wide * scale)
+        return (total.astype(jnp.promote_types(total, np.float32)) / (count * scale)).astype(
+            x.dtype
+        )
+    if x.dtype.itemsize < 4:
+        wide = x.astype(np.int32 if jnp.iinfo(x.dtype).min else np.uint32)
+        return lax.div(add(wide), np.array(count, wide.dtype)).astype(x.dtype)
+    shares, rests = jnp.divmod(x, count)
+    carried, rest = jnp.divmod(add(rests.astype(np.uint32)), count)
+    floor = add(shares) + carried.astype(x.dtype)
+    return floor + ((floor < 0) & (rest > 0)).astype(x.dtype)
 
 
 @lowers("RaggedAllToAll")

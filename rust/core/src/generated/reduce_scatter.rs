@@ -32,12 +32,12 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
     let T = shared_dtype(&[("input", input)], DTypeSet::NUMERIC, "numeric")?;
     let reductions = list([text("Min"), text("Max"), text("Mul"), text("Add"), text("Mean")]);
 
-    // specs/ops/reduce_scatter.yaml:35
+    // specs/rules/reduce_op.yaml:5
     require("reduce_op_known", reductions.contains(reduce_op), || {
         format!("reduce_op must be one of {reductions}, got {reduce_op}")
     })?;
 
-    // specs/ops/reduce_scatter.yaml:39
+    // specs/rules/reduce_op.yaml:9
     require(
         "ordered_dtype",
         (!is_in(T, DTypeSet::COMPLEX)).or(!list([text("Min"), text("Max")]).contains(reduce_op)),
@@ -51,7 +51,7 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
 
     let group_size = group_assignment.shape.at(Known(1));
 
-    // specs/ops/reduce_scatter.yaml:44
+    // specs/ops/reduce_scatter.yaml:36
     require("groups_have_members", group_size.at_least(Known(1)), || {
         format!(
             "the groups of group_assignment must not be empty, got shape {}",
@@ -82,7 +82,7 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
         )
     })?;
 
-    // specs/ops/reduce_scatter.yaml:50
+    // specs/ops/reduce_scatter.yaml:42
     require(
         "scatter_dimension_in_range",
         Known(0).at_most(scatter_dimension).and(scatter_dimension.below(input.rank())),
@@ -95,7 +95,7 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
         },
     )?;
 
-    // specs/ops/reduce_scatter.yaml:56
+    // specs/ops/reduce_scatter.yaml:48
     require(
         "scatter_divisible",
         (input.shape.at(scatter_dimension) % group_size).equals(&Known(0)),
@@ -111,6 +111,6 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
     let block_shape = enumerate(&input.shape)
         .map(|(d, size)| d.equals(&scatter_dimension).choose(&size.floor_div(group_size), &size));
 
-    // specs/ops/reduce_scatter.yaml:68
+    // specs/ops/reduce_scatter.yaml:60
     results([tensor(T, &block_shape)])
 }

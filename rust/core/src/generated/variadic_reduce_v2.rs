@@ -44,7 +44,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
 
     let scalars = inputs.map(|item| tensor(item.dtype, &List::<Int>::empty()));
 
-    // specs/ops/variadic_reduce_v2.yaml:26
+    // specs/rules/variadic_reduce.yaml:5
     require("init_values_match", init_values.equals(&scalars), || {
         format!("init_values must be one scalar for each input, {scalars}, got {init_values}")
     })?;
@@ -61,11 +61,11 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
     let reduced_shape = without(&shape, dimensions_to_reduce);
     let combined = reducer.call(&scalars.concat(&scalars))?;
 
-    // specs/ops/variadic_reduce_v2.yaml:32
+    // specs/rules/variadic_reduce.yaml:11
     require("reducer_type", combined.equals(&scalars), || {
         format!("reducer must return {scalars}, got {combined}")
     })?;
 
-    // specs/ops/variadic_reduce_v2.yaml:38
+    // specs/ops/variadic_reduce_v2.yaml:29
     list_of_results(&inputs.map(|item| tensor(item.dtype, &reduced_shape)))
 }
