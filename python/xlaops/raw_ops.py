@@ -10,6 +10,7 @@ __all__ = [
     "CollectivePermute",
     "CrossReplicaSum",
     "RaggedAllToAll",
+    "XlaAllReduce",
     "XlaBroadcastHelper",
     "XlaConv",
     "XlaConvV2",
@@ -213,6 +214,40 @@ def RaggedAllToAll(
         output_offsets,
         recv_sizes,
         group_assignment,
+        axis_name=axis_name,
+    )
+
+
+def XlaAllReduce(
+    input: _types.Tensor,
+    group_assignment: _types.IntArray | None,
+    reduce_op: str,
+    mode: str = "CrossReplica",
+    *,
+    axis_name: _types.AxisName | None = None,
+) -> _types.Array:
+    """Reduces a tensor over the members of each group, and gives each of them the result.
+
+    A mean does not overflow, and that of integers is rounded towards zero.
+
+    Args:
+        input: This replica's data.
+        group_assignment: One row of replica ids per group. Every replica appears once. Default: one
+            group of all replicas.
+        reduce_op: One of `Min`, `Max`, `Mul`, `Add` and `Mean`.
+        mode: `CrossReplica` or `CrossReplicaAndPartition`. They are the same here, since the
+            members are always the positions along `axis_name`. Default: 'CrossReplica'.
+        axis_name: The axis of replicas. Default: that of `replicate`.
+
+    Returns:
+        output: The reduction over this replica's group.
+    """
+    return _run.for_array(
+        "XlaAllReduce",
+        input,
+        group_assignment,
+        reduce_op,
+        mode,
         axis_name=axis_name,
     )
 

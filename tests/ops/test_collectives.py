@@ -97,6 +97,21 @@ class XlaReduceScatter(Case):
         return references.reduce_scatter(input, group_assignment, scatter_dimension, reduce_op)
 
 
+class XlaAllReduce(Case):
+    example = dict(input=t("f32[7,3]"), reduce_op="Max", mode="CrossReplica", **TWO_GROUPS)
+    hidden = ((dict(input=t("f32[?,3]")), "f32[?,3]"),)
+
+    def draw(self):
+        op = self.choice(["Min", "Max", "Mul", "Add", "Mean"])
+        x = self.tensor(INTEGERS + FLOATS if op in ("Min", "Max") else NUMERIC)
+        mode = self.choice(["CrossReplica", "CrossReplicaAndPartition"])
+        return dict(input=x, reduce_op=op, mode=mode, **self.groups()[1])
+
+    def reference(self, input, group_assignment, reduce_op, **_):
+        copies = np.stack([input] * len(group_assignment[0]), 1)
+        return references.reduce_scatter(copies, group_assignment, 0, reduce_op)[:, 0]
+
+
 class CollectivePermute(Case):
     example = dict(input=t("f32[8,128]"), source_target_pairs=[[0, 1]], num_replicas=4)
     hidden = ((dict(input=t("f32[?,128]")), "f32[?,128]"),)
@@ -370,3 +385,17 @@ def test_a_mean_of_integers_rounds_towards_zero():
     x = np.array([[-7, 7, -1], [0, 0, 2], [0, 1, -2]], "int32")
     mean = xlaops.replicate(functools.partial(xlaops.reduce_scatter, reduce_op="Mean"), 3)
     assert mean(x).tolist() == [[-2], [2], [0]]
+
+
+@pytest.mark.parametrize("op", ["Min", "Max", "Mul", "Add", "Mean"])
+def test_shard_map_knows_that_all_get_the_same_reduction(op):
+    reduce = functools.partial(xlaops.all_reduce, reduce_op=op, axis_name="i")
+    mesh = Mesh(np.array(jax.devices()[:4]), "i")
+    run = jax.shard_map(reduce, mesh=mesh, in_specs=PartitionSpec("i"), out_specs=PartitionSpec())
+    x = jnp.array([[1.0, 8], [4, 2], [3, 5], [2, 7]])
+
+    def plain(x):
+        return getattr(jnp, {"Add": "sum", "Mul": "prod"}.get(op, op.lower()))(x, 0, keepdims=True)
+
+    for transform in (jax.jit, lambda f: jax.jit(jax.jacrev(f))):
+        np.testing.assert_allclose(transform(run)(x), transform(plain)(x))

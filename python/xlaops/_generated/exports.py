@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from xlaops._functions import reduce_window
     from xlaops._functions import send
     from xlaops._generated.functions import all_gather
+    from xlaops._generated.functions import all_reduce
     from xlaops._generated.functions import all_to_all
     from xlaops._generated.functions import all_to_all_tuple
     from xlaops._generated.functions import broadcast_helper
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "all_gather",
+    "all_reduce",
     "all_to_all",
     "all_to_all_tuple",
     "broadcast_helper",
@@ -76,6 +78,7 @@ __all__ = [
 
 HOMES = {
     "all_gather": "_generated.functions",
+    "all_reduce": "_generated.functions",
     "all_to_all": "_generated.functions",
     "all_to_all_tuple": "_generated.functions",
     "broadcast_helper": "_generated.functions",

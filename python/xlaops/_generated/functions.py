@@ -173,6 +173,30 @@ def ragged_all_to_all(
     )
 
 
+def all_reduce(
+    x: _types.Tensor,
+    group_assignment: _types.IntArray | None = None,
+    reduce_op: str = "Add",
+    *,
+    axis_name: _types.AxisName | None = None,
+) -> _types.Array:
+    """Reduces a tensor over the members of each group, and gives each of them the result.
+
+    A mean does not overflow, and that of integers is rounded towards zero.
+
+    Args:
+        x: This replica's data.
+        group_assignment: One row of replica ids per group. Every replica appears once. Default: one
+            group of all replicas.
+        reduce_op: One of `Min`, `Max`, `Mul`, `Add` and `Mean`. Default: 'Add'.
+        axis_name: The axis of replicas. Default: that of `replicate`.
+
+    Returns:
+        output: The reduction over this replica's group.
+    """
+    return _run.for_array("XlaAllReduce", x, group_assignment, reduce_op, None, axis_name=axis_name)
+
+
 def broadcast_helper(
     x: _types.Tensor,
     y: _types.Tensor,

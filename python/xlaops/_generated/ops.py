@@ -78,6 +78,13 @@ OPS = {
         per_replica=False,
         effectful=False,
     ),
+    "XlaAllReduce": Op(
+        ["input", "group_assignment", "reduce_op", "mode"],
+        has_functions=False,
+        collective=True,
+        per_replica=False,
+        effectful=False,
+    ),
     "XlaBroadcastHelper": Op(
         ["lhs", "rhs", "broadcast_dims"],
         has_functions=False,

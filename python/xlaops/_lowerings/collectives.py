@@ -58,12 +58,12 @@ def all_gather(
 
 
 @lowers("CrossReplicaSum")
-def cross_replica_sum(context: Context, /, input: Array, group_assignment: Rows) -> Any:
+def cross_replica_sum(context: Context, /, input: Array, group_assignment: Rows) -> Array:
     mesh = jax.typeof(input).sharding.mesh
     # Only lax.psum tells shard_map that every replica now has the same value. Under a vmap on a
     # mesh with explicit axes, it fails in some versions of JAX.
     if len(group_assignment) == 1 and input.size and (mesh.manual_axes or not mesh.explicit_axes):
-        return lax.psum(jnp.asarray(input), context.axis.name)
+        return jnp.asarray(lax.psum(jnp.asarray(input), context.axis.name))
     return collective(input, patterns.Sum(group_assignment), context.axis.name)
 
 
@@ -91,6 +91,24 @@ def reduce_scatter(
     blocks = patterns.cut(collective(input, exchange, axis, purpose=reduce_op), d, count)
     reducer = {"Min": lax.reduce_min, "Max": lax.reduce_max, "Mul": lax.reduce_prod}[reduce_op]
     return reducer(blocks, (d,))
+
+
+@lowers("XlaAllReduce", ignores=["mode"])
+def all_reduce(context: Context, /, input: Array, group_assignment: Rows, reduce_op: str) -> Array:
+    add = functools.partial(cross_replica_sum, context, group_assignment=group_assignment)
+    count = len(group_assignment[0])
+    if reduce_op in ("Add", "Mean"):
+        return add(input) if reduce_op == "Add" else _mean(add, input, count)
+    # Each member reduces one block, so the traffic is that of a sum.
+    flat = jnp.pad(input.ravel(), (0, -input.size % count), mode="edge" if input.size else "empty")
+    block = reduce_scatter(context, flat, group_assignment, 0, reduce_op)
+    if len(group_assignment) == 1 and block.size and jax.typeof(block).manual_axis_type.varying:
+        # Only this tells shard_map that every replica now has the same value.
+        by_replica = lax.all_gather(block, context.axis.name, to="invarying")
+        whole = by_replica[np.array(group_assignment[0])].ravel()
+    else:
+        whole = all_gather(context, block, group_assignment, 0)
+    return whole[: input.size].reshape(input.shape)
 
 
 def _mean(add: Callable[[Array], Array], x: Array, count: int) -> Array:

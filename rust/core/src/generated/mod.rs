@@ -4,6 +4,7 @@
 #![allow(non_snake_case)]
 
 mod all_gather;
+mod all_reduce;
 mod all_to_all;
 mod all_to_all_tuple;
 mod broadcast_helper;
@@ -54,6 +55,7 @@ pub static OPS: &[&Op] = &[
     &cross_replica_sum::OP,
     &dispatch::OP,
     &ragged_all_to_all::OP,
+    &all_reduce::OP,
     &broadcast_helper::OP,
     &conv::OP,
     &conv_v2::OP,
@@ -95,6 +97,7 @@ pub fn find_op(name: &str) -> Option<&'static Op> {
         "CrossReplicaSum" => &cross_replica_sum::OP,
         "Dispatch" => &dispatch::OP,
         "RaggedAllToAll" => &ragged_all_to_all::OP,
+        "XlaAllReduce" => &all_reduce::OP,
         "XlaBroadcastHelper" => &broadcast_helper::OP,
         "XlaConv" => &conv::OP,
         "XlaConvV2" => &conv_v2::OP,
