@@ -23,6 +23,7 @@ __all__ = [
     "XlaGather",
     "XlaIf",
     "XlaKeyValueSort",
+    "XlaOptimizationBarrier",
     "XlaPad",
     "XlaRecv",
     "XlaReduce",
@@ -579,6 +580,18 @@ def XlaKeyValueSort(keys: _types.Tensor, values: _types.Tensor) -> tuple[_types.
         sorted_values: The values, in the order of their keys.
     """
     return _run.for_arrays("XlaKeyValueSort", keys, values)
+
+
+def XlaOptimizationBarrier(input: _types.Tensors) -> tuple[_types.Array, ...]:
+    """Gives back its tensors, and keeps the compiler from moving or merging work across this point.
+
+    Args:
+        input: Tensors of any dtypes and shapes. All are computed before any result is used.
+
+    Returns:
+        output: The same tensors.
+    """
+    return _run.for_arrays("XlaOptimizationBarrier", input)
 
 
 def XlaPad(

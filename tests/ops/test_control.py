@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 
 import xlaops
@@ -57,3 +58,22 @@ class XlaWhile(Case):
 def test_a_numeric_or_empty_loop_condition():
     assert xlaops.while_loop([0], lambda i: 5.0 - i, lambda i: i + 1) == (5,)
     assert xlaops.while_loop([0], lambda i: jnp.ones(0), lambda i: i + 1) == (0,)
+
+
+class XlaOptimizationBarrier(Case):
+    example = dict(input=[t("f32[2,3]"), t("s32[4]")])
+    hidden = ((dict(input=[t("f32[?,3]")]), "f32[?,3]"),)
+
+    def draw(self):
+        return dict(input=[self.tensor() for _ in range(self.randint(0, 3))])
+
+    def reference(self, input):
+        return tuple(input)
+
+
+def test_a_barrier_keeps_the_compiler_from_cancelling_a_rounding():
+    def rounded(x):
+        return xlaops.optimization_barrier([x + 2.0**24])[0] - 2.0**24
+
+    assert "optimization_barrier" in jax.jit(rounded).lower(0.5).as_text()
+    assert jax.jit(rounded)(0.5) == 0

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from xlaops._generated.functions import einsum
     from xlaops._generated.functions import gather
     from xlaops._generated.functions import key_value_sort
+    from xlaops._generated.functions import optimization_barrier
     from xlaops._generated.functions import ragged_all_to_all
     from xlaops._generated.functions import reduce
     from xlaops._generated.functions import reduce_precision
@@ -56,6 +57,7 @@ __all__ = [
     "einsum",
     "gather",
     "key_value_sort",
+    "optimization_barrier",
     "pad",
     "ragged_all_to_all",
     "recv",
@@ -93,6 +95,7 @@ HOMES = {
     "einsum": "_generated.functions",
     "gather": "_generated.functions",
     "key_value_sort": "_generated.functions",
+    "optimization_barrier": "_generated.functions",
     "pad": "_functions",
     "ragged_all_to_all": "_generated.functions",
     "recv": "_functions",

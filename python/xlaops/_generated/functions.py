@@ -373,6 +373,18 @@ def key_value_sort(keys: _types.Tensor, values: _types.Tensor) -> tuple[_types.A
     return _run.for_arrays("XlaKeyValueSort", keys, values)
 
 
+def optimization_barrier(input: _types.Tensors) -> tuple[_types.Array, ...]:
+    """Gives back its tensors, and keeps the compiler from moving or merging work across this point.
+
+    Args:
+        input: Tensors of any dtypes and shapes. All are computed before any result is used.
+
+    Returns:
+        output: The same tensors.
+    """
+    return _run.for_arrays("XlaOptimizationBarrier", input)
+
+
 def reduce(
     input: _types.Tensor,
     init_value: _types.Tensor,

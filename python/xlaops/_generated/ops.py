@@ -191,6 +191,13 @@ OPS = {
         per_replica=False,
         effectful=False,
     ),
+    "XlaOptimizationBarrier": Op(
+        ["input"],
+        has_functions=False,
+        collective=False,
+        per_replica=False,
+        effectful=False,
+    ),
     "XlaPad": Op(
         ["input", "padding_value", "padding_low", "padding_high", "padding_interior"],
         has_functions=False,

@@ -21,3 +21,8 @@ def while_(input: list[Array], cond: Traced, body: Traced) -> Any:
         return verdict != jnp.zeros_like(verdict) if verdict.ndim == 0 else jnp.array(False)
 
     return lax.while_loop(goes_on, lambda state: body(*state), input)
+
+
+@lowers("XlaOptimizationBarrier")
+def optimization_barrier(input: list[Array]) -> Any:
+    return lax.optimization_barrier(input)

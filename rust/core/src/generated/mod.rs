@@ -25,6 +25,7 @@ mod gather;
 mod if_;
 mod key_value_sort;
 pub mod messages;
+mod optimization_barrier;
 mod pad;
 mod ragged_all_to_all;
 mod recv;
@@ -68,6 +69,7 @@ pub static OPS: &[&Op] = &[
     &gather::OP,
     &if_::OP,
     &key_value_sort::OP,
+    &optimization_barrier::OP,
     &pad::OP,
     &recv::OP,
     &reduce::OP,
@@ -110,6 +112,7 @@ pub fn find_op(name: &str) -> Option<&'static Op> {
         "XlaGather" => &gather::OP,
         "XlaIf" => &if_::OP,
         "XlaKeyValueSort" => &key_value_sort::OP,
+        "XlaOptimizationBarrier" => &optimization_barrier::OP,
         "XlaPad" => &pad::OP,
         "XlaRecv" => &recv::OP,
         "XlaReduce" => &reduce::OP,
