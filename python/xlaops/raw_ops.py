@@ -38,6 +38,7 @@ __all__ = [
     "XlaSharding",
     "XlaSort",
     "XlaSvd",
+    "XlaVariadicReduce",
     "XlaVariadicReduceV2",
     "XlaVariadicSort",
     "XlaWhile",
@@ -946,6 +947,26 @@ def XlaSvd(
         v: The right singular vectors, as columns: `a` is `u @ diag(s) @ v.T`.
     """
     return _run.for_arrays("XlaSvd", a, max_iter, epsilon, precision_config)
+
+
+def XlaVariadicReduce(
+    input: _types.Tensors,
+    init_value: _types.Tensors,
+    dimensions_to_reduce: _types.Ints,
+    reducer: _types.Function,
+) -> tuple[_types.Array, ...]:
+    """XlaVariadicReduceV2, for tensors of one dtype.
+
+    Args:
+        input: Tensors of one shape and dtype.
+        init_value: One scalar for each input. XLA may apply them any number of times.
+        dimensions_to_reduce: The dimensions that are folded away.
+        reducer: Takes scalars `(a0, a1, ..., b0, b1, ...)` and returns one for each input.
+
+    Returns:
+        output: The inputs without the reduced dimensions.
+    """
+    return _run.for_arrays("XlaVariadicReduce", input, init_value, dimensions_to_reduce, reducer)
 
 
 def XlaVariadicReduceV2(

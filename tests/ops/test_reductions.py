@@ -54,6 +54,24 @@ class XlaVariadicReduceV2(Case):
         return tuple(np.max(x, tuple(dimensions_to_reduce), initial=init) for x, init in pairs)
 
 
+class XlaVariadicReduce(XlaVariadicReduceV2):
+    example = dict(
+        input=[t("f32[2,3]")] * 2,
+        init_value=[t("f32[]")] * 2,
+        dimensions_to_reduce=[1],
+        reducer=each_larger,
+    )
+    hidden = ((dict(input=[t("f32[?,3]"), t("f32[2,?]")]), "f32[2] f32[2]"),)
+
+    def draw(self):
+        inputs, init_values, *rest = super().draw().values()
+        alike = ([each[0]] * len(each) for each in (inputs, init_values))
+        return dict(zip(self.example, (*alike, *rest), strict=True))
+
+    def reference(self, input, init_value, **rest):
+        return super().reference(input, init_value, **rest)
+
+
 def test_reducing_floats_of_several_precisions_together():
     inputs = [np.array([1, 3], dtype) for dtype in ("bfloat16", "float32", "float8_e5m2")]
     results = xlaops.variadic_reduce(

@@ -321,6 +321,13 @@ OPS = {
         per_replica=False,
         effectful=False,
     ),
+    "XlaVariadicReduce": Op(
+        ["input", "init_value", "dimensions_to_reduce", "reducer"],
+        has_functions=True,
+        collective=False,
+        per_replica=False,
+        effectful=False,
+    ),
     "XlaVariadicReduceV2": Op(
         ["inputs", "init_values", "dimensions_to_reduce", "reducer"],
         has_functions=True,

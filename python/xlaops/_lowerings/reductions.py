@@ -26,6 +26,13 @@ def reduce(input: Array, init_value: Array, dimensions_to_reduce: Sizes, reducer
     return variadic_reduce([input], [init_value], dimensions_to_reduce, reducer)
 
 
+@lowers("XlaVariadicReduce")
+def variadic_reduce_of_one_dtype(
+    input: list[Array], init_value: list[Array], dimensions_to_reduce: Sizes, reducer: Traced
+) -> Any:
+    return variadic_reduce(input, init_value, dimensions_to_reduce, reducer)
+
+
 @lowers("XlaVariadicReduceV2")
 def variadic_reduce(
     inputs: list[Array], init_values: list[Array], dimensions_to_reduce: Sizes, reducer: Traced

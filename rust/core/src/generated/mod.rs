@@ -41,6 +41,7 @@ mod send;
 mod sharding;
 mod sort;
 mod svd;
+mod variadic_reduce;
 mod variadic_reduce_v2;
 mod variadic_sort;
 mod while_;
@@ -84,6 +85,7 @@ pub static OPS: &[&Op] = &[
     &sharding::OP,
     &sort::OP,
     &svd::OP,
+    &variadic_reduce::OP,
     &variadic_reduce_v2::OP,
     &variadic_sort::OP,
     &while_::OP,
@@ -127,6 +129,7 @@ pub fn find_op(name: &str) -> Option<&'static Op> {
         "XlaSharding" => &sharding::OP,
         "XlaSort" => &sort::OP,
         "XlaSvd" => &svd::OP,
+        "XlaVariadicReduce" => &variadic_reduce::OP,
         "XlaVariadicReduceV2" => &variadic_reduce_v2::OP,
         "XlaVariadicSort" => &variadic_sort::OP,
         "XlaWhile" => &while_::OP,
