@@ -31,6 +31,7 @@ __all__ = [
     "XlaReduceScatter",
     "XlaReduceWindow",
     "XlaReplicaId",
+    "XlaRngBitGenerator",
     "XlaScatter",
     "XlaSelectAndScatter",
     "XlaSelfAdjointEig",
@@ -770,6 +771,31 @@ def XlaReplicaId(*, axis_name: _types.AxisName | None = None) -> _types.Array:
         id: The replica's id.
     """
     return _run.for_array("XlaReplicaId", axis_name=axis_name)
+
+
+def XlaRngBitGenerator(
+    algorithm: _types.Int,
+    initial_state: _types.Tensor,
+    shape: _types.Ints,
+    dtype: _types.DType = "uint64",
+) -> tuple[_types.Array, ...]:
+    """Gives random bits, and the state to draw the next ones from.
+
+    The same state gives the same bits on one kind of device. `AUTO_SELECT` may differ between kinds.
+
+    Args:
+        algorithm: As in `tf.random.Algorithm`, 1 for `PHILOX`, 2 for `THREEFRY` and 3 for
+            `AUTO_SELECT`.
+        initial_state: Two uint64, or three but for `THREEFRY`. Without `jax_enable_x64`, give each
+            as two uint32, the low half first.
+        shape: The shape of the bits.
+        dtype: An integer dtype of 8 bits or more. Default: 'uint64'.
+
+    Returns:
+        output_key: The state after this draw.
+        output: The bits.
+    """
+    return _run.for_arrays("XlaRngBitGenerator", algorithm, initial_state, shape, dtype)
 
 
 def XlaScatter(

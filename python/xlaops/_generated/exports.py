@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from xlaops._generated.functions import reduce_precision
     from xlaops._generated.functions import reduce_scatter
     from xlaops._generated.functions import replica_id
+    from xlaops._generated.functions import rng_bit_generator
     from xlaops._generated.functions import scatter
     from xlaops._generated.functions import select_and_scatter
     from xlaops._generated.functions import self_adjoint_eig
@@ -66,6 +67,7 @@ __all__ = [
     "reduce_scatter",
     "reduce_window",
     "replica_id",
+    "rng_bit_generator",
     "scatter",
     "select_and_scatter",
     "self_adjoint_eig",
@@ -104,6 +106,7 @@ HOMES = {
     "reduce_scatter": "_generated.functions",
     "reduce_window": "_functions",
     "replica_id": "_generated.functions",
+    "rng_bit_generator": "_generated.functions",
     "scatter": "_generated.functions",
     "select_and_scatter": "_generated.functions",
     "self_adjoint_eig": "_generated.functions",

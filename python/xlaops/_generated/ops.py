@@ -256,6 +256,13 @@ OPS = {
         per_replica=True,
         effectful=False,
     ),
+    "XlaRngBitGenerator": Op(
+        ["algorithm", "initial_state", "shape", "dtype"],
+        has_functions=False,
+        collective=False,
+        per_replica=False,
+        effectful=False,
+    ),
     "XlaScatter": Op(
         [
             "operand",

@@ -34,6 +34,7 @@ mod reduce_precision;
 mod reduce_scatter;
 mod reduce_window;
 mod replica_id;
+mod rng_bit_generator;
 mod scatter;
 mod select_and_scatter;
 mod self_adjoint_eig;
@@ -78,6 +79,7 @@ pub static OPS: &[&Op] = &[
     &reduce_scatter::OP,
     &reduce_window::OP,
     &replica_id::OP,
+    &rng_bit_generator::OP,
     &scatter::OP,
     &select_and_scatter::OP,
     &self_adjoint_eig::OP,
@@ -122,6 +124,7 @@ pub fn find_op(name: &str) -> Option<&'static Op> {
         "XlaReduceScatter" => &reduce_scatter::OP,
         "XlaReduceWindow" => &reduce_window::OP,
         "XlaReplicaId" => &replica_id::OP,
+        "XlaRngBitGenerator" => &rng_bit_generator::OP,
         "XlaScatter" => &scatter::OP,
         "XlaSelectAndScatter" => &select_and_scatter::OP,
         "XlaSelfAdjointEig" => &self_adjoint_eig::OP,
