@@ -19,7 +19,7 @@ def entries() -> dict[str, Any]:
 
 def find(name: str) -> tuple[str, Any]:
     """An op and its entry, by its own name in any case or by its function's."""
-    aliases = {entry["function"]: op for op, entry in reversed(entries().items())}
+    aliases = {entry["function"] or op: op for op, entry in reversed(entries().items())}
     aliases |= {op.lower(): op for op in entries()}
     if (op := aliases.get(name.lower())) is None:
         close = difflib.get_close_matches(name[:60].lower(), aliases, n=1)

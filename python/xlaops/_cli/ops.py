@@ -18,12 +18,12 @@ def run(options: Namespace) -> int:
     if options.json:
         print_json([dict(zip(("op", "function", "summary"), row, strict=True)) for row in rows])
     else:
-        print_table(rows)
+        print_table([[cell or "" for cell in row] for row in rows])
     return 0
 
 
 def _describe(op: str, entry: Any) -> None:
-    print(f"{op} (xlaops.{entry['function']})\n\n{entry['doc']}")
+    print(f"{op} (xlaops.{entry['function'] or f'raw_ops.{op}'})\n\n{entry['doc']}")
     sections = {
         "Dtypes": [(name, ", ".join(names)) for name, names in entry["dtypes"].items()],
         "Arguments": [tuple(argument.values()) for argument in entry["arguments"]],

@@ -9,6 +9,7 @@ from jax import Array, lax
 from jax.experimental import io_callback
 
 from xlaops._arguments.tensors import is_traced
+from xlaops._jax.callbacks import tell_host
 from xlaops._lowerings import queues
 from xlaops._lowerings.registry import Context, lowers
 from xlaops._native import refusal
@@ -38,7 +39,7 @@ def send(tensor: Array, tensor_name: str, timeout: float | None) -> tuple[()]:
 
     tensor = lax.stop_gradient(tensor) if is_traced(tensor) else tensor
     if _is_staged("XlaSend") or is_traced(tensor):
-        io_callback(put, None, tensor, ordered=True)
+        tell_host(put, tensor)
     else:
         _let_earlier_computations_finish()
         put(tensor)

@@ -10,12 +10,9 @@ import numpy as np
 from jax import Array, lax
 
 from xlaops._lowerings.registry import Context, lowers
-from xlaops._native import InvalidArgumentError, check_offsets
 from xlaops._primitives import patterns
 from xlaops._primitives.collective import collective
-from xlaops._primitives.ragged import Overlap, ragged
-from xlaops._primitives.ragged_kernels import Slices
-from xlaops._replicas.axes import DEFAULT_AXIS, Axis, require_replicas
+from xlaops._replicas.axes import DEFAULT_AXIS, require_replicas
 from xlaops._types import Rows
 
 
@@ -105,7 +102,7 @@ def all_reduce(context: Context, /, input: Array, group_assignment: Rows, reduce
     if len(group_assignment) == 1 and block.size and jax.typeof(block).manual_axis_type.varying:
         # Only this tells shard_map that every replica now has the same value.
         by_replica = lax.all_gather(block, context.axis.name, to="invarying")
-        whole = by_replica[np.array(group_assignment[0])].ravel()
+        whole: Array = by_replica[np.array(group_assignment[0])].ravel()
     else:
         whole = all_gather(context, block, group_assignment, 0)
     return whole[: input.size].reshape(input.shape)
@@ -128,40 +125,3 @@ def _mean(add: Callable[[Array], Array], x: Array, count: int) -> Array:
     carried, rest = jnp.divmod(add(rests.astype(np.uint32)), count)
     floor = add(shares) + carried.astype(x.dtype)
     return floor + ((floor < 0) & (rest > 0)).astype(x.dtype)
-
-
-@lowers("RaggedAllToAll")
-def ragged_all_to_all(
-    context: Context,
-    /,
-    operand: Array,
-    output: Array,
-    input_offsets: Array,
-    send_sizes: Array,
-    output_offsets: Array,
-    recv_sizes: Array,
-    group_assignment: Rows,
-) -> Array:
-    slices = Slices(input_offsets, send_sizes, output_offsets, recv_sizes)
-    if context.axis.debugger:
-        slices = _checked(slices, (len(operand), len(output)), group_assignment, context.axis)
-    return ragged(operand, output, slices, group_assignment, context.axis.name, Overlap.READS)
-
-
-def _checked(slices: Slices, rows: tuple[int, int], groups: Rows, axis: Axis) -> Slices:
-    """`slices`, or empty ones if they break a rule, which the debugger is then told of."""
-
-    def are_valid(*vectors: Any) -> np.bool_:
-        try:
-            check_offsets(list(map(np.asarray, vectors)), groups, *rows)
-        except InvalidArgumentError as error:
-            assert axis.debugger
-            axis.debugger.report(error)
-            return np.False_
-        return np.True_
-
-    # Every replica checks all of them, so none goes on to wait for one that has stopped.
-    everyones = [lax.all_gather(jnp.asarray(vector), axis.name) for vector in slices]
-    verdict = jax.ShapeDtypeStruct((), bool)
-    is_valid = jax.pure_callback(are_valid, verdict, *everyones, vmap_method="sequential")
-    return Slices(*(jnp.where(is_valid, vector, 0) for vector in slices))
