@@ -9,18 +9,18 @@ import sys
 from helpers import ROOT, on_linux, run_python
 from opgen import __main__ as opgen
 
-COPIED = ("python", "specs", "rust/bindings", "rust/copy", "rust/core", "rust/interop")
+COPIED = ("python", "specs", "tests", "examples", "rust/bindings", "rust/copy", "rust/core", "rust/interop")
 
 
 @on_linux
-def test_a_spec_and_a_lowering_are_all_that_an_op_needs(tmp_path):
+def test_three_files_are_all_that_an_op_needs(tmp_path):
     for folder in COPIED:
         shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("*.so"))
-    for name in ("Cargo.toml", "Cargo.lock"):
+    for name in ("Cargo.toml", "Cargo.lock", "pyproject.toml"):
         shutil.copy(ROOT / name, tmp_path)
     page = (ROOT / "docs/adding-an-op.md").read_text()
     additions = re.findall(r"`(\S+)`:\n\n```(?:yaml|py)\n(.*?)```", page, re.S)
-    assert len(additions) == 2
+    assert len(additions) == 3
     for path, text in additions:
         with (tmp_path / path).open("a") as file:
             file.write(text)
@@ -53,3 +53,8 @@ def test_a_spec_and_a_lowering_are_all_that_an_op_needs(tmp_path):
         print(doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(test)[:])
     """
     assert run_python(source, PYTHONPATH=str(tmp_path / "python")) == "(0, 2)"
+
+    sweeps = [f"tests/contract/test_{name}.py" for name in ("rules", "unknowns", "fuzzing")]
+    command = [sys.executable, "-m", "pytest", "-q", "-k", "XlaReverse or is_drawn", *sweeps, "tests/sweep"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-3000:]
