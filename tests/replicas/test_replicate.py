@@ -40,6 +40,30 @@ def test_transforms_of_arrays_that_are_committed_elsewhere(count):
 
 
 @on_devices_and_shared
+def test_a_repeated_call_goes_straight_to_jit(count, monkeypatch):
+    run = xlaops.replicate(lambda x, by: (x["a"] * by, x["b"]), count, in_axes=(0, None))
+    first = run({"a": jnp.ones(count), "b": np.ones(count, np.int8)}, 2.0)
+    run({"a": first[0], "b": first[1]}, 3)
+    monkeypatch.setattr("xlaops._replicas.replicate._flattened", None)
+    assert (run({"a": jnp.ones(count), "b": np.ones(count, np.int8)}, 3.0)[0] == 3).all()
+    assert (run({"a": first[0], "b": first[1]}, 3)[0] == 6).all()
+
+
+@on_devices_and_shared
+def test_a_call_is_checked_whatever_came_before(count):
+    run = xlaops.replicate(lambda x: x + 1, count)
+    for valid in (np.ones(count, np.int32), np.ones(count, np.int64), jnp.ones(count, int)):
+        assert (run(valid) == 2).all()
+    assert (run(jax.device_put(jnp.ones(count, int), jax.devices()[7])) == 2).all()
+    with refused("integer_range"):
+        run(np.full(count, 2**40))
+    with refused("replica_axis", f"must hold {count} replicas"):
+        run(jnp.ones(count + 1, int))
+    with refused("replica_axis", "a list is a pytree"):
+        run([1.0] * count)
+
+
+@on_devices_and_shared
 def test_collectives_inside_control_flow_and_inner_jits(count):
     @jax.jit
     def rotate(x):

@@ -4,8 +4,7 @@ import functools
 import operator
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,10 +20,14 @@ from xlaops._replicas.axes import BINDINGS, DEFAULT_AXIS, Binding, Debugger
 
 OP = "replicate"
 ARRAYS = (jax.Array, np.ndarray, np.generic, float, complex)
+#: JAX takes these as they are, with or without `jax_enable_x64`.
+KEPT_DTYPES = frozenset(
+    map(np.dtype, ("?", "i1", "i2", "i4", "u1", "u2", "u4", "f2", "f4", "c8", jnp.bfloat16))
+)
+MAX_MESHES = 64
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     """How a call's arguments are rebuilt from its arrays."""
 
     tree: Any
@@ -84,16 +87,78 @@ def replicate(
             arrays = list(map(_placed, arrays, shardings))
         return program(layout, mesh, *arrays)
 
+    launch.__name__ = program.__name__
+    cached = _cached(launch, count, axis_name)
+    if debugger is None:
+        return functools.wraps(fn, updated=())(cached)
+
     @functools.wraps(fn, updated=())
-    def replicated(*args: Any, **kwargs: Any) -> Any:
-        if debugger is None:
-            return launch(*args, **kwargs)
+    def debugged(*args: Any, **kwargs: Any) -> Any:
         with debugger.watching():
             results = launch(*args, **kwargs)
             jax.block_until_ready(list(map(_value, jax.tree.leaves(results))))
         return results
 
+    return debugged
+
+
+def _cached(launch: Callable[..., Any], count: int, axis_name: Hashable) -> Callable[..., Any]:
+    """Runs `launch` under `jit`, so once for each kind of call, unless it needs the values."""
+
+    def launch_rebuilt(layout: Layout, *arrays: Any) -> Any:
+        args, kwargs = layout.rebuild(arrays)
+        return launch(*args, **kwargs)
+
+    launch_rebuilt.__name__ = launch.__name__
+    with_arrays = jax.jit(launch, inline=True)
+    with_constants = jax.jit(launch_rebuilt, static_argnums=0, inline=True)
+    # Replicas that share a device take any JAX array, so its type is all there is to look at.
+    array_types: set[type] = set()
+
+    def replicated(*args: Any, **kwargs: Any) -> Any:
+        if array_types and not kwargs and array_types.issuperset(map(type, args)):
+            return with_arrays(*args)
+        is_alone, mesh = _setting(count, axis_name)
+        if not is_alone:
+            return launch(*args, **kwargs)
+        leaves, tree = jax.tree_util.tree_flatten((args, kwargs))
+        arrays, constants = [], []
+        for position, leaf in enumerate(leaves):
+            if _jit_can_take(leaf, mesh):
+                arrays.append(leaf)
+                if mesh is None and type(leaf) is not np.ndarray:
+                    array_types.add(type(leaf))
+            elif isinstance(leaf, ARRAYS) or not isinstance(leaf, Hashable):
+                return launch(*args, **kwargs)
+            else:
+                constants.append((position, type(leaf), leaf))
+        if constants:
+            return with_constants(Layout(tree, (), tuple(constants)), *arrays)
+        return with_arrays(*args, **kwargs)
+
     return replicated
+
+
+def _jit_can_take(leaf: Any, mesh: Mesh | None) -> bool:
+    """Whether it is an array with no value to check, on no device that it must be moved from."""
+    if isinstance(leaf, jax.Array):
+        return mesh is None or (not is_traced(leaf) and _may_stay(leaf, mesh))
+    return type(leaf) is float or (type(leaf) is np.ndarray and leaf.dtype in KEPT_DTYPES)
+
+
+def _may_stay(array: Any, mesh: Mesh) -> bool:
+    if isinstance(array.sharding, NamedSharding):
+        return bool(array.sharding.mesh == mesh)
+    return not array.committed or (mesh.size == 1 and array.device == mesh.devices[0])
+
+
+@functools.lru_cache(MAX_MESHES)
+def _setting(count: int, axis_name: Hashable) -> tuple[bool, Mesh | None]:
+    """Whether this is the only process, and the mesh of the replicas if each can have a device."""
+    is_alone = jax.process_count() == 1
+    if is_alone and count > jax.device_count():
+        return True, None
+    return is_alone, Mesh(np.array(jax.devices()[:count]), (axis_name,))
 
 
 def stage(fn: Callable[..., Any], count: int, binding: Binding) -> Any:
@@ -160,9 +225,7 @@ def _mesh(count: int, axis_name: Hashable) -> Any:
         return current if dict(current.shape) == {axis_name: count} else None
     if jax.process_count() > 1:
         return Mesh(np.array(processes.devices_for(count)), (axis_name,))
-    return (
-        Mesh(np.array(jax.devices()[:count]), (axis_name,)) if count <= jax.device_count() else None
-    )
+    return _setting(count, axis_name)[1]
 
 
 def _flattened(args: Any, kwargs: Any, in_axes: Any, count: int) -> tuple[Layout, list[Any]]:
@@ -203,9 +266,11 @@ def _axes(in_axes: Any, args: Any, kwargs: Any) -> list[int | None]:
 
 
 def _stacked(name: str, leaf: Any, axis: int, count: int) -> Any:
-    if not isinstance(leaf, jax.Array | np.ndarray):
+    is_array = isinstance(leaf, jax.Array | np.ndarray)
+    if not is_array or not leaf.ndim:
         advice = "a list is a pytree here, and in_axes=None shares an argument"
-        message = f"{name} must be an array with an axis of replicas, got {type(leaf).__name__}"
+        got = "a scalar" if is_array else type(leaf).__name__
+        message = f"{name} must be an array with an axis of replicas, got {got}"
         raise refusal(OP, "replica_axis", f"{message}; {advice}")
     if not -leaf.ndim <= axis < leaf.ndim or leaf.shape[axis] != count:
         message = f"{name} has shape {leaf.shape}, but axis {axis} must hold {count} replicas"
