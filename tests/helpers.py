@@ -44,7 +44,8 @@ def random_bits(shape, dtype, seed=0):
 def run_python(source, **settings):
     """Runs `source` in a new interpreter, and gives what it printed."""
     command = [sys.executable, "-c", textwrap.dedent(source)]
-    environment = {**os.environ, "PYTHONPATH": str(ROOT / "tests"), **settings}
+    path = os.pathsep.join(str(ROOT / folder) for folder in ("python", "tests"))
+    environment = {**os.environ, "PYTHONPATH": path, **settings}
     environment = {name: value for name, value in environment.items() if value is not None}
     done = subprocess.run(command, capture_output=True, text=True, timeout=300, env=environment)
     assert done.returncode == 0, done.stderr[-3000:]
