@@ -4,7 +4,7 @@ from typing import Any, Self, SupportsIndex, final
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from xlaops._types import IntArray
+from xlaops._types import IntArray, Ints
 
 __all__ = [
     "MAX_RANK",
@@ -22,8 +22,10 @@ __all__ = [
     "prepare",
     "ragged_all_to_all",
     "refusal",
+    "reshard",
     "set_max_threads",
     "set_tracer",
+    "transpose",
 ]
 
 MAX_RANK: int
@@ -97,5 +99,14 @@ def ragged_all_to_all(
     *,
     out: NDArray[Any] | None = None,
 ) -> NDArray[Any]: ...
+def transpose(
+    x: ArrayLike, axes: Ints | None = None, *, out: NDArray[Any] | None = None
+) -> NDArray[Any]: ...
+def reshard(
+    shards: object,
+    source: tuple[Sequence[int], Sequence[int], Sequence[int]],
+    target: tuple[Sequence[int], Sequence[int], Sequence[int]],
+    out: object,
+) -> Any: ...
 def set_max_threads(limit: SupportsIndex | None) -> None: ...
 def num_threads() -> int: ...

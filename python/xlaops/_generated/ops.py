@@ -63,6 +63,20 @@ OPS = {
         per_replica=False,
         effectful=False,
     ),
+    "HostReshard": Op(
+        ["shard", "source_mesh", "source_parts", "target_mesh", "target_parts"],
+        has_functions=False,
+        collective=True,
+        per_replica=False,
+        effectful=False,
+    ),
+    "HostTranspose": Op(
+        ["x", "axes"],
+        has_functions=False,
+        collective=False,
+        per_replica=False,
+        effectful=False,
+    ),
     "RaggedAllToAll": Op(
         [
             "operand",

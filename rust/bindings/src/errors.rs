@@ -39,6 +39,7 @@ pub fn raised(py: Python, op: &str, error: Error) -> PyErr {
             Ok(error) => *error,
             Err(other) => PyRuntimeError::new_err(other.to_string()),
         },
+        Error::Memory(_) => PyMemoryError::new_err(format!("{op}: {error}")),
         Error::Copy(error) => PyRuntimeError::new_err(format!("{op}: {error}")),
     }
 }

@@ -17,6 +17,8 @@ mod _native {
     #[pymodule_export]
     use crate::host::{all_gather, all_to_all, num_threads, set_max_threads};
     #[pymodule_export]
+    use crate::host::{reshard::reshard, transpose::transpose};
+    #[pymodule_export]
     use crate::spec::TensorSpec;
 
     #[pymodule_export]

@@ -4,6 +4,7 @@
 //! into cache-sized tiles (`tiling`), each with a `recipe`, and run (`execute`) by the `kernels` on
 //! the `threads` that the caller chooses.
 
+mod batch;
 mod execute;
 mod kernels;
 mod passes;
@@ -18,6 +19,7 @@ mod transposes;
 mod tuning;
 mod untiled;
 
+pub use batch::fill_each;
 pub use execute::copy;
 pub use plan::{Axis, Plan, PlanError, Source};
 pub use pool::{num_threads, set_max_threads};

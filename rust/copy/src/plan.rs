@@ -1,6 +1,6 @@
 //! What to copy, and the proof that it stays inside the buffers.
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 /// One loop of a copy. Strides are in bytes.
 #[derive(Clone, Copy, Debug)]
@@ -45,6 +45,12 @@ pub enum PlanError {
 }
 
 impl Plan {
+    /// A copy with no groups.
+    pub fn strided(width: usize, block: SmallVec<[Axis; 6]>) -> Self {
+        let alone = Axis { size: 1, source_stride: 0, target_stride: 0 };
+        Self { width, block, sender: alone, receiver: alone, members: smallvec![0] }
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.width == 0 || self.members.is_empty() || self.block.iter().any(|axis| axis.size == 0)
     }

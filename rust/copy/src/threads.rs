@@ -27,6 +27,16 @@ pub enum Threads<'a> {
     Lent { helpers: usize, invite: &'a dyn Fn(Invitation) },
 }
 
+/// How many threads a large copy would get.
+pub(crate) fn available(threads: Threads) -> usize {
+    let own = || pool::current()?.helpers.as_ref().map(|own| own.current_num_threads());
+    match threads {
+        Threads::Caller => 1,
+        Threads::Pool => 1 + own().unwrap_or(0),
+        Threads::Lent { helpers, .. } => helpers.saturating_add(1),
+    }
+}
+
 /// One thread's stretch of the tasks.
 #[repr(align(128))]
 struct Share {

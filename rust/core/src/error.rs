@@ -17,6 +17,9 @@ pub enum Error {
     /// The copy engine refused a plan: the buffers are not what was checked.
     #[error(transparent)]
     Copy(#[from] xlaops_copy::PlanError),
+    /// A list that grows with the input could not be allocated.
+    #[error("out of memory for the list of what to copy")]
+    Memory(#[from] std::collections::TryReserveError),
 }
 
 impl Error {

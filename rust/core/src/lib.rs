@@ -21,13 +21,15 @@ mod movement;
 mod op;
 mod prelude;
 pub mod ragged;
+pub mod reshard;
+mod shuffle;
 mod values;
 
 pub use dtype::{DType, Family};
 pub use error::{Error, Result, shorten};
 pub use generated::{OPS, find_op, messages};
 pub use message::{Field, Message, Schema};
-pub use movement::{Layout, Shuffle};
 pub use op::{Argument, Fallback, Function, Kind, Op, Parameter};
+pub use shuffle::{Layout, Shuffle};
 pub use values::Maybe::{Known, Unknown};
 pub use values::{Int, IntArray, Items, List, Maybe, Tensor, Tensors, Text, list};

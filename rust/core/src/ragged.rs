@@ -39,6 +39,7 @@ impl Offsets<'_> {
             return Err(Error::invalid("arguments", "the index vectors do not fit the groups"));
         }
         let mut transfers = Vec::new();
+        transfers.try_reserve_exact(self.send_sizes.iter().filter(|&&size| size > 0).count())?;
         for group in groups {
             for (position, &sender) in group.iter().enumerate() {
                 let per_member = slices / group.len();
@@ -121,8 +122,9 @@ impl Offsets<'_> {
         row_bytes: usize,
         operand: &'a [u8],
         background: Option<&'a [u8]>,
-    ) -> Vec<Span<'a>> {
-        let mut spans = Vec::with_capacity(2 * transfers.len() + 1);
+    ) -> Result<Vec<Span<'a>>> {
+        let mut spans = Vec::new();
+        spans.try_reserve_exact((1 + usize::from(background.is_some())) * transfers.len() + 1)?;
         let gap = |start: usize, end: usize| {
             background.map(|bytes| Span { source: &bytes[start..end], target_offset: start })
         };
@@ -138,6 +140,6 @@ impl Offsets<'_> {
             written = to + each.rows * row_bytes;
         }
         spans.extend(background.and_then(|bytes| gap(written, bytes.len())));
-        spans
+        Ok(spans)
     }
 }

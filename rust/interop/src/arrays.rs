@@ -7,9 +7,11 @@ use numpy::{
     PY_ARRAY_API, PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods,
 };
 use pyo3::{Bound, PyResult};
+use smallvec::SmallVec;
 use xlaops_copy::Source;
 
 type Array<'py> = Bound<'py, PyUntypedArray>;
+type Few<T> = SmallVec<[T; 2]>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BufferError {
@@ -21,6 +23,8 @@ pub enum BufferError {
     Strided,
     #[error("must not overlap the input")]
     Overlap,
+    #[error("must not hold arrays that overlap each other")]
+    TargetsOverlap,
 }
 
 /// The first element, and the range of bytes around it that the array reaches.
@@ -74,43 +78,63 @@ pub fn addresses(array: &Array) -> Range<usize> {
     first.wrapping_offset(bytes.start).addr()..first.wrapping_offset(bytes.end).addr()
 }
 
-/// Calls `work` with the memory of `sources` and of `target`, if they are fit for a copy.
+/// Refuses ranges that are written if they overlap each other, or one that is read. A range comes
+/// with the space that it lies in.
+#[inline]
+pub fn check_apart<Space: Ord + Copy>(
+    read: impl IntoIterator<Item = (Space, Range<usize>)>,
+    written: impl IntoIterator<Item = (Space, Range<usize>)>,
+) -> Result<(), BufferError> {
+    let ends = |(space, bytes): (Space, Range<usize>)| {
+        (!bytes.is_empty()).then_some([(space, bytes.start), (space, bytes.end)])
+    };
+    let mut written: Few<_> = written.into_iter().filter_map(ends).collect();
+    written.sort_unstable();
+    if written.windows(2).any(|pair| pair[0][1] > pair[1][0]) {
+        return Err(BufferError::TargetsOverlap);
+    }
+    for [start, end] in read.into_iter().filter_map(ends) {
+        let next = written.get(written.partition_point(|&[_, written_end]| written_end <= start));
+        if next.is_some_and(|&[written_start, _]| written_start < end) {
+            return Err(BufferError::Overlap);
+        }
+    }
+    Ok(())
+}
+
+/// Calls `work` with the memory of `sources` and of `targets`, if they are fit for a copy.
 ///
 /// As in NumPy's own copies, Python threads must not write to these arrays meanwhile.
-pub fn with_buffers<const N: usize, T>(
-    sources: [&Array; N],
-    target: &Array,
-    work: impl FnOnce([Source; N], &mut [u8]) -> T,
+#[inline]
+pub fn with_buffers<T>(
+    sources: &[Array],
+    targets: &[Array],
+    work: impl FnOnce(&[Source], &mut [&mut [u8]]) -> T,
 ) -> Result<T, BufferError> {
-    if sources.iter().chain([&target]).any(|array| array.dtype().has_object()) {
+    if sources.iter().chain(targets).any(|array| array.dtype().has_object()) {
         return Err(BufferError::Objects);
     }
-    if flags(target) & NPY_ARRAY_WRITEABLE == 0 {
+    if targets.iter().any(|target| flags(target) & NPY_ARRAY_WRITEABLE == 0) {
         return Err(BufferError::ReadOnly);
     }
-    if !target.is_c_contiguous() {
+    if !targets.iter().all(Array::is_c_contiguous) {
         return Err(BufferError::Strided);
     }
-    let sources = sources.map(|array| match extent(array) {
+    let in_memory = |array: &Array| ((), addresses(array));
+    check_apart(sources.iter().map(in_memory), targets.iter().map(in_memory))?;
+    let source = |array| match extent(array) {
         (_, bytes) if bytes.is_empty() => Source { bytes: &[], origin: 0 },
         (first, bytes) => Source {
             // SAFETY: an array's elements lie in one allocation, which lives as long as `array`.
             bytes: unsafe { std::slice::from_raw_parts(first.offset(bytes.start), bytes.len()) },
             origin: bytes.start.unsigned_abs(),
         },
-    });
-    let (first, bytes) = extent(target);
-    if bytes.is_empty() {
-        return Ok(work(sources, &mut []));
-    }
-    let end = first.wrapping_add(bytes.len());
-    let overlaps = |source: &Source| {
-        let read = source.bytes.as_ptr_range();
-        read.start < end && first.cast_const() < read.end
     };
-    if sources.iter().any(overlaps) {
-        return Err(BufferError::Overlap);
-    }
-    // SAFETY: the target is contiguous, writable, alive, and apart from every source.
-    Ok(work(sources, unsafe { std::slice::from_raw_parts_mut(first, bytes.len()) }))
+    let target = |array| match extent(array) {
+        (_, bytes) if bytes.is_empty() => &mut [][..],
+        // SAFETY: the target is contiguous, writable, alive, and apart from every other array.
+        (first, bytes) => unsafe { std::slice::from_raw_parts_mut(first, bytes.len()) },
+    };
+    let sources: Few<_> = sources.iter().map(source).collect();
+    Ok(work(&sources, &mut targets.iter().map(target).collect::<Few<_>>()))
 }

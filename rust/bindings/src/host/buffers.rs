@@ -1,23 +1,22 @@
 //! The arrays that a host kernel reads and writes.
 
+use std::fmt::Display;
+
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyMemoryError;
-use pyo3::intern;
 use pyo3::prelude::*;
 use xlaops_copy::Source;
 use xlaops_core::limits::MAX_REPLICAS;
 use xlaops_core::{Error, Known, Result, Tensor, Unknown};
 use xlaops_interop::arrays::{self, BufferError, with_buffers};
 
-use super::memory_maps;
-use crate::convert::{bound_lists, dtypes, is_masked};
-use crate::errors::{describe, instead, passing, past_limit, wrong_type};
+use super::{Array, lists, memory_maps, padding};
+use crate::convert::{dtypes, is_masked};
+use crate::errors::{describe, passing, past_limit, wrong_type};
 use crate::spec::known_shape;
 
 /// Below this a copy is over sooner than another thread could take the interpreter.
 const DETACH_BYTES: usize = 32 << 10;
-
-pub type Array<'py> = Bound<'py, PyUntypedArray>;
 
 /// An array with one tensor for each replica along its first axis.
 pub struct Stacked<'py> {
@@ -28,13 +27,7 @@ pub struct Stacked<'py> {
 impl<'py> Stacked<'py> {
     #[inline]
     pub fn read(name: &str, value: &Bound<'py, PyAny>) -> Result<Self> {
-        let array = match value.cast_exact::<PyUntypedArray>() {
-            Ok(array) => array.clone(),
-            Err(_) => as_array(name, value)?,
-        };
-        if array.dtype().has_object() {
-            return Err(wrong_type(name, "an array of a fixed-width dtype", &array));
-        }
+        let array = source(name, value)?;
         match array.shape().first() {
             None => Err(wrong_type(name, "an array with a leading axis of replicas", value)),
             Some(&replicas) if replicas > MAX_REPLICAS => {
@@ -44,25 +37,29 @@ impl<'py> Stacked<'py> {
         }
     }
 
-    /// A copy takes any dtype, so one that XLA lacks counts as unknown.
     #[inline]
     pub fn one_replica(&self) -> Tensor {
-        let dtype = dtypes::from_numpy(&self.array.dtype()).map_or(Unknown, Known);
-        Tensor { dtype, shape: known_shape(&self.array.shape()[1..]) }
+        tensor(&self.array.dtype(), &self.array.shape()[1..])
     }
 }
 
-fn as_array<'py>(name: &str, value: &Bound<'py, PyAny>) -> Result<Array<'py>> {
-    let py = value.py();
-    let refusal = || wrong_type(name, "an array with no mask, or lists of equal length", value);
-    if is_masked(value) {
-        return Err(refusal());
+/// A copy takes any dtype, so one that XLA lacks counts as unknown.
+#[inline]
+pub fn tensor(dtype: &Bound<PyArrayDescr>, shape: &[usize]) -> Tensor {
+    Tensor { dtype: dtypes::from_numpy(dtype).map_or(Unknown, Known), shape: known_shape(shape) }
+}
+
+/// An argument as an array of plain bytes.
+#[inline]
+pub fn source<'py>(name: &str, value: &Bound<'py, PyAny>) -> Result<Array<'py>> {
+    let array = match value.cast_exact::<PyUntypedArray>() {
+        Ok(array) => array.clone(),
+        Err(_) => lists::as_array(name, value)?,
+    };
+    if array.dtype().has_object() {
+        return Err(wrong_type(name, "an array of a fixed-width dtype", &array));
     }
-    bound_lists(name, value)?;
-    let array = py
-        .import(intern!(py, "numpy"))
-        .and_then(|numpy| numpy.call_method1(intern!(py, "asarray"), (value,)));
-    array.map_err(|error| instead(py, error, refusal()))?.cast_into().map_err(|_| refusal())
+    Ok(array)
 }
 
 /// `out` if it has this shape and dtype, or a new array if there is no `out`.
@@ -72,16 +69,28 @@ pub fn target<'py>(
     shape: &[usize],
     dtype: &Bound<'py, PyArrayDescr>,
 ) -> Result<Array<'py>> {
-    let Some(out) = out else { return allocate(shape, dtype).map_err(passing) };
-    let array = out.cast::<PyUntypedArray>().ok().filter(|_| !is_masked(&out));
-    match array {
+    match out {
+        Some(out) => given("out", &out, shape, dtype),
+        None => allocate(shape, dtype).map_err(passing),
+    }
+}
+
+/// An array that the caller gave to be filled, if it has this shape and dtype.
+#[inline]
+pub fn given<'py>(
+    name: impl Display,
+    out: &Bound<'py, PyAny>,
+    shape: &[usize],
+    dtype: &Bound<'py, PyArrayDescr>,
+) -> Result<Array<'py>> {
+    match out.cast::<PyUntypedArray>().ok().filter(|_| !is_masked(out)) {
         Some(array) if array.shape() == shape && array.dtype().is_equiv_to(dtype) => {
-            Ok(array.clone())
+            padding::check_writable(array, dtype).map(|()| array.clone())
         }
         _ => {
-            let got = describe(&out);
+            let got = describe(out);
             let message = format_args!(
-                "out must be a NumPy array of dtype {dtype} and shape {shape:?}, got {got}"
+                "{name} must be a NumPy array of dtype {dtype} and shape {shape:?}, got {got}"
             );
             Err(Error::invalid("out", message))
         }
@@ -103,21 +112,19 @@ fn allocate<'py>(shape: &[usize], dtype: &Bound<'py, PyArrayDescr>) -> PyResult<
 
 /// Runs `copy` on the arrays' memory, detached from the interpreter. On an error, nothing is written.
 #[inline]
-pub fn fill<const N: usize>(
-    sources: [&Array; N],
-    target: &Array,
-    copy: impl FnOnce([Source; N], &mut [u8]) -> Result<()> + Send,
+pub fn fill(
+    sources: &[Array],
+    targets: &[Array],
+    copy: impl FnOnce(&[Source], &mut [&mut [u8]]) -> Result<()> + Send,
 ) -> Result<()> {
     let refusal = |error: BufferError| Error::invalid("out", format_args!("out {error}"));
-    if memory_maps::overlap(&sources, target) {
-        return Err(refusal(BufferError::Overlap));
-    }
-    let run = |sources: [Source; N], bytes: &mut [u8]| {
-        if bytes.len() < DETACH_BYTES {
-            copy(sources, bytes)
+    memory_maps::check_apart(sources, targets).map_err(refusal)?;
+    let run = |sources: &[Source], memory: &mut [&mut [u8]]| {
+        if memory.iter().map(|bytes| bytes.len()).sum::<usize>() < DETACH_BYTES {
+            copy(sources, memory)
         } else {
-            target.py().detach(|| copy(sources, bytes))
+            targets[0].py().detach(|| copy(sources, memory))
         }
     };
-    with_buffers(sources, target, run).map_err(refusal)?
+    with_buffers(sources, targets, run).map_err(refusal)?
 }

@@ -6,11 +6,22 @@ use std::rc::Rc;
 use pyo3::prelude::*;
 use pyo3::types::PyInt;
 use smallvec::SmallVec;
+use xlaops_core::limits::MAX_RANK;
 use xlaops_core::{DType, Layout, Op, Shuffle};
 
 use super::Value;
+use crate::convert::Sequence;
 
-type Integers = SmallVec<[Option<i64>; 4]>;
+type Integers = SmallVec<[Word; 8]>;
+
+/// The arguments of a call, flattened.
+#[derive(PartialEq)]
+enum Word {
+    LeftOut,
+    Integer(i64),
+    /// A list of this many integers follows.
+    List(usize),
+}
 
 /// Everything that a plan and its checks depend on.
 struct Planned {
@@ -64,15 +75,25 @@ pub fn reused_or(
     Ok(shuffle)
 }
 
-/// None unless each argument is left out or a Python integer.
+/// None unless each argument is left out, a Python integer, or a short list of those.
 #[inline]
 fn plain_integers(given: &[Value]) -> Option<Integers> {
+    let integer = |value: &Bound<PyAny>| value.cast_exact::<PyInt>().ok()?.extract().ok();
     let mut integers = Integers::new();
     for value in given {
-        integers.push(match value {
-            Some(value) => Some(value.cast_exact::<PyInt>().ok()?.extract().ok()?),
-            None => None,
-        });
+        let Some(value) = value else {
+            integers.push(Word::LeftOut);
+            continue;
+        };
+        if let Some(value) = integer(value) {
+            integers.push(Word::Integer(value));
+            continue;
+        }
+        let items = Sequence::of(value).filter(|items| items.len() <= MAX_RANK)?;
+        integers.push(Word::List(items.len()));
+        for index in 0..items.len() {
+            integers.push(Word::Integer(integer(&items.get(index).ok()?)?));
+        }
     }
     Some(integers)
 }

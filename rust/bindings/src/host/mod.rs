@@ -1,23 +1,29 @@
-//! `xlaops.host`: collectives among replicas that are held in one NumPy array.
+//! `xlaops.host`: collectives, transposes and resharding on NumPy's arrays.
 
 mod buffers;
 mod last_plan;
+mod lists;
 mod memory_maps;
+mod padding;
 pub mod ragged;
+pub mod reshard;
+pub mod transpose;
 
 use std::num::NonZero;
+use std::slice;
 
-use numpy::{PyArrayDescrMethods, PyUntypedArrayMethods};
+use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use pyo3::types::PyInt;
 use smallvec::SmallVec;
 use xlaops_copy::{Threads, Tuning};
-use xlaops_core::{Argument, Known, Layout, Op, find_op};
+use xlaops_core::{Argument, Known, Layout, Op, Result, Shuffle, find_op};
 
 use crate::convert::{Converter, dtypes, numbers};
 use crate::errors::{raised, raised_in_call, wrong_type};
-use buffers::{Array, Stacked};
+use buffers::Stacked;
 
+type Array<'py> = Bound<'py, PyUntypedArray>;
 type Sizes<T> = SmallVec<[T; 6]>;
 type Value<'py> = Option<Bound<'py, PyAny>>;
 
@@ -96,12 +102,22 @@ fn shuffle<'py>(
             (&converter.arguments, Layout { shape: &shape, strides: &strides, ..layout });
         op.plan_shuffle(arguments, layout).map_err(|error| raised_in_call(py, op, arguments, error))
     })?;
-    let plan = &shuffle.plan;
-    let target = buffers::target(out, &shuffle.shape, &dtype).map_err(refused)?;
-    let copied = buffers::fill([array], &target, |[source], target| {
-        Ok(xlaops_copy::copy(plan, source, target, Tuning::native(), Threads::Pool)?)
-    });
-    copied.map(|()| target).map_err(refused)
+    run(&shuffle, array, &dtype, out).map_err(refused)
+}
+
+/// Fills `out`, or a new array, from `source`.
+#[inline]
+fn run<'py>(
+    Shuffle { shape, plan }: &Shuffle,
+    source: &Array<'py>,
+    dtype: &Bound<'py, PyArrayDescr>,
+    out: Value<'py>,
+) -> Result<Array<'py>> {
+    let target = buffers::target(out, shape, dtype)?;
+    buffers::fill(slice::from_ref(source), slice::from_ref(&target), |sources, targets| {
+        Ok(xlaops_copy::copy(plan, sources[0], targets[0], Tuning::native(), Threads::Pool)?)
+    })?;
+    Ok(target)
 }
 
 /// Limits the threads of one copy, the caller's included. `None` lifts the limit.

@@ -1,14 +1,16 @@
 //! The ragged all-to-all on the host, and the check of its offsets that debug mode shares.
 
-use numpy::{PyArrayDescrMethods, PyArrayDyn, PyArrayMethods, PyUntypedArrayMethods};
+use numpy::{
+    PyArray1, PyArrayDescrMethods, PyArrayMethods, PyReadonlyArray1, PyUntypedArrayMethods,
+};
 use pyo3::intern;
 use pyo3::prelude::*;
 use xlaops_copy::{Threads, Tuning, copy_spans};
 use xlaops_core::ragged::Offsets;
 use xlaops_core::{Argument, Error, Int, Known, List, Result};
 
-use super::buffers::{self, Array, Stacked};
-use super::{Value, op_named};
+use super::buffers::{self, Stacked};
+use super::{Array, Value, op_named};
 use crate::call::check;
 use crate::convert::Converter;
 use crate::errors::{passing, raised, wrong_type};
@@ -84,22 +86,31 @@ fn groups(converter: &Converter) -> Vec<Vec<usize>> {
     rows.map_or_else(Vec::new, |rows| rows.items().iter().map(ids).collect())
 }
 
-fn contiguous<'py>(array: &Bound<'py, PyAny>, dtype: Option<&str>) -> PyResult<Bound<'py, PyAny>> {
+fn contiguous<'py>(array: &Array<'py>) -> PyResult<Array<'py>> {
     let py = array.py();
-    py.import(intern!(py, "numpy"))?.call_method1(intern!(py, "require"), (array, dtype, "CA"))
+    let numpy = py.import(intern!(py, "numpy"))?;
+    Ok(numpy.call_method1(intern!(py, "require"), (array, py.None(), "CA"))?.cast_into()?)
 }
 
-/// Copies, so that no other thread can change an offset once it has been checked.
-fn index_vectors(arrays: &[Array]) -> PyResult<Vec<Vec<i64>>> {
-    let read = |array: &Array| {
-        Ok(contiguous(array, Some("int64"))?.cast_into::<PyArrayDyn<i64>>()?.to_vec()?)
+/// Copies, so that no other thread can change an offset once it has been checked. NumPy makes them,
+/// since it raises where Rust would abort for lack of memory.
+fn index_vectors<'py>(arrays: &[Array<'py>]) -> PyResult<Vec<PyReadonlyArray1<'py, i64>>> {
+    let read = |array: &Array<'py>| {
+        let numpy = array.py().import("numpy")?;
+        let copy =
+            numpy.call_method1("asarray", (array,))?.call_method1("astype", ("int64", "C"))?;
+        Ok(copy.call_method0("ravel")?.cast_into::<PyArray1<i64>>()?.try_readonly()?)
     };
     arrays.iter().map(read).collect()
 }
 
-fn offsets(vectors: &[Vec<i64>], operand_rows: usize, output_rows: usize) -> Offsets<'_> {
+fn offsets<'a>(
+    vectors: &'a [PyReadonlyArray1<i64>],
+    operand_rows: usize,
+    output_rows: usize,
+) -> Offsets<'a> {
     let [input_offsets, send_sizes, output_offsets, recv_sizes] =
-        std::array::from_fn(|index| &vectors[index][..]);
+        std::array::from_fn(|index| vectors[index].as_slice().expect("a new array is contiguous"));
     Offsets { input_offsets, send_sizes, output_offsets, recv_sizes, operand_rows, output_rows }
 }
 
@@ -115,26 +126,13 @@ fn exchange<'py>(
     let transfers = offsets.transfers(groups)?;
     let target = buffers::target(out, &shape, &dtype)?;
     let row_bytes = shape[2..].iter().product::<usize>() * dtype.itemsize();
-    let dense = |array: &Array<'py>| {
-        contiguous(array, None).and_then(|dense| Ok(dense.cast_into()?)).map_err(passing)
-    };
-    let copy = |operand: &[u8], background: Option<&[u8]>, target: &mut [u8]| {
-        Ok(copy_spans(
-            &offsets.spans(&transfers, row_bytes, operand, background),
-            target,
-            Tuning::native(),
-            Threads::Pool,
-        )?)
-    };
-    let operand: Array = dense(&arrays[0])?;
-    if in_place {
-        buffers::fill([&operand], &target, |[operand], target| copy(operand.bytes, None, target))?;
-    } else {
-        let sources = [&operand, &dense(&arrays[1])?];
-        buffers::fill(sources, &target, |[operand, output], target| {
-            copy(operand.bytes, Some(output.bytes), target)
-        })?;
-    }
+    let sources = arrays[..if in_place { 1 } else { 2 }].iter().map(contiguous);
+    let sources: Vec<Array> = sources.collect::<PyResult<_>>().map_err(passing)?;
+    buffers::fill(&sources, std::slice::from_ref(&target), |sources, targets| {
+        let background = sources.get(1).map(|output| output.bytes);
+        let spans = offsets.spans(&transfers, row_bytes, sources[0].bytes, background)?;
+        Ok(copy_spans(&spans, targets[0], Tuning::native(), Threads::Pool)?)
+    })?;
     Ok(target)
 }
 

@@ -22,6 +22,8 @@ mod dynamic_slice;
 mod dynamic_update_slice;
 mod einsum;
 mod gather;
+mod host_reshard;
+mod host_transpose;
 mod if_;
 mod key_value_sort;
 pub mod messages;
@@ -57,6 +59,8 @@ pub static OPS: &[&Op] = &[
     &combine::OP,
     &cross_replica_sum::OP,
     &dispatch::OP,
+    &host_reshard::OP,
+    &host_transpose::OP,
     &ragged_all_to_all::OP,
     &all_reduce::OP,
     &broadcast_helper::OP,
@@ -102,6 +106,8 @@ pub fn find_op(name: &str) -> Option<&'static Op> {
         "Combine" => &combine::OP,
         "CrossReplicaSum" => &cross_replica_sum::OP,
         "Dispatch" => &dispatch::OP,
+        "HostReshard" => &host_reshard::OP,
+        "HostTranspose" => &host_transpose::OP,
         "RaggedAllToAll" => &ragged_all_to_all::OP,
         "XlaAllReduce" => &all_reduce::OP,
         "XlaBroadcastHelper" => &broadcast_helper::OP,
