@@ -3,6 +3,7 @@
 //! `numpy.asarray` alone drops the masks of a list's arrays, and rounds what it promotes.
 
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArrayMethods};
+use pyo3::exceptions::PyOverflowError;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::pyclass::CompareOp;
@@ -112,6 +113,9 @@ impl<'py> Reader<'_, 'py> {
     }
 
     fn failure(&self, error: PyErr) -> Error {
+        if error.is_instance_of::<PyOverflowError>(self.value.py()) {
+            return Error::invalid("dtype", format_args!("{} mixes dtypes: {error}", self.name));
+        }
         instead(self.value.py(), error, self.refusal())
     }
 
