@@ -60,7 +60,7 @@ lint: build
 	cargo clippy --quiet --locked --workspace --all-targets -- -D warnings
 
 test-rust:
-	cargo test --quiet --locked -p xlaops-copy -p xlaops-core
+	cargo test --quiet --locked -p xlaops-copy -p xlaops-core -p xlaops-interop
 
 test-python: build
 	$(BIN)/pytest --quiet -rs --numprocesses auto --maxprocesses 8
@@ -87,7 +87,7 @@ fuzz: build
 	$(BIN)/python -m fuzzing.calls --broken 1000000 --accepted 5000
 	$(BIN)/python -m fuzzing.guided specs -max_total_time=$(FUZZ_SECONDS)
 	$(BIN)/python -m fuzzing.guided shapes -max_total_time=$(FUZZ_SECONDS)
-	for target in copy_plan einsum; do \
+	for target in copy_plan einsum ffi_call; do \
 		RUSTC_BOOTSTRAP=1 cargo fuzz run --fuzz-dir rust/fuzz $$target \
 			-- -max_total_time=$(FUZZ_SECONDS) -len_control=0 -max_len=256 || exit; \
 	done

@@ -14,6 +14,7 @@ from jax.interpreters import ad, batching, mlir
 
 from xlaops._primitives.axes import batch_first, effects_of, is_replica_axis, with_shared_axes
 from xlaops._primitives.patterns import Pattern
+from xlaops._primitives.stacked import on_stacked
 
 collective_p = Primitive("xlaops_collective")
 
@@ -46,7 +47,7 @@ def _transpose(cotangent: Any, x: Any, *, pattern: Pattern, **parameters: Any) -
 def _batch(axis_data: Any, values: Any, dimensions: Any, *, pattern: Pattern, **rest: Any) -> Any:
     (x,), (dimension,) = values, dimensions
     if is_replica_axis(axis_data, rest["axis_name"]):
-        return pattern.on_stacked(batch_first(x, dimension, axis_data.size)), 0
+        return on_stacked(pattern, batch_first(x, dimension, axis_data.size)), 0
     if dimension is None:
         return collective_p.bind(x, pattern=pattern, **rest), None
     x = batch_first(x, dimension, axis_data.size)

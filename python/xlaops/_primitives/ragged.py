@@ -16,6 +16,7 @@ from xlaops._primitives.axes import batch_first, effects_of, is_replica_axis, wi
 from xlaops._primitives.collective import collective
 from xlaops._primitives.patterns import AllToAll
 from xlaops._primitives.ragged_kernels import Slices
+from xlaops._primitives.stacked import Ragged
 from xlaops._types import Rows
 
 ragged_p = Primitive("xlaops_ragged_all_to_all")
@@ -99,9 +100,9 @@ def _batch(axis_data: Any, values: Any, dimensions: Any, **parameters: Any) -> A
     operand, output, *vectors = map(batch_first, values, dimensions, [count] * len(values))
     slices = Slices(*vectors)
     if is_ours:
-        adds = parameters["overlap"] is Overlap.WRITES
-        kernel = kernels.add_stacked if adds else kernels.write_stacked
-        return kernel(operand, output, slices, groups), 0
+        if parameters["overlap"] is Overlap.WRITES:
+            return kernels.add_stacked(operand, output, slices, groups), 0
+        return Ragged(groups)(operand, output, *slices), 0
 
     # A foreign batch becomes more rows, and more slices for each member.
     def merged(vector: Array, rows: int) -> Array:

@@ -14,6 +14,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from xlaops._arguments.tensors import cast_exactly, is_traced
 from xlaops._jax import explicit
+from xlaops._jax.fusion import aware_of_neighbours
 from xlaops._native import MAX_REPLICAS, refusal
 from xlaops._replicas import processes
 from xlaops._replicas.axes import BINDINGS, DEFAULT_AXIS, Binding, Debugger
@@ -181,7 +182,8 @@ def stage(fn: Callable[..., Any], count: int, binding: Binding) -> Any:
             arrays = tuple(map(explicit.resharded, arrays, wanted))
         if mesh is None:
             axes = tuple(0 if stacked else None for stacked in layout.is_stacked)
-            return jax.vmap(one_replica, axes, axis_name=binding.name, axis_size=count)(*arrays)
+            shared = jax.vmap(one_replica, axes, axis_name=binding.name, axis_size=count)
+            return aware_of_neighbours(shared)(*arrays)
         return jax.shard_map(
             one_device,
             mesh=mesh,

@@ -3,6 +3,7 @@
 mod call;
 mod convert;
 mod errors;
+mod ffi;
 mod host;
 mod spec;
 
@@ -12,6 +13,8 @@ mod _native {
     use crate::call::{Call, einsum_labels, infer, prepare, set_tracer};
     #[pymodule_export]
     use crate::errors::{InvalidArgumentError, refusal};
+    #[pymodule_export]
+    use crate::ffi::ffi_handlers;
     #[pymodule_export]
     use crate::host::ragged::{check_offsets, ragged_all_to_all};
     #[pymodule_export]

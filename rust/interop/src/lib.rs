@@ -1,3 +1,5 @@
 //! The unsafe edges: memory that another program owns, as the buffers of the copy engine.
 
+#[cfg(feature = "arrays")]
 pub mod arrays;
+pub mod ffi;
