@@ -63,7 +63,9 @@ constraints:
   - let: split_size = input.shape[split_dimension]
   - id: split_divisible  # C2
     require: split_size % split_count == 0
-    error: input dimension {split_size} not divisible by split_count {split_count}
+    error: >-
+      input dimension {split_size} not divisible by split_count
+      {split_count}{split_hint(split_size, split_count)}
 
   - use: groups_partition  # C5, C6, C7
 

@@ -49,7 +49,7 @@ constraints:
     require: input.shape[scatter_dimension] % group_size == 0
     error: >-
       dimension {scatter_dimension} of input {input.shape} is not divisible by the group size
-      {group_size}
+      {group_size}{split_hint(input.shape[scatter_dimension], group_size)}
 
   - let: >-
       block_shape = [size // group_size if d == scatter_dimension else size

@@ -21,7 +21,7 @@ from opgen.types import (
 BUILT_INS = (
     *("len", "max", "min", "sum", "product", "enumerate", "zip", "reversed", "interleave"),
     *("tensor", "bits", "distinct_indexes", "is_sorted", "without", "place"),
-    *("first_known", "merged", "einsum_shape", "negative_hint"),
+    *("first_known", "merged", "einsum_shape", "negative_hint", "split_hint"),
 )
 #: The names of the last arguments, for built-ins that take them by keyword.
 KEYWORDS = {"place": ("at", "rest")}
@@ -50,6 +50,7 @@ _FIXED: dict[tuple[str, tuple[Type, ...]], Type] = {
     ("is_sorted", (INTS,)): BOOL,
     ("einsum_shape", (STRING, INTS, INTS)): INTS,
     ("negative_hint", (INTS, INT)): Simple.HINT,
+    ("split_hint", (INT, INT)): Simple.HINT,
 }
 
 

@@ -165,6 +165,20 @@ pub fn negative_hint(dimensions: &List<Int>, rank: Int) -> String {
     }
 }
 
+/// The two least changes that make `size` a multiple of `count`.
+pub fn split_hint(size: Int, count: Int) -> String {
+    let (Known(size @ 1..), Known(count @ 1..)) = (size, count) else {
+        return String::new();
+    };
+    let (mut divisor, mut rest) = (size, count);
+    while rest != 0 {
+        (divisor, rest) = (rest, divisor % rest);
+    }
+    let padded = size.unsigned_abs().next_multiple_of(count.unsigned_abs());
+    let entries = if size == 1 { "entry" } else { "entries" };
+    format!("; pad it to {padded}, or repeat its {size} {entries} {} times", count / divisor)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -83,7 +83,10 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
 
     // specs/ops/all_to_all.yaml:64
     require("split_divisible", (split_size % split_count).equals(&Known(0)), || {
-        format!("input dimension {split_size} not divisible by split_count {split_count}")
+        format!(
+            "input dimension {split_size} not divisible by split_count {split_count}{}",
+            split_hint(split_size, split_count)
+        )
     })?;
 
     let replicas = &group_assignment.values;
@@ -114,7 +117,7 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
     let joined_shape = enumerate(&block_shape)
         .map(|(d, size)| d.equals(&concat_dimension).choose(&(size * split_count), &size));
 
-    // specs/ops/all_to_all.yaml:80
+    // specs/ops/all_to_all.yaml:82
     results([tensor(T, &joined_shape)])
 }
 
@@ -131,7 +134,7 @@ fn movement(arguments: &[Argument], _: Int) -> Result<Movement> {
     };
     shared_dtype(&[("input", input)], DTypeSet::ANY, "any")?;
 
-    // specs/ops/all_to_all.yaml:83
+    // specs/ops/all_to_all.yaml:85
     Ok(Movement {
         groups: group_assignment.rows(),
         split: Some(split_dimension),

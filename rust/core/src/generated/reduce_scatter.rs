@@ -102,8 +102,9 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
         || {
             format!(
                 "dimension {scatter_dimension} of input {} is not divisible by the group size \
-             {group_size}",
-                input.shape
+             {group_size}{}",
+                input.shape,
+                split_hint(input.shape.at(scatter_dimension), group_size)
             )
         },
     )?;
