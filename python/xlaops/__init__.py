@@ -14,6 +14,7 @@ from xlaops._native import TensorSpec as TensorSpec
 from xlaops._native import infer as infer
 
 if _typing.TYPE_CHECKING:
+    from xlaops import moe as moe
     from xlaops import raw_ops as raw_ops
     from xlaops import tpu as tpu
     from xlaops._generated.exports import *  # noqa: F403
@@ -23,7 +24,7 @@ if _typing.TYPE_CHECKING:
     from xlaops._routing import dispatch as dispatch
 
 __version__ = _native.VERSION
-_MODULES = ("raw_ops", "tpu")
+_MODULES = ("moe", "raw_ops", "tpu")
 _HOMES = {
     **_exports.HOMES,
     "replicate": "_replicas.replicate",

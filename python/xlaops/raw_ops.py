@@ -9,7 +9,11 @@ __all__ = [
     "AllToAllTuple",
     "CollectivePermute",
     "CrossReplicaSum",
+    "MoeCombine",
+    "MoeDispatch",
+    "MoeRoute",
     "RaggedAllToAll",
+    "RaggedDot",
     "XlaAllReduce",
     "XlaBroadcastHelper",
     "XlaConv",
@@ -175,6 +179,143 @@ def CrossReplicaSum(
     return _run.for_array("CrossReplicaSum", input, group_assignment, axis_name=axis_name)
 
 
+def MoeCombine(
+    rows: _types.Tensor,
+    kept: _types.Tensor,
+    order: _types.Tensor,
+    addresses: _types.Tensor,
+    slices: _types.Tensor,
+    weights: _types.Tensor | None,
+    group_assignment: _types.IntArray | None,
+    capacity: _types.Int,
+    *,
+    axis_name: _types.AxisName | None = None,
+) -> _types.Array:
+    """Brings the experts' rows back to their tokens, and adds up each token's.
+
+    Floats are added in float32 or wider. A choice that was not kept adds nothing, whatever its
+    weight, and unused rows are never read.
+
+    Args:
+        rows: One row for each that MoeDispatch gave.
+        kept: From MoeRoute.
+        order: From MoeRoute.
+        addresses: From MoeRoute.
+        slices: From MoeRoute.
+        weights: A factor for each choice, shaped like its `expert_ids`. Default: none.
+        group_assignment: One row of replica ids per group. Every replica appears once. Default: one
+            group of all replicas.
+        capacity: That of MoeDispatch.
+        axis_name: The axis of replicas. Default: that of `replicate`.
+
+    Returns:
+        result: For each token, the weighted sum over its choices.
+    """
+    return _run.for_array(
+        "MoeCombine",
+        rows,
+        kept,
+        order,
+        addresses,
+        slices,
+        weights,
+        group_assignment,
+        capacity,
+        axis_name=axis_name,
+    )
+
+
+def MoeDispatch(
+    x: _types.Tensor,
+    order: _types.Tensor,
+    addresses: _types.Tensor,
+    slices: _types.Tensor,
+    group_assignment: _types.IntArray | None,
+    capacity: _types.Int,
+    wire_dtype: _types.DType | None = None,
+    *,
+    axis_name: _types.AxisName | None = None,
+) -> _types.Array:
+    """Sends each token to the experts that it chose, as MoeRoute laid out.
+
+    Args:
+        x: One row for each token.
+        order: From MoeRoute.
+        addresses: From MoeRoute.
+        slices: From MoeRoute.
+        group_assignment: One row of replica ids per group. Every replica appears once. Default: one
+            group of all replicas.
+        capacity: That of MoeRoute, or where it had none, the number of choices in a whole group.
+        wire_dtype: A float8 dtype in which rows travel, each with a scale of its own. Their
+            gradient travels in the dtype of `x`. Default: none.
+        axis_name: The axis of replicas. Default: that of `replicate`.
+
+    Returns:
+        rows: The rows that arrived, by expert and then by sender. Unused rows are zero.
+    """
+    return _run.for_array(
+        "MoeDispatch",
+        x,
+        order,
+        addresses,
+        slices,
+        group_assignment,
+        capacity,
+        wire_dtype,
+        axis_name=axis_name,
+    )
+
+
+def MoeRoute(
+    expert_ids: _types.Tensor,
+    priority: _types.Tensor | None,
+    group_assignment: _types.IntArray | None,
+    num_experts: _types.Int,
+    capacity: _types.Int | None = None,
+    *,
+    axis_name: _types.AxisName | None = None,
+) -> tuple[_types.Array, ...]:
+    """Lays out the traffic of a mixture of experts, for MoeDispatch and MoeCombine.
+
+    Each member of a group holds an equal run of the experts. A member that is offered more rows than
+    `capacity` keeps as many as fit. Each sender, and each pair of a sender and an expert, then keeps
+    its proportional share, within one row.
+
+    Args:
+        expert_ids: The experts that each token chose, as `[tokens, k]` or `[tokens]`. -1 sends
+            nothing. Nor does any other id out of range, which is counted, and raises under
+            `debug=True`.
+        priority: Shaped like `expert_ids`. In a pair the highest stay. Among equals, first choices
+            stay before second ones, and then earlier tokens. Default: none.
+        group_assignment: One row of replica ids per group. Every replica appears once. Default: one
+            group of all replicas.
+        num_experts: The experts of a whole group.
+        capacity: The most rows that a replica takes. Without it, none is dropped. Default: none.
+        axis_name: The axis of replicas. Default: that of `replicate`.
+
+    Returns:
+        group_sizes: The rows that each of this replica's experts gets.
+        load: How often the whole group chose each expert, before any row is dropped.
+        kept: Whether each choice reaches its expert.
+        dropped: How many of this replica's choices did not fit.
+        invalid: How many of them were out of range, other than -1.
+        order: Read as a vector, the choices in the order in which they are sent. Choice `j` of
+            token `t` is `j * tokens + t`.
+        addresses: In that order, the member and the row that each choice goes to, or -1 twice.
+        slices: The same as the four vectors of a RaggedAllToAll, and then the two offsets of the
+            way back.
+    """
+    return _run.for_arrays(
+        "MoeRoute",
+        expert_ids,
+        priority,
+        group_assignment,
+        num_experts,
+        capacity,
+        axis_name=axis_name,
+    )
+
+
 def RaggedAllToAll(
     operand: _types.Tensor,
     output: _types.Tensor,
@@ -183,6 +324,7 @@ def RaggedAllToAll(
     output_offsets: _types.Tensor,
     recv_sizes: _types.Tensor,
     group_assignment: _types.IntArray | None = None,
+    disjoint: bool = False,
     *,
     axis_name: _types.AxisName | None = None,
 ) -> _types.Array:
@@ -203,6 +345,8 @@ def RaggedAllToAll(
         recv_sizes: The all-to-all of `send_sizes`.
         group_assignment: One row of replica ids per group. Every replica appears once. Default: one
             group of all replicas.
+        disjoint: A promise that no row of `operand` is sent twice. The gradient is then one
+            exchange, with no loop and no sum. Default: False.
         axis_name: The axis of replicas. Default: that of `replicate`.
 
     Returns:
@@ -217,7 +361,42 @@ def RaggedAllToAll(
         output_offsets,
         recv_sizes,
         group_assignment,
+        disjoint,
         axis_name=axis_name,
+    )
+
+
+def RaggedDot(
+    lhs: _types.Tensor,
+    rhs: _types.Tensor,
+    group_sizes: _types.Tensor,
+    precision_config: _types.Message | None = None,
+    preferred_element_type: _types.DType | None = None,
+) -> _types.Array:
+    """Multiplies each run of rows by a matrix of its own.
+
+    The first `group_sizes[0]` rows of `lhs` meet `rhs[0]`, the next `group_sizes[1]` meet `rhs[1]`,
+    and so on. Rows past the last group give zeros. Sizes are data, so they are clamped: a negative
+    one counts as 0, and no group goes past the last row.
+
+    Args:
+        lhs: The rows, as `[m, k]`.
+        rhs: A matrix for each group, as `[groups, k, n]`.
+        group_sizes: The number of rows in each group.
+        precision_config: How precisely each factor is multiplied. Empty for the default. Default:
+            empty.
+        preferred_element_type: A wider dtype for the result, of the same family. Default: none.
+
+    Returns:
+        output: The products, as `[m, n]`.
+    """
+    return _run.for_array(
+        "RaggedDot",
+        lhs,
+        rhs,
+        group_sizes,
+        precision_config,
+        preferred_element_type,
     )
 
 

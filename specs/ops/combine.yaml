@@ -15,7 +15,10 @@ inputs:
   order:
     type: tensor[integer]
     doc: From the route, with one entry for each row that was dispatched.
-  way_back:
+  addresses:
+    type: tensor[int32]
+    doc: From the route.
+  slices:
     type: tensor[int32]
     doc: From the route.
   group_assignment:
@@ -45,8 +48,8 @@ constraints:
   - use: groups_partition
 
   - id: route_of_these_groups
-    require: way_back.shape == [4, group_size]
-    error: route must be one replica's in a group of {group_size}, but has slices {way_back.shape}
+    require: slices.shape == [6, group_size]
+    error: route must be one replica's in a group of {group_size}, but has slices {slices.shape}
 
 outputs:
   result:

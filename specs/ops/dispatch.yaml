@@ -34,10 +34,7 @@ constraints:
     require: destinations.shape == [rows.shape[0]]
     error: destinations must have shape [{rows.shape[0]}], one per row, got {destinations.shape}
 
-  - id: capacity_in_range
-    require: 0 <= capacity < 2147483648
-    error: capacity must be from 0 to 2147483647, got {capacity}
-
+  - use: capacity
   - use: group_size
   - use: groups_partition
 
@@ -54,6 +51,9 @@ outputs:
   order:
     spec: tensor(int32, destinations.shape)
     doc: The positions of `rows`, in the order in which they were sent.
-  way_back:
-    spec: tensor(int32, [4, group_size])
-    doc: The offsets and sizes of the exchange that sends them back.
+  addresses:
+    spec: tensor(int32, [2] + destinations.shape)
+    doc: As in MoeRoute.
+  slices:
+    spec: tensor(int32, [6, group_size])
+    doc: As in MoeRoute.

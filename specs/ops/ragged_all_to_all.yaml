@@ -1,6 +1,6 @@
 op: RaggedAllToAll
 traits: [collective]
-function: {name: ragged_all_to_all}
+function: {name: ragged_all_to_all, keywords: [disjoint]}
 doc: |
   Exchanges slices of rows whose sizes are known only at run time.
 
@@ -36,6 +36,14 @@ inputs:
     type: int_array
     default: one_group
     doc: One row of replica ids per group. Every replica appears once.
+
+attrs:
+  disjoint:
+    type: bool
+    default: false
+    doc: >-
+      A promise that no row of `operand` is sent twice. The gradient is then one exchange, with no
+      loop and no sum.
 
 constraints:
   - id: has_rows
@@ -73,7 +81,7 @@ constraints:
     require: index_shape[0] >= 1 and index_shape[0] % group_size == 0
     error: >-
       the offsets and sizes have length {index_shape[0]}, which must be a positive multiple of the
-      group size {group_size}
+      group size {group_size}; a slice may be empty
 
 outputs:
   result:

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import references
 import strategies
 import xlaops
-from cases import ANY, INTEGERS, Case, t
+from cases import ANY, INTEGERS, NUMERIC, Case, t
 from cases import GROUPS as TWO_GROUPS
 from helpers import assert_same_bits, every_way_to_replicate, refused, sharing_a_device
 from xlaops import TensorSpec, host
@@ -72,6 +72,41 @@ class RaggedAllToAll(Case):
 
     def reference(self, operand, output, recv_sizes, group_assignment, num_replicas, **vectors):
         return references.ragged_all_to_all(operand, output, **vectors, groups=group_assignment)
+
+
+class RaggedDot(Case):
+    example = dict(lhs=t("f32[6,4]"), rhs=t("f32[3,4,5]"), group_sizes=t("s32[3]"))
+    hidden = ((dict(lhs=t("f32[6,?]"), rhs=t("f32[?,4,5]")), "f32[6,5]"),)
+    rare = {
+        "precision_count": dict(precision_config={"operand_precision": [0, 0, 0]}),
+        "no_algorithm": dict(precision_config={"algorithm": "ALG_DOT_F32_F32_F32"}),
+    }
+
+    def draw(self):
+        (m, g, k, n), dtype, result = (self.size() for _ in range(4)), self.choice(NUMERIC), {}
+        if self.random() < 0.3:
+            dtype, wider = self.choice([("int8", "int32"), ("bfloat16", "float32")])
+            result = dict(preferred_element_type=wider)
+        return dict(
+            lhs=TensorSpec([m, k], dtype),
+            rhs=TensorSpec([g, k, n], dtype),
+            group_sizes=TensorSpec([g], self.choice(INTEGERS)),
+            precision_config=self.precision(),
+            **result,
+        )
+
+    def prepared(self, call):
+        """Sizes that may be negative, and may add up to fewer rows than there are, or to more."""
+        sizes = call["group_sizes"]
+        drawn = self.ints(len(sizes), -1, 2 * len(call["lhs"]) // max(len(sizes), 1) + 1)
+        return call | dict(group_sizes=np.array(drawn, int).astype(sizes.dtype))
+
+    def reference(self, lhs, rhs, group_sizes, **_):
+        result, start = np.zeros((len(lhs), rhs.shape[2]), lhs.dtype), 0
+        for matrix, size in zip(rhs, group_sizes.tolist(), strict=True):
+            rows = slice(start, start + max(size, 0))
+            result[rows], start = lhs[rows] @ matrix, rows.stop
+        return result
 
 
 def changed(**arrays):
@@ -198,6 +233,46 @@ def test_second_derivatives(replicate):
     for source, _ in references.ragged_moves(*others[1:4], [[0, 1]]):
         reads[source] += 1
     np.testing.assert_array_equal(hessian, np.diag(2 * reads.ravel()))
+
+
+@every_way_to_replicate
+def test_the_promise_that_no_row_is_sent_twice_changes_no_value(replicate):
+    promised = functools.partial(xlaops.ragged_all_to_all, disjoint=True)
+    plain = gradients(replicate(xlaops.ragged_all_to_all, 2), *changed())
+    assert gradients(replicate(promised, 2), *changed()) == plain
+
+
+def test_debug_mode_checks_the_promise():
+    run = xlaops.replicate(
+        functools.partial(xlaops.ragged_all_to_all, disjoint=True), 2, debug=True
+    )
+    with refused("reads_disjoint", "slices 1 and 0 of replica 1 both send row 1"):
+        run(*changed(input_offsets=[[0, 2], [1, 0]]))
+    sizes = [[3, 0], [0, 3]]
+    inside_another = changed(
+        input_offsets=[[0, 1], [1, 0]],
+        send_sizes=sizes,
+        output_offsets=[[0] * 2] * 2,
+        recv_sizes=sizes,
+    )
+    assert run(*inside_another).tolist() == [[1, 2, 3, -1], [4, 5, 6, -1]]
+
+
+def test_debug_mode_sees_calls_that_move_nothing_or_whose_result_is_not_used():
+    def debugged(fn):
+        return xlaops.replicate(fn, 2, debug=True)
+
+    operand, *others = changed()
+    with refused("reads_in_bounds", "operand has 0 rows"):
+        debugged(xlaops.ragged_all_to_all)(operand[:, :0], *others)
+    bad = changed(**BAD_OFFSETS[0][0])
+    for kept in (lambda x: None, lambda x: x[:0]):
+        with refused("writes_disjoint"):
+            debugged(lambda *xs, kept=kept: kept(xlaops.ragged_all_to_all(*xs)))(*bad)
+    with refused("writes_disjoint"):
+        debugged(xlaops.replicate(xlaops.ragged_all_to_all, 2))(
+            *map(np.stack, zip(changed(), bad, strict=True))
+        )
 
 
 BAD_OFFSETS = [

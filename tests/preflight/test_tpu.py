@@ -3,7 +3,6 @@ import json
 import jax
 import jax.numpy as jnp
 import pytest
-from examples import mixture_of_experts as moe
 
 import xlaops
 from every_op import COLLECTIVES, OPS, typical_call
@@ -48,23 +47,6 @@ def test_every_op_compiles(op):
     report = tpu.compile(run, *tensors_of(call), topology="v5e:2x2")
     assert bool(report.collectives) == (op in COLLECTIVES)
     assert ("is_host_transfer=true" in report.hlo) == (op in ("XlaSend", "XlaRecv"))
-
-
-@needs_libtpu
-def test_the_expert_layer_uses_xlas_ragged_op_forward_and_backward():
-    specs = [
-        TensorSpec(shape, "float32") for shape in [(64, 128), (128, 8), (128, 256), (256, 128)]
-    ]
-
-    def loss(*arrays):
-        return jnp.sum(moe.expert_layer(*arrays, capacity=128) ** 2)
-
-    def count(fn):
-        return [c.kind for c in tpu.compile(fn, *specs, topology="v5e:2x4").collectives].count(
-            "ragged-all-to-all"
-        )
-
-    assert (count(loss), count(jax.grad(loss, (0, 1, 2, 3)))) == (2, 4)
 
 
 @needs_libtpu

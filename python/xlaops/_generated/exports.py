@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from xlaops._generated.functions import key_value_sort
     from xlaops._generated.functions import optimization_barrier
     from xlaops._generated.functions import ragged_all_to_all
+    from xlaops._generated.functions import ragged_dot
     from xlaops._generated.functions import reduce
     from xlaops._generated.functions import reduce_precision
     from xlaops._generated.functions import reduce_scatter
@@ -61,6 +62,7 @@ __all__ = [
     "optimization_barrier",
     "pad",
     "ragged_all_to_all",
+    "ragged_dot",
     "recv",
     "reduce",
     "reduce_precision",
@@ -100,6 +102,7 @@ HOMES = {
     "optimization_barrier": "_generated.functions",
     "pad": "_functions",
     "ragged_all_to_all": "_generated.functions",
+    "ragged_dot": "_generated.functions",
     "recv": "_functions",
     "reduce": "_generated.functions",
     "reduce_precision": "_generated.functions",

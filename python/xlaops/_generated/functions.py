@@ -136,6 +136,7 @@ def ragged_all_to_all(
     recv_sizes: _types.Tensor,
     group_assignment: _types.IntArray | None = None,
     *,
+    disjoint: bool = False,
     axis_name: _types.AxisName | None = None,
 ) -> _types.Array:
     """Exchanges slices of rows whose sizes are known only at run time.
@@ -155,6 +156,8 @@ def ragged_all_to_all(
         recv_sizes: The all-to-all of `send_sizes`.
         group_assignment: One row of replica ids per group. Every replica appears once. Default: one
             group of all replicas.
+        disjoint: A promise that no row of `operand` is sent twice. The gradient is then one
+            exchange, with no loop and no sum. Default: False.
         axis_name: The axis of replicas. Default: that of `replicate`.
 
     Returns:
@@ -169,7 +172,43 @@ def ragged_all_to_all(
         output_offsets,
         recv_sizes,
         group_assignment,
+        disjoint,
         axis_name=axis_name,
+    )
+
+
+def ragged_dot(
+    lhs: _types.Tensor,
+    rhs: _types.Tensor,
+    group_sizes: _types.Tensor,
+    *,
+    precision_config: _types.Message | None = None,
+    preferred_element_type: _types.DType | None = None,
+) -> _types.Array:
+    """Multiplies each run of rows by a matrix of its own.
+
+    The first `group_sizes[0]` rows of `lhs` meet `rhs[0]`, the next `group_sizes[1]` meet `rhs[1]`,
+    and so on. Rows past the last group give zeros. Sizes are data, so they are clamped: a negative
+    one counts as 0, and no group goes past the last row.
+
+    Args:
+        lhs: The rows, as `[m, k]`.
+        rhs: A matrix for each group, as `[groups, k, n]`.
+        group_sizes: The number of rows in each group.
+        precision_config: How precisely each factor is multiplied. Empty for the default. Default:
+            empty.
+        preferred_element_type: A wider dtype for the result, of the same family. Default: none.
+
+    Returns:
+        output: The products, as `[m, n]`.
+    """
+    return _run.for_array(
+        "RaggedDot",
+        lhs,
+        rhs,
+        group_sizes,
+        precision_config,
+        preferred_element_type,
     )
 
 

@@ -20,7 +20,7 @@ call_p.multiple_results = True
 
 
 def ask_host(question: Callable[..., bool], *arrays: Any) -> Array:
-    """`question` of NumPy arrays, on each device. It may be skipped if its answer is not used."""
+    """`question` of NumPy arrays, on each device. It is asked even if its answer is not used."""
     answer: Array = call_p.bind(*arrays, function=question, ordered=False)[0]
     return answer
 
@@ -37,12 +37,14 @@ def _through_jax(*arrays: Any, function: Callable[..., Any], ordered: bool) -> l
 
     if ordered:
         return list(io_callback(with_numpy, [], *arrays, ordered=True))
-    return list(jax.pure_callback(with_numpy, [jax.ShapeDtypeStruct((), bool)], *arrays))
+    return list(io_callback(with_numpy, [jax.ShapeDtypeStruct((), bool)], *arrays))
 
 
 def _abstract_eval(*avals: Any, **parameters: Any) -> Any:
     jaxpr = jax.make_jaxpr(functools.partial(_through_jax, **parameters))()
-    return jaxpr.out_avals, set(jaxpr.effects)
+    # The effect of a debug callback keeps a question alive, and every transform allows it.
+    debugging = jax.make_jaxpr(lambda: jax.debug.callback(lambda: None))()
+    return jaxpr.out_avals, set((jaxpr if parameters["ordered"] else debugging).effects)
 
 
 def _lower_for_cpu(context: Any, *arrays: Any, function: Any, ordered: bool) -> Any:
@@ -63,7 +65,7 @@ def _lower_for_cpu(context: Any, *arrays: Any, function: Any, ordered: bool) -> 
         list(arrays),
         context.avals_in,
         context.avals_out,
-        has_side_effect=ordered,
+        has_side_effect=True,
         returns_token=ordered,
     )
     if ordered:

@@ -1,70 +1,186 @@
-"""Sending rows to replicas by destination, and back."""
+"""Sending rows to experts, or to replicas, and back."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
+from xlaops._jax.empty import unread_if_empty
+from xlaops._lowerings import float8
+from xlaops._lowerings.collectives import cross_replica_sum
+from xlaops._lowerings.debugging import check_expert_ids
 from xlaops._lowerings.registry import Context, lowers
-from xlaops._primitives.collective import collective
-from xlaops._primitives.patterns import AllToAll
-from xlaops._primitives.ragged import Overlap, ragged
-from xlaops._primitives.ragged_kernels import Slices
+from xlaops._primitives.delivery import deliver
+from xlaops._primitives.placement import Arrivals, Quota, count, place
+from xlaops._primitives.rows import inverted, permuted, summing_dtype, take_rows
 from xlaops._types import Rows
 
 
-def _starts(sizes: Array) -> Array:
-    return jnp.cumsum(sizes, dtype=np.int32) - sizes
+def _in_turn(choices: Array) -> Array:
+    """All first choices, then all second ones, and so on."""
+    return jnp.asarray(choices).T.ravel()
 
 
-def _permuted(rows: Array, order: Array) -> Array:
-    if rows.size == 0:
-        return rows
-    return jnp.asarray(rows).at[order].get(mode="promise_in_bounds", unique_indices=True)
+def _widened(x: Array) -> Array:
+    wide = np.int32 if jnp.issubdtype(x.dtype, jnp.integer) else np.float32
+    return unread_if_empty(x).astype(wide if x.dtype.itemsize < 4 else x.dtype)
+
+
+def _known(ids: Array, limit: int) -> Array:
+    """`ids` as int32, with `limit` for all that are out of range."""
+    return jnp.where((ids >= 0) & (ids < limit), ids, limit).astype(np.int32)
+
+
+def _lay_out(
+    context: Context, keys: list[Array], num_experts: int, quota: Quota, groups: Rows
+) -> tuple[Arrivals, Array, Array, Array]:
+    """The order, addresses and slices for choices that are sorted by `keys`, the expert first."""
+    positions = jnp.arange(len(keys[0]), dtype=np.int32)
+    experts, *_, order = lax.sort([*keys, positions], num_keys=len(keys))
+    arrivals, slices = place(experts, num_experts, quota, groups, context.axis.name)
+    members = jnp.where(arrivals.landings < 0, -1, experts // (num_experts // len(groups[0])))
+    return arrivals, order, jnp.stack([members, arrivals.landings]), slices
+
+
+@lowers("MoeRoute")
+def route(
+    context: Context,
+    /,
+    expert_ids: Array,
+    priority: Array | None,
+    group_assignment: Rows,
+    num_experts: int,
+    capacity: int | None,
+) -> Any:
+    ids = _widened(expert_ids)
+    experts = _known(ids, num_experts)
+    is_invalid = (experts == num_experts) & ((ids >= 0) | (ids + 1 != 0))
+    check_expert_ids(ids, is_invalid, num_experts, context.axis)
+    keys = [_in_turn(experts)]
+    if priority is not None:
+        ranks = _in_turn(_widened(lax.stop_gradient(priority)))
+        keys.append(~ranks if jnp.issubdtype(ranks.dtype, jnp.integer) else -ranks)
+    longest = len(group_assignment[0]) * ids.size
+    quota = Quota(longest, longest if capacity is None else capacity, is_fair=True)
+    arrivals, order, *traffic = _lay_out(context, keys, num_experts, quota, group_assignment)
+    kept = lax.sort_key_val(order, arrivals.landings >= 0)[1].reshape(ids.shape[::-1]).T
+    return (
+        arrivals.group_sizes,
+        cross_replica_sum(context, count(keys[0], num_experts), group_assignment),
+        kept,
+        ((experts < num_experts) & ~kept).sum(dtype=np.int32),
+        is_invalid.sum(dtype=np.int32),
+        order.reshape(ids.shape),
+        *traffic,
+    )
+
+
+def _choices_of_each(order: Array) -> int:
+    return order.shape[1] if order.ndim > 1 else 1
+
+
+@lowers("MoeDispatch")
+def dispatch(
+    context: Context,
+    /,
+    x: Array,
+    order: Array,
+    addresses: Array,
+    slices: Array,
+    group_assignment: Rows,
+    capacity: int,
+    wire_dtype: Any,
+) -> Array:
+    way = dict(capacity=capacity, groups=group_assignment, axis_name=context.axis.name)
+
+    def send(x: Array, order: Array, addresses: Array, slices: Array) -> Array:
+        flat, tokens = jnp.ravel(order), len(order)
+        places = inverted(flat).reshape(_choices_of_each(order), tokens)
+        rows = take_rows(x, (flat % max(tokens, 1))[None], places)
+        return deliver(rows, addresses, slices, homeward=False, **way)
+
+    move = send if wire_dtype is None else _narrowed(send, wire_dtype)
+    return move(unread_if_empty(x), order, addresses, slices)
+
+
+def _narrowed(send: Callable[..., Array], wire_dtype: Any) -> Callable[..., Array]:
+    """`send` with float8 on the wire, differentiated as `send` is.
+
+    A gradient that took the same way would be rounded with the scale of the values, or with none.
+    """
+
+    @jax.custom_jvp
+    def narrow(x: Array, *plan: Array) -> Array:
+        return float8.decoded(send(float8.encoded(x, wire_dtype), *plan), x.shape[1:], x.dtype)
+
+    narrow.defjvp(lambda primals, tangents: (narrow(*primals), send(tangents[0], *primals[1:])))
+    return narrow
+
+
+def _returned(
+    context: Context, rows: Array, order: Array, addresses: Array, slices: Array, groups: Rows
+) -> Array:
+    """One row for each choice, in turn."""
+    way = dict(capacity=len(rows), groups=groups, axis_name=context.axis.name)
+    flat = jnp.ravel(order)
+    return permuted(deliver(rows, addresses, slices, homeward=True, **way), inverted(flat), flat)
+
+
+@lowers("MoeCombine", ignores=["capacity"])
+def combine(
+    context: Context,
+    /,
+    rows: Array,
+    kept: Array,
+    order: Array,
+    addresses: Array,
+    slices: Array,
+    weights: Array | None,
+    group_assignment: Rows,
+) -> Array:
+    shape = _choices_of_each(order), len(order)
+    terms = _returned(context, rows, order, addresses, slices, group_assignment)
+    terms = terms.reshape(*shape, *rows.shape[1:])
+    working = summing_dtype(rows.dtype)
+    if weights is None:
+        return lax.reduce_sum(terms.astype(working), (0,)).astype(rows.dtype)
+    if weights.dtype == np.float64:
+        working = np.promote_types(working, np.float64)
+    factors = _in_turn(jnp.where(kept, unread_if_empty(weights).astype(working), 0))
+    return jnp.asarray(_weighted_sum(terms, factors.reshape(*shape, *[1] * (rows.ndim - 1))))
+
+
+# Without the checkpoint, the backward pass would keep the widened copy of `terms`.
+@functools.partial(jax.checkpoint, prevent_cse=False)
+def _weighted_sum(terms: Array, factors: Array) -> Array:
+    return lax.reduce_sum(terms.astype(factors.dtype) * factors, (0,)).astype(terms.dtype)
 
 
 @lowers("Dispatch")
-def _dispatch(
+def dispatch_to_members(
     context: Context, /, rows: Array, destinations: Array, group_assignment: Rows, capacity: int
 ) -> Any:
     size = len(group_assignment[0])
-
-    def exchanged(*vectors: Array) -> Array:
-        return collective(
-            jnp.stack(vectors, -1), AllToAll(group_assignment, (0, 0)), context.axis.name
-        ).T
-
-    wide = destinations.astype(np.int32) if destinations.dtype.itemsize < 4 else destinations
-    members = jnp.where((wide >= 0) & (wide < size), wide, size).astype(np.int32)
-    order = jnp.argsort(members, stable=True).astype(np.int32)
-    offered = jnp.zeros(size, np.int32).at[members].add(1, mode="drop")
-    input_offsets = _starts(offered)
-
-    # Each receiver decides how much of each offer fits, and tells the senders.
-    incoming, origins = exchanged(offered, input_offsets)
-    landings = jnp.minimum(_starts(incoming), capacity)
-    recv_sizes = jnp.minimum(incoming, capacity - landings)
-    send_sizes, output_offsets = exchanged(recv_sizes, landings)
-
-    empty = jnp.zeros((capacity, *rows.shape[1:]), rows.dtype)
-    slices = Slices(input_offsets, send_sizes, output_offsets, recv_sizes)
-    received = ragged(
-        _permuted(rows, order), empty, slices, group_assignment, context.axis.name, Overlap.NONE
-    )
-    count = recv_sizes.sum(dtype=np.int32)
-    way_back = Slices(landings, recv_sizes, origins, send_sizes)
-    dropped = incoming.sum(dtype=np.int32) - count
-    return received, count, dropped, order, jnp.stack(way_back)
+    members = _known(_widened(destinations), size)
+    quota = Quota(size * len(rows), capacity, is_fair=False)
+    arrivals, *plan = _lay_out(context, [members], size, quota, group_assignment)
+    order, addresses, slices = plan
+    received = dispatch(context, rows, order, addresses, slices, group_assignment, capacity, None)
+    return received, arrivals.group_sizes[0], arrivals.offered - arrivals.group_sizes[0], *plan
 
 
 @lowers("Combine", ignores=["capacity"])
-def _combine(
-    context: Context, /, processed: Array, order: Array, group_assignment: Rows, way_back: Array
+def combine_from_members(
+    context: Context,
+    /,
+    processed: Array,
+    order: Array,
+    addresses: Array,
+    slices: Array,
+    group_assignment: Rows,
 ) -> Array:
-    empty = jnp.zeros((len(order), *processed.shape[1:]), processed.dtype)
-    returned = ragged(
-        processed, empty, Slices(*way_back), group_assignment, context.axis.name, Overlap.NONE
-    )
-    positions = jnp.arange(len(order), dtype=np.int32)
-    return _permuted(returned, jnp.zeros_like(order).at[order].set(positions, unique_indices=True))
+    return _returned(context, processed, order, addresses, slices, group_assignment)

@@ -12,10 +12,12 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from xlaops._primitives import ragged_kernels as kernels
+from xlaops._primitives import ragged_tpu
 from xlaops._primitives.axes import batch_first, effects_of, is_replica_axis, with_shared_axes
 from xlaops._primitives.collective import collective
 from xlaops._primitives.patterns import AllToAll
 from xlaops._primitives.ragged_kernels import Slices
+from xlaops._primitives.rows import by_row
 from xlaops._primitives.stacked import Ragged
 from xlaops._types import Rows
 
@@ -88,7 +90,7 @@ def _transpose(
         gradients[1] = cotangent
         if overlap is not Overlap.WRITES:
             is_written = back.trace_rows(len(cotangent))[0]
-            gradients[1] = kernels.by_row(is_written, jnp.zeros_like(cotangent), cotangent)
+            gradients[1] = by_row(is_written, jnp.zeros_like(cotangent), cotangent)
     return gradients
 
 
@@ -119,9 +121,15 @@ def _lowering(write: kernels.Write) -> Any:
     return mlir.lower_fun(functools.partial(_on_devices, write), multiple_results=False)
 
 
+def _lower_for_tpu(context: Any, *tensors: Any, **parameters: Any) -> Any:
+    write = functools.partial(ragged_tpu.write, context.module_context.axis_context.mesh)
+    return _lowering(write)(context, *tensors, **parameters)
+
+
 ragged_p.def_effectful_abstract_eval(_abstract_eval)
 mlir.register_lowering(ragged_p, _lowering(kernels.write_with_xla))
 mlir.register_lowering(ragged_p, _lowering(kernels.write_in_chunks), platform="cpu")
+mlir.register_lowering(ragged_p, _lower_for_tpu, platform="tpu")
 ad.primitive_jvps[ragged_p] = _jvp
 ad.primitive_transposes[ragged_p] = _transpose
 batching.fancy_primitive_batchers[ragged_p] = _batch

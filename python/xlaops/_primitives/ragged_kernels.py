@@ -9,10 +9,8 @@ import numpy as np
 from jax import Array, lax
 
 from xlaops._primitives.patterns import AllToAll
+from xlaops._primitives.rows import by_row, starts
 from xlaops._types import Rows
-
-#: On a larger v5e slice not every chip has a route to every other, and XLA refuses its ragged op.
-V5E, V5E_ROUTED_CHIPS = "TPU v5 lite", 16
 
 
 class Slices(NamedTuple):
@@ -42,20 +40,19 @@ class Slices(NamedTuple):
 Write = Callable[[Array, Array, Slices, Rows, Hashable], Array]
 
 
-def by_row(mask: Array, chosen: Array, others: Array) -> Array:
-    return jnp.where(jnp.expand_dims(mask, range(mask.ndim, chosen.ndim)), chosen, others)
-
-
 def _exchange(groups: Rows, axis_name: Hashable) -> Callable[[Array], Array]:
     return lambda x: AllToAll(groups, (0, 0)).on_devices(x, axis_name)
+
+
+def _with_largest(exchange: Callable[[Array], Array], number: Array, *vectors: Array) -> Any:
+    """The group's largest `number`, and `vectors` exchanged, for the price of one collective."""
+    numbers, *others = exchange(jnp.stack([jnp.full_like(vectors[0], number), *vectors], -1)).T
+    return numbers.max(), *others
 
 
 def write_with_xla(
     operand: Array, output: Array, slices: Slices, groups: Rows, axis_name: Hashable
 ) -> Array:
-    mesh = jax.sharding.get_abstract_mesh()
-    if getattr(mesh.abstract_device, "device_kind", None) == V5E and mesh.size > V5E_ROUTED_CHIPS:
-        return write_in_chunks(operand, output, slices, groups, axis_name)
     result: Array = lax.ragged_all_to_all(
         operand, output, *slices, axis_name=axis_name, axis_index_groups=groups
     )
@@ -65,22 +62,37 @@ def write_with_xla(
 def write_in_chunks(
     operand: Array, output: Array, slices: Slices, groups: Rows, axis_name: Hashable
 ) -> Array:
-    """Where XLA has no kernel: rounds of a plain all-to-all, with a chunk of every slice in each.
+    """Where XLA has no kernel: rounds of a plain all-to-all, with a chunk for each member in each.
 
-    A chunk is twice an even share of the operand, so one round is enough unless slices are skewed.
+    A member's slices are lined up end to end, and a chunk is a little more than an even share of
+    the smaller tensor. So one round is enough for even traffic, however its slices differ.
     """
-    exchange = _exchange(groups, axis_name)
-    chunk = min(-(-2 * len(operand) // len(slices.send_sizes)), len(operand))
-    landings = exchange(slices.output_offsets)
+    exchange, size = _exchange(groups, axis_name), len(groups[0])
+    # Slices that share rows can send more than the operand has.
+    rows = min(max(len(operand), len(slices.send_sizes)), len(output))
+    chunk = min(-(-5 * rows // (4 * size)), len(output))
+    lines = slices.send_sizes.reshape(size, -1).sum(1, np.int32)
+    longest, landings = _with_largest(exchange, lines.max(), slices.output_offsets)
+
+    def rows_in_line(offsets: Array, sizes: Array, first: Array) -> tuple[Array, Array]:
+        """The row at each place of each member's chunk, and whether there is one."""
+        offsets, sizes = offsets.reshape(size, -1), sizes.reshape(size, -1)
+        places = first + jnp.arange(chunk, dtype=np.int32)
+        shifts = jnp.diff(offsets - starts(sizes), prepend=np.int32(0))
+        edges = np.arange(size, dtype=np.int32)[:, None], jnp.maximum(starts(sizes) - first, 0)
+        steps = jnp.zeros((size, chunk), np.int32).at[edges].add(shifts, mode="drop")
+        is_filled = places < sizes.sum(1, np.int32, keepdims=True)
+        return (places + jnp.cumsum(steps, 1, np.int32)).ravel(), is_filled.ravel()
 
     def one_round(number: Array, result: Array) -> Array:
-        steps = (number * chunk + jnp.arange(chunk, dtype=np.int32))[None]
-        arrived = exchange(operand.at[slices.input_offsets[:, None] + steps].get(mode="clip"))
-        rows = jnp.where(steps < slices.recv_sizes[:, None], landings[:, None] + steps, len(output))
-        return result.at[rows].set(arrived, mode="drop")
+        sources, _ = rows_in_line(slices.input_offsets, slices.send_sizes, number * chunk)
+        targets, is_filled = rows_in_line(landings, slices.recv_sizes, number * chunk)
+        arrived = exchange(operand.at[sources].get(mode="clip"))
+        return result.at[jnp.where(is_filled, targets, len(output))].set(arrived, mode="drop")
 
-    longest = jnp.minimum(lax.pmax(slices.send_sizes.max(), axis_name), len(operand))
-    result: Array = lax.fori_loop(np.int32(0), -(-longest // chunk), one_round, output)
+    # No valid line is longer than the output, and others must not keep the loop going.
+    rounds = -(-jnp.minimum(longest, len(output)) // chunk)
+    result: Array = lax.fori_loop(np.int32(0), rounds, one_round, output)
     return result
 
 
@@ -95,7 +107,8 @@ def add_in_rounds(
     rows, exchange = len(output), _exchange(groups, axis_name)
     ends = jnp.cumsum(slices.recv_sizes, dtype=np.int32)
     my_places = ends - slices.recv_sizes
-    their_places, landings = exchange(jnp.stack([my_places, slices.output_offsets], -1)).T
+    vectors = my_places, slices.output_offsets
+    longest, their_places, landings = _with_largest(exchange, ends[-1], *vectors)
 
     def part(places: Array, sizes: Array, start: Array) -> tuple[Array, Array, Array]:
         """Where each slice's part is in this round, how long it is, and how far into the slice."""
@@ -113,7 +126,7 @@ def add_in_rounds(
         return total.at[jnp.where(is_filled, targets, rows)].add(line, mode="drop")
 
     # Valid slices need no more rounds than this, and others must not keep the loop going.
-    rounds = jnp.minimum(-(-lax.pmax(ends[-1], axis_name) // rows), len(ends))
+    rounds = jnp.minimum(-(-longest // rows), len(ends))
     result: Array = lax.fori_loop(np.int32(0), rounds, one_round, output)
     return result
 

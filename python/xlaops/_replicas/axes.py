@@ -80,7 +80,7 @@ def find_axis(op: str, name: Hashable | None) -> Axis:
         return Axis(name, None, None)
     if size > MAX_REPLICAS:
         raise refusal(op, "limit", f"{size} replicas are past the limit of {MAX_REPLICAS}")
-    return Axis(name, size, next((b.debugger for b in reversed(bindings) if b.name == name), None))
+    return Axis(name, size, next((b.debugger for b in bindings if b.debugger), None))
 
 
 def require_replicas(op: str, axis: Axis) -> None:

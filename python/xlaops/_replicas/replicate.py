@@ -75,7 +75,7 @@ def replicate(
     if not isinstance(axis_name, Hashable) or isinstance(axis_name, int | tuple | None):
         raise refusal(OP, "type", f"axis_name must be one name, got {type(axis_name).__name__}")
     debugger = Debugger() if debug else None
-    program = stage(fn, count, Binding(axis_name, debugger))
+    program = stage(_never_empty(fn) if debug else fn, count, Binding(axis_name, debugger))
 
     def launch(*args: Any, **kwargs: Any) -> Any:
         with processes.agreement() if _spans_processes() else nullcontext() as agree:
@@ -96,11 +96,16 @@ def replicate(
     @functools.wraps(fn, updated=())
     def debugged(*args: Any, **kwargs: Any) -> Any:
         with debugger.watching():
-            results = launch(*args, **kwargs)
-            jax.block_until_ready(list(map(_value, jax.tree.leaves(results))))
+            results, done = launch(*args, **kwargs)
+            jax.block_until_ready(list(map(_value, jax.tree.leaves((results, done)))))
         return results
 
     return debugged
+
+
+def _never_empty(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """With one more result to wait for, so that checks run even if `fn` gives nothing."""
+    return functools.wraps(fn, updated=())(lambda *args, **kwargs: (fn(*args, **kwargs), False))
 
 
 def _cached(launch: Callable[..., Any], count: int, axis_name: Hashable) -> Callable[..., Any]:

@@ -76,7 +76,7 @@ fn read_arrays<'py>(
         converter.arguments.push(Argument::Tensor(stacked.one_replica()));
         arrays.push(stacked.array);
     }
-    converter.convert(&[groups])?;
+    converter.convert(&[groups, None])?;
     Ok(arrays)
 }
 

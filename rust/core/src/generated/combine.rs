@@ -7,7 +7,8 @@ pub(super) static OP: Op = Op {
     parameters: &[
         Parameter { name: "processed", kind: Kind::Tensor { variable: Some("T") }, default: None },
         Parameter { name: "order", kind: Kind::Tensor { variable: None }, default: None },
-        Parameter { name: "way_back", kind: Kind::Tensor { variable: None }, default: None },
+        Parameter { name: "addresses", kind: Kind::Tensor { variable: None }, default: None },
+        Parameter { name: "slices", kind: Kind::Tensor { variable: None }, default: None },
         Parameter {
             name: "group_assignment",
             kind: Kind::IntArray,
@@ -24,7 +25,8 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
     let [
         Argument::Tensor(ref processed),
         Argument::Tensor(ref order),
-        Argument::Tensor(ref way_back),
+        Argument::Tensor(ref addresses),
+        Argument::Tensor(ref slices),
         Argument::IntArray(ref group_assignment),
         Argument::Int(capacity),
     ] = *arguments
@@ -33,14 +35,15 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
     };
     let T = shared_dtype(&[("processed", processed)], DTypeSet::ANY, "any")?;
     shared_dtype(&[("order", order)], DTypeSet::INTEGER, "integer")?;
-    shared_dtype(&[("way_back", way_back)], DTypeSet::of(&[DType::Int32]), "int32")?;
+    shared_dtype(&[("addresses", addresses)], DTypeSet::of(&[DType::Int32]), "int32")?;
+    shared_dtype(&[("slices", slices)], DTypeSet::of(&[DType::Int32]), "int32")?;
 
-    // specs/ops/combine.yaml:32
+    // specs/ops/combine.yaml:35
     require("has_rows", processed.rank().at_least(Known(1)), || {
         "processed must have rank 1 or more, got a scalar".into()
     })?;
 
-    // specs/ops/combine.yaml:36
+    // specs/ops/combine.yaml:39
     require("rows_fill_capacity", processed.shape.at(Known(0)).equals(&capacity), || {
         format!(
             "processed has {} rows, but dispatch returned {capacity}",
@@ -48,7 +51,7 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
         )
     })?;
 
-    // specs/ops/combine.yaml:40
+    // specs/ops/combine.yaml:43
     require("route_of_one_replica", order.rank().equals(&Known(1)), || {
         format!("route must be one replica's, but it holds the order of {} rows", order.shape)
     })?;
@@ -82,14 +85,14 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
         )
     })?;
 
-    // specs/ops/combine.yaml:47
-    require("route_of_these_groups", way_back.shape.equals(&list([Known(4), group_size])), || {
+    // specs/ops/combine.yaml:50
+    require("route_of_these_groups", slices.shape.equals(&list([Known(6), group_size])), || {
         format!(
             "route must be one replica's in a group of {group_size}, but has slices {}",
-            way_back.shape
+            slices.shape
         )
     })?;
 
-    // specs/ops/combine.yaml:53
+    // specs/ops/combine.yaml:56
     results([tensor(T, &order.shape.concat(&without(&processed.shape, &list([Known(0)]))))])
 }

@@ -50,7 +50,7 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
         },
     )?;
 
-    // specs/ops/dispatch.yaml:37
+    // specs/rules/capacity.yaml:4
     require(
         "capacity_in_range",
         Known(0).at_most(capacity).and(capacity.below(Known(2147483648i64))),
@@ -86,12 +86,13 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
         )
     })?;
 
-    // specs/ops/dispatch.yaml:46
+    // specs/ops/dispatch.yaml:43
     results([
         tensor(T, &list([capacity]).concat(&without(&rows.shape, &list([Known(0)])))),
         tensor(Known(DType::Int32), &List::<Int>::empty()),
         tensor(Known(DType::Int32), &List::<Int>::empty()),
         tensor(Known(DType::Int32), &destinations.shape),
-        tensor(Known(DType::Int32), &list([Known(4), group_size])),
+        tensor(Known(DType::Int32), &list([Known(2)]).concat(&destinations.shape)),
+        tensor(Known(DType::Int32), &list([Known(6), group_size])),
     ])
 }

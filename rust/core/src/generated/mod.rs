@@ -27,9 +27,13 @@ mod host_transpose;
 mod if_;
 mod key_value_sort;
 pub mod messages;
+mod moe_combine;
+mod moe_dispatch;
+mod moe_route;
 mod optimization_barrier;
 mod pad;
 mod ragged_all_to_all;
+mod ragged_dot;
 mod recv;
 mod reduce;
 mod reduce_precision;
@@ -61,7 +65,11 @@ pub static OPS: &[&Op] = &[
     &dispatch::OP,
     &host_reshard::OP,
     &host_transpose::OP,
+    &moe_combine::OP,
+    &moe_dispatch::OP,
+    &moe_route::OP,
     &ragged_all_to_all::OP,
+    &ragged_dot::OP,
     &all_reduce::OP,
     &broadcast_helper::OP,
     &conv::OP,
@@ -108,7 +116,11 @@ pub fn find_op(name: &str) -> Option<&'static Op> {
         "Dispatch" => &dispatch::OP,
         "HostReshard" => &host_reshard::OP,
         "HostTranspose" => &host_transpose::OP,
+        "MoeCombine" => &moe_combine::OP,
+        "MoeDispatch" => &moe_dispatch::OP,
+        "MoeRoute" => &moe_route::OP,
         "RaggedAllToAll" => &ragged_all_to_all::OP,
+        "RaggedDot" => &ragged_dot::OP,
         "XlaAllReduce" => &all_reduce::OP,
         "XlaBroadcastHelper" => &broadcast_helper::OP,
         "XlaConv" => &conv::OP,

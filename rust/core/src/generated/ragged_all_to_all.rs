@@ -16,6 +16,7 @@ pub(super) static OP: Op = Op {
             kind: Kind::IntArray,
             default: Some(Fallback::OneGroup),
         },
+        Parameter { name: "disjoint", kind: Kind::Bool, default: Some(Fallback::Bool(false)) },
     ],
     public: true,
     check,
@@ -31,6 +32,7 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
         Argument::Tensor(ref output_offsets),
         Argument::Tensor(ref recv_sizes),
         Argument::IntArray(ref group_assignment),
+        Argument::Bool(_),
     ] = *arguments
     else {
         return Err(wrong_kinds());
@@ -41,7 +43,7 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
     shared_dtype(&[("output_offsets", output_offsets)], DTypeSet::INTEGER, "integer")?;
     shared_dtype(&[("recv_sizes", recv_sizes)], DTypeSet::INTEGER, "integer")?;
 
-    // specs/ops/ragged_all_to_all.yaml:41
+    // specs/ops/ragged_all_to_all.yaml:49
     require(
         "has_rows",
         operand.rank().at_least(Known(1)).and(output.rank().at_least(Known(1))),
@@ -58,7 +60,7 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
         without(&operand.shape, &list([Known(0)])),
     ]);
 
-    // specs/ops/ragged_all_to_all.yaml:46
+    // specs/ops/ragged_all_to_all.yaml:54
     require(
         "same_rows",
         without(&operand.shape, &list([Known(0)]))
@@ -79,7 +81,7 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
     ]);
     let index_shape = merged(&index_shapes);
 
-    // specs/ops/ragged_all_to_all.yaml:54
+    // specs/ops/ragged_all_to_all.yaml:62
     for shape in each("index_vectors_equal", &index_shapes)? {
         require("index_vectors_equal", shape.equals(&index_shape), || {
             format!(
@@ -89,7 +91,7 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
         })?;
     }
 
-    // specs/ops/ragged_all_to_all.yaml:61
+    // specs/ops/ragged_all_to_all.yaml:69
     require("index_vectors_rank", index_shape.length().equals(&Known(1)), || {
         format!("the offsets and sizes must be vectors, got shape {index_shape}")
     })?;
@@ -101,7 +103,7 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
 
     let group_size = group_assignment.shape.at(Known(1));
 
-    // specs/ops/ragged_all_to_all.yaml:66
+    // specs/ops/ragged_all_to_all.yaml:74
     require("groups_have_members", group_size.at_least(Known(1)), || {
         format!(
             "the groups of group_assignment must not be empty, got shape {}",
@@ -132,7 +134,7 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
         )
     })?;
 
-    // specs/ops/ragged_all_to_all.yaml:72
+    // specs/ops/ragged_all_to_all.yaml:80
     require(
         "slices_per_member",
         index_shape
@@ -142,12 +144,12 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
         || {
             format!(
                 "the offsets and sizes have length {}, which must be a positive multiple of \
-             the group size {group_size}",
+             the group size {group_size}; a slice may be empty",
                 index_shape.at(Known(0))
             )
         },
     )?;
 
-    // specs/ops/ragged_all_to_all.yaml:80
+    // specs/ops/ragged_all_to_all.yaml:88
     results([tensor(T, &list([output.shape.at(Known(0))]).concat(&merged(&row_shapes)))])
 }

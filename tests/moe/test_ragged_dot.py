@@ -1,0 +1,120 @@
+"""The ragged product, through both of its kernels."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from jax.experimental.xla_metadata import set_xla_metadata
+
+import xlaops
+from xlaops._primitives import ragged_dot_kernels as kernels
+
+
+def one_hot_product(lhs, rhs, sizes):
+    ends, rows = jnp.cumsum(sizes), jnp.arange(len(lhs))[:, None]
+    return jnp.einsum("mk,gkn,mg->mn", lhs, rhs, (rows >= ends - sizes) & (rows < ends))
+
+
+def whole_numbers(*shapes):
+    random = np.random.default_rng(0)
+    return [random.integers(-3, 4, shape).astype("f4") for shape in shapes]
+
+
+def with_gradients(product, lhs, rhs, sizes):
+    result, pull = jax.vjp(lambda *factors: product(*factors, sizes), lhs, rhs)
+    return result, *pull(result + 1)
+
+
+def assert_agree(transform, *arrays):
+    ours, dense = (jax.jit(transform(f))(*arrays) for f in (xlaops.ragged_dot, one_hot_product))
+    jax.tree.map(np.testing.assert_array_equal, ours, dense)
+
+
+def test_groups_of_every_length_around_a_tile():
+    lhs, rhs = whole_numbers((100, 3), (5, 3, 2))
+    sizes = [[0] * 5, [100, 0, 0, 0, 0], [15, 16, 0, 17, 33], [0, 1, 1, 97, 1], [0, 90, 0, 5, 0]]
+    assert_agree(
+        lambda f: lambda *xs: lax.map(functools.partial(with_gradients, f, *xs), jnp.array(sizes)),
+        lhs,
+        rhs,
+    )
+
+
+def test_sizes_are_clamped():
+    run = jax.jit(lambda sizes: xlaops.ragged_dot([[1]] * 3, np.arange(1, 5)[:, None, None], sizes))
+    assert run(np.array([-5, 1, 2**31 - 1, 2**31 - 1])).ravel().tolist() == [2, 3, 3]
+    assert run(np.array([0, 2**32 - 1, 1, 1], "uint32")).ravel().tolist() == [2, 2, 2]
+
+
+def test_a_nan_stays_in_its_group():
+    lhs, rhs, sizes = np.ones((4, 1), "f4"), np.ones((3, 1, 1), "f4"), np.array([1, 0, 2])
+    lhs[[0, 3]] = rhs[1] = np.nan
+    result, d_lhs, d_rhs = jax.jit(functools.partial(with_gradients, xlaops.ragged_dot))(
+        lhs, rhs, sizes
+    )
+    np.testing.assert_array_equal(
+        np.hstack([result, d_lhs]).T, [[np.nan, 1, 1, 0], [np.nan, 2, 2, 0]]
+    )
+    np.testing.assert_array_equal(d_rhs.ravel(), [np.nan, 0, 4])
+
+
+@pytest.mark.parametrize("axes", [(0, None, None), (None, 2, None), (1, None, 1), (0, 0, 0)])
+def test_vmap_over_any_argument(axes):
+    batched = *whole_numbers((3, 7, 2), (3, 2, 2, 4)), np.array([[2, 3], [0, 0], [6, 1]])
+    arrays = [
+        x[0] if d is None else np.moveaxis(x, 0, d) for x, d in zip(batched, axes, strict=True)
+    ]
+    assert_agree(lambda f: jax.vmap(functools.partial(with_gradients, f), axes), *arrays)
+
+
+def test_second_derivatives():
+    def second(f):
+        def first(*factors):
+            return sum((x * x).sum() for x in with_gradients(f, *factors, np.array([2, 1]))[1:])
+
+        return jax.grad(first, (0, 1))
+
+    assert_agree(second, *whole_numbers((4, 2), (2, 2, 3)))
+
+
+@pytest.mark.parametrize("form", kernels.Form)
+def test_the_kernel_for_tpu_and_gpu_agrees_with_that_for_cpu(form):
+    b_shape = (9, 4) if form is kernels.Form.MATRICES else (2, 3, 3)
+    a, b = whole_numbers((9, 3), b_shape)
+    arrays = a.astype(jnp.bfloat16), b, np.array([3, 4], "int32")
+    options = dict(form=form, dtype=np.dtype("float32"), precision=None)
+    results = (
+        jax.jit(functools.partial(f, **options))(*arrays)
+        for f in (kernels.with_xla, kernels.in_tiles)
+    )
+    np.testing.assert_array_equal(*results, strict=True)
+
+
+def test_on_cpu_the_rows_multiplied_do_not_follow_the_number_of_groups(monkeypatch):
+    def counting(a, b, *rest):
+        jax.debug.callback(lambda: tiles.append(len(a)))
+        return dot_general(a, b, *rest)
+
+    dot_general = lax.dot_general
+    monkeypatch.setattr(lax, "dot_general", counting)
+    for groups in (4, 64):
+        tiles, arrays = [], whole_numbers((8192, 1), (groups, 1, 1))
+        sizes = jnp.int32(np.random.default_rng(0).multinomial(4096, [1 / groups] * groups))
+        jax.block_until_ready(xlaops.ragged_dot(*arrays, sizes))
+        assert 4096 <= sum(tiles) < 7168
+
+
+@pytest.mark.parametrize("platform", ["tpu", "cuda"])
+def test_on_accelerators_it_is_xlas_own_with_the_callers_settings(platform):
+    def step(*arrays):
+        with set_xla_metadata(ragged_dot_tiling="8,8,8"), jax.default_matmul_precision("highest"):
+            return with_gradients(xlaops.ragged_dot, *arrays)
+
+    arrays = *whole_numbers((8, 3), (2, 3, 4)), np.array([3, 4])
+    text = jax.jit(step).trace(*arrays).lower(lowering_platforms=(platform,)).as_text()
+    dots = [line for line in text.splitlines() if 'chlo.ragged_dot"' in line]
+    assert len(dots) == 3 and "while" not in text
+    assert all("HIGHEST" in line and "8,8,8" in line for line in dots)
