@@ -16,7 +16,10 @@ from xlaops._native import infer as infer
 if _typing.TYPE_CHECKING:
     from xlaops import moe as moe
     from xlaops import raw_ops as raw_ops
+    from xlaops import testing as testing
     from xlaops import tpu as tpu
+    from xlaops._analysis.check import check as check
+    from xlaops._analysis.findings import Finding as Finding
     from xlaops._generated.exports import *  # noqa: F403
     from xlaops._replicas.replicate import replicate as replicate
     from xlaops._routing import Route as Route
@@ -24,9 +27,11 @@ if _typing.TYPE_CHECKING:
     from xlaops._routing import dispatch as dispatch
 
 __version__ = _native.VERSION
-_MODULES = ("moe", "raw_ops", "tpu")
+_MODULES = ("moe", "raw_ops", "testing", "tpu")
 _HOMES = {
     **_exports.HOMES,
+    "check": "_analysis.check",
+    "Finding": "_analysis.findings",
     "replicate": "_replicas.replicate",
     **dict.fromkeys(("Route", "combine", "dispatch"), "_routing"),
 }

@@ -11,6 +11,9 @@ import jax as _jax
 import numpy as _np
 from jax.experimental import topologies as _topologies
 
+from xlaops._analysis.findings import Finding as _Finding
+from xlaops._analysis.program import findings_of as _findings_of
+from xlaops._analysis.replicas import without_warnings as _without_warnings
 from xlaops._jax import libtpu as _libtpu
 from xlaops._native import TensorSpec as _TensorSpec
 from xlaops._native import refusal as _refusal
@@ -47,6 +50,8 @@ class Report:
     collectives: tuple[Collective, ...]
     memory: Memory
     hlo: str = _field(repr=False)
+    #: The warnings of `xlaops.check`.
+    findings: tuple[_Finding, ...] = ()
 
 
 def compile(
@@ -60,7 +65,8 @@ def compile(
     `specs` are the arguments of one replica: pytrees of `TensorSpec`s or arrays.
 
     Raises:
-        InvalidArgumentError: An op, a spec or the topology is wrong.
+        InvalidArgumentError: An op, a spec or the topology is wrong, or `xlaops.check` finds an
+            error, whose rule is the `constraint`. The compiler has not run.
         MemoryError: The program does not fit on a chip.
         ImportError: libtpu is not installed.
     """
@@ -76,7 +82,12 @@ def compile(
     ]
     program = _replicate.stage(fn, mesh.size, _axes.Binding(axis_name, None))
     layout = _replicate.Layout(tree, (True,) * len(leaves))
-    lowered = program.trace(layout, mesh, *structs).lower(lowering_platforms=("tpu",))
+    with _without_warnings():
+        traced = program.trace(layout, mesh, *structs)
+    findings = _findings_of(traced.jaxpr)
+    if errors := [finding for finding in findings if finding.severity == "error"]:
+        raise _refusal(_OP, errors[0].rule, "\n".join(map(str, errors)))
+    lowered = traced.lower(lowering_platforms=("tpu",))
     try:
         compiled = lowered.compile()
     except _jax.errors.JaxRuntimeError as error:
@@ -86,7 +97,8 @@ def compile(
         raise MemoryError(f"the program does not fit on a chip of {topology}: {cause}") from error
     hlo = compiled.as_text()
     collectives = tuple(_hlo.collectives(hlo, mesh.size))
-    return Report(topology, mesh.size, collectives, _memory(compiled.memory_analysis()), hlo)
+    memory = _memory(compiled.memory_analysis())
+    return Report(topology, mesh.size, collectives, memory, hlo, findings)
 
 
 def _known_shape(spec: _Any) -> tuple[int, ...]:

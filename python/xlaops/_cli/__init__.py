@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import xlaops
-from xlaops._cli import infer, ops, show, tpu
+from xlaops._cli import check, infer, ops, show, tpu
 from xlaops._cli.syntax import UsageError
 
 ARGUMENTS_HELP = "such as input=bf16[?,64], split_dimension=1 or group_assignment=[[0,1]]"
@@ -38,6 +38,12 @@ def build_parser() -> argparse.ArgumentParser:
     showing.add_argument("--replicas", type=int, help="default: those of the groups, or 4")
     showing.add_argument("--svg", type=Path, metavar="FILE", help="also write the picture here")
 
+    checking = command("check", check.run, "Trace a JAX program and report its faults.")
+    checking.add_argument(
+        "function", metavar="FILE:FUNCTION", help="takes the mesh and returns (fn, args)"
+    )
+    checking.add_argument("--mesh", required=True, metavar="AXES", help="such as fsdp=4,tp=4")
+
     compiling = command("tpu", tpu.run, "Compile a function for a TPU slice, and report on it.")
     compiling.add_argument("function", metavar="FILE:FUNCTION")
     compiling.add_argument("arguments", nargs="*", metavar="TYPE", help="such as bf16[8,128]")
@@ -49,7 +55,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = build_parser()
     # Arguments may come on either side of a flag, which argparse alone does not allow here.
     options, rest = parser.parse_known_args(arguments)
-    if rest and (options.command == "ops" or any(word.startswith("-") for word in rest)):
+    if rest and (options.command in ("ops", "check") or any(word.startswith("-") for word in rest)):
         options.parser.error(f"unrecognized arguments: {' '.join(rest)[:200]}")
     options.arguments = [*getattr(options, "arguments", ()), *rest]
     try:

@@ -82,6 +82,8 @@ def _groups(groups: Sequence[Sequence[int]]) -> str:
 
 
 def _print_report(report: "Report") -> None:
+    for finding in report.findings:
+        print(finding, file=sys.stderr)
     print(f"{report.topology}: {report.num_replicas} replicas\n")
     rows = [(c.kind, _size(c.bytes), _groups(c.groups), c.shape[:60]) for c in report.collectives]
     print_table(

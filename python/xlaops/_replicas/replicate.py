@@ -12,6 +12,7 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from xlaops._analysis.replicas import warning_of_divergence
 from xlaops._arguments.tensors import cast_exactly, is_traced
 from xlaops._jax import explicit
 from xlaops._jax.fusion import aware_of_neighbours
@@ -171,6 +172,7 @@ def stage(fn: Callable[..., Any], count: int, binding: Binding) -> Any:
     """The jitted `program(layout, mesh, *arrays)`. With no mesh, the replicas share a device."""
 
     def program(layout: Layout, mesh: Any, *arrays: Any) -> Any:
+        @warning_of_divergence((binding.name, count), layout.is_stacked)
         def one_replica(*arrays: Any) -> Any:
             args, kwargs = layout.rebuild(arrays)
             with BINDINGS((*BINDINGS.value, binding)):

@@ -1,0 +1,1 @@
+"""Finding the faults of a traced program, without running it."""

@@ -1,0 +1,50 @@
+"""The look that `replicate` takes at a function while it traces it."""
+
+import functools
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import jax
+
+from xlaops._analysis import causes
+from xlaops._analysis.collectives import Axis
+from xlaops._analysis.program import findings_of, note_p
+from xlaops._analysis.rules import DIVERGENT
+from xlaops._analysis.values import AGREED, Value
+
+Replica = Callable[..., Any]
+_config: Any = jax.config
+
+
+class DivergenceWarning(UserWarning):
+    """Some replicas may reach a collective that others do not."""
+
+
+def warning_of_divergence(axis: Axis, is_stacked: Sequence[bool]) -> Callable[[Replica], Replica]:
+    """Makes one replica's function warn of a divergent collective. It is still traced only once.
+
+    The look has to come here, since a `vmap` over the replicas leaves no conditional to find.
+    """
+
+    def run(one_replica: Replica, *arrays: Any) -> Any:
+        if _config.jax_disable_jit:
+            return one_replica(*arrays)
+        jitted = jax.jit(one_replica, inline=True)
+        operands = [Value(causes.along(axis)) if stacked else AGREED for stacked in is_stacked]
+        closed = jitted.trace(*arrays).jaxpr
+        if findings := findings_of(closed, operands, (axis,), only_if=("cond", "while")):
+            note_p.bind(findings=findings)
+        for finding in findings:
+            if finding.rule == DIVERGENT:
+                file, _, line = (finding.source or "<unknown>:0").rpartition(":")
+                warnings.warn_explicit(finding.message, DivergenceWarning, file, int(line))
+        return jitted(*arrays)
+
+    return lambda one_replica: functools.partial(run, one_replica)
+
+
+def without_warnings() -> AbstractContextManager[None]:
+    """For a caller that will report the same findings itself."""
+    return warnings.catch_warnings(action="ignore", category=DivergenceWarning)

@@ -1,0 +1,60 @@
+"""The parts of a jaxpr whose form differs among versions of JAX, or that JAX does not export."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+from jax.extend.core import ClosedJaxpr, Jaxpr
+
+#: What reading an equation raises if another version of JAX has changed its parameters.
+UNREADABLE = (AttributeError, LookupError, TypeError, ValueError)
+
+
+def opened(jaxpr: Any) -> tuple[Any, Sequence[Any]]:
+    """An open or a closed jaxpr as its equations and the values of its constants."""
+    return (jaxpr if isinstance(jaxpr, Jaxpr) else jaxpr.jaxpr), getattr(jaxpr, "consts", ())
+
+
+def bodies(parameters: dict[str, Any]) -> list[Any]:
+    """The jaxprs in an equation, with their constants if they have any."""
+    found = []
+    for value in parameters.values():
+        for each in value if isinstance(value, tuple) else (value,):
+            if isinstance(each, (ClosedJaxpr, Jaxpr)):
+                found.append(each)
+    return found
+
+
+def is_pmap(shard_map: Any) -> bool:
+    """`pmap` is a `shard_map` of a function of JAX's own."""
+    return "pmap.py:" in (shard_map.params["jaxpr"].debug_info.func_src_info or "")
+
+
+def scan_counts(parameters: dict[str, Any]) -> tuple[int, int]:
+    """How many of a scan's operands are constants, and how many are carried."""
+    if "num_carry" in parameters:
+        return parameters["num_consts"], parameters["num_carry"]
+    constants, carried, _ = parameters["ft_in"].unpack()
+    return len(constants), len(carried)
+
+
+def manual_axes(parameters: dict[str, Any]) -> dict[Hashable, int]:
+    """The size of each axis that a `shard_map` binds, in the order of its mesh."""
+    sizes = parameters["mesh"].shape
+    return {name: size for name, size in sizes.items() if name in parameters["newly_manual_axes"]}
+
+
+def partitions(spec: Any) -> list[tuple[Hashable, ...]]:
+    """The axes that a `PartitionSpec` cuts each dimension along."""
+    parts = getattr(spec, "partitions", spec)
+    return [part if isinstance(part, tuple) else () if part is None else (part,) for part in parts]
+
+
+def is_backward(equation: Any, is_inside_backward: bool) -> bool:
+    """Whether autodiff made the equation by transposing another."""
+    answer = is_inside_backward
+    for entry in equation.source_info.name_stack.stack:
+        if entry.name == "rematted_computation":
+            answer = False
+        elif entry.name == "transpose" and type(entry).__name__ == "Transform":
+            answer = True
+    return answer

@@ -1,0 +1,153 @@
+"""`enable` cannot be undone, so `test_enable.py` runs these in a process of their own."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from jax.sharding import NamedSharding
+from jax.sharding import PartitionSpec as P
+from numpy.testing import assert_allclose, assert_array_equal
+
+import xlaops
+from helpers import refused
+from testing.exchanges import (
+    CAPACITY,
+    LINE,
+    ROWS,
+    Exchange,
+    gradient_of,
+    lowered_for_accelerators,
+    on_grid,
+)
+
+LOWERED_BEFORE = lowered_for_accelerators()
+EMPTY = jax.jit(lambda: lax.empty((2,), "float32"))
+EMPTY()
+xlaops.testing.enable()
+xlaops.testing.enable()
+
+
+def test_other_platforms_get_the_same_programs():
+    assert lowered_for_accelerators() == LOWERED_BEFORE
+
+
+@pytest.mark.parametrize(
+    ("exchange", "check_vma"),
+    [
+        (Exchange(), False),
+        (Exchange(("e", "d"), None, ((0, 2, 1, 3),)), True),
+        (Exchange(("d", "e"), [[3, 0], [1, 2]], ((3, 0), (1, 2))), True),
+    ],
+)
+def test_values_and_gradients(exchange, check_vma):
+    def run(operand, output):
+        return on_grid(exchange.on_one_device, check_vma)(operand, output, *exchange.flat_vectors())
+
+    arrays = exchange.operand, exchange.output
+    assert_array_equal(jax.jit(run)(*arrays), exchange.expected(*arrays))
+    for got, expected in zip(
+        gradient_of(run)(*arrays), gradient_of(exchange.expected)(*arrays), strict=True
+    ):
+        assert_allclose(got, expected, rtol=1e-5)
+
+
+def test_a_second_derivative_through_an_output_that_does_not_vary():
+    exchange = Exchange()
+
+    def body(operand, *vectors):
+        return exchange.on_one_device(operand, jnp.zeros((CAPACITY, 2)), *vectors)
+
+    def second(run):
+        first = jax.grad(lambda x: (jax.checkpoint(run)(x) ** 3).sum())
+        return jax.jit(jax.grad(lambda x: (first(x) ** 2).sum()))(exchange.operand)
+
+    got = second(lambda x: on_grid(body)(x, *exchange.flat_vectors()))
+    assert_allclose(got, second(lambda x: exchange.expected(x, 0 * exchange.output)), rtol=1e-4)
+
+
+def broken(exchange, vector, value):
+    """With one wrong entry, on the last device alone."""
+    vectors = exchange.vectors.copy()
+    vectors[vector, 3, np.argmax(vectors[1, 3] > 0)] = value
+    return vectors.reshape(4, -1)
+
+
+def test_a_fault_in_one_group_raises_on_every_device_and_the_next_call_works():
+    exchange = Exchange()
+
+    def body(operand, output, *vectors):
+        def layer(carry, _):
+            result = exchange.on_one_device(operand, carry, *vectors)
+            return result + 0 * lax.psum(result, "d") + 0 * lax.psum(carry, ("d", "e")), None
+
+        return lax.scan(layer, output, length=2)[0]
+
+    run, arrays = jax.jit(on_grid(body)), (exchange.operand, exchange.output)
+    faults = {
+        "reads_in_bounds": (0, ROWS),
+        "sizes_not_negative": (1, -1),
+        "sizes_agree": (1, 3),
+        "writes_in_bounds": (2, CAPACITY),
+        "writes_disjoint": (2, 0),
+    }
+    for rule, fault in faults.items():
+        with pytest.raises(Exception, match=rf"{LINE}: along 'e', at 'd' = 1: .*replica.*{rule}"):
+            run(*arrays, *broken(exchange, *fault)).block_until_ready()
+        assert_array_equal(run(*arrays, *exchange.flat_vectors()), exchange.expected(*arrays))
+
+
+def test_a_gradient_that_needs_no_forward_pass_is_checked_too():
+    exchange = Exchange()
+    run, vectors = on_grid(exchange.on_one_device), broken(exchange, 2, 0)
+    gradient = jax.jit(jax.grad(lambda x: run(x, exchange.output, *vectors).sum()))
+    with pytest.raises(Exception, match=f"{LINE}.*output_offsets overlap"):
+        gradient(exchange.operand).block_until_ready()
+
+
+def test_an_exchange_that_only_some_groups_reach_waits_for_no_other():
+    exchange = Exchange()
+
+    def body(operand, output, *vectors):
+        swap = jax.jit(lambda: exchange.on_one_device(operand, output, *vectors))
+        return lax.cond(lax.axis_index("d") == 1, swap, lambda: output)
+
+    arrays = exchange.operand, exchange.output
+    got = jax.jit(on_grid(body))(*arrays, *exchange.flat_vectors())
+    assert_array_equal(got[2 * CAPACITY :], exchange.expected(*arrays)[2 * CAPACITY :])
+    assert_array_equal(got[: 2 * CAPACITY], exchange.output[: 2 * CAPACITY])
+
+
+def test_pmap_and_offsets_of_any_integer_type():
+    def body(x):
+        ones, me = jnp.ones(2, "uint8"), lax.axis_index("i")
+        vectors = jnp.arange(2, dtype="int16"), ones, jnp.stack([me, me]), ones
+        return lax.ragged_all_to_all(x, jnp.zeros_like(x), *vectors, axis_name="i")
+
+    x = np.array([[True, True], [False, True]])
+    assert_array_equal(jax.pmap(body, "i")(x), x.T)
+
+
+def test_shapes_go_through_the_spec():
+    exchange = Exchange()
+    with refused("same_rows", LINE, "may differ only in dimension 0"):
+        jax.jit(on_grid(exchange.on_one_device))(
+            exchange.operand, exchange.output[:, :1], *exchange.flat_vectors()
+        )
+
+
+def test_empty_is_conspicuous():
+    floats = ["bfloat16", "float8_e4m3fn", "complex64"]
+    others = {"int32": 2**31 - 1, "uint8": 255, "bool": True}
+    key = jax.eval_shape(jax.random.key, 0).dtype
+    *arrays, keys = jax.jit(lambda: [lax.empty((2,), t) for t in (*floats, *others, key)])()
+    assert all(np.isnan(array).all() for array in map(np.asarray, (EMPTY(), *arrays[:3])))
+    assert [array.tolist() for array in arrays[3:]] == [[value] * 2 for value in others.values()]
+    assert (np.asarray(jax.random.key_data(keys)) == 2**32 - 1).all()
+
+
+def test_empty_keeps_its_sharding():
+    mesh = jax.make_mesh((2,), ("i",), (jax.sharding.AxisType.Explicit,))
+    with jax.set_mesh(mesh):
+        array = lax.empty((4,), "float32", out_sharding=P("i"))
+    assert array.sharding == NamedSharding(mesh, P("i")) and np.isnan(np.asarray(array)).all()
