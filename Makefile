@@ -23,7 +23,7 @@ ASV := $(BIN)/asv
 RUST_SOURCES := $(shell find rust/bindings rust/copy rust/core rust/interop -name '*.rs' -o -name Cargo.toml)
 
 .PHONY: build demo gen pin test lint test-rust test-python format wheel test-install fuzz
-.PHONY: bench bench-check bench-compare dashboard site clean
+.PHONY: bench bench-check bench-compare bench-noise dashboard site clean
 
 build: $(VENV)/built
 
@@ -108,7 +108,10 @@ bench-check: build .asv/machine
 	XLAOPS_BENCH_SMALL=1 $(ASV) run --python=same --quick --dry-run --show-stderr
 
 bench-compare: .asv/machine
-	$(ASV) continuous --factor 1.2 --split $(BENCH_FLAGS) $(BASE) $(NEW)
+	$(BIN)/python -m benches.compare --base $(BASE) --new $(NEW) $(BENCH_FLAGS)
+
+bench-noise: build .asv/machine
+	$(BIN)/python -m benches.compare --noise 4 $(BENCH_FLAGS)
 
 site: .asv/machine
 	$(ASV) run --skip-existing-successful $(BENCH_FLAGS) $(COMMITS)

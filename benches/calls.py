@@ -70,6 +70,31 @@ class CallRatios:
         return 1 / speed_against([runs["jax"]], runs["xlaops"], calls=scaled(300))
 
 
+class Replicate:
+    """A call on 1 KiB, beside the same under `jax.jit`."""
+
+    params = ("arrays", "a pytree and a constant")
+    param_names = ("arguments",)
+
+    @ratio
+    def track_time_against_jit(self, arguments: str) -> float:
+        import jax
+
+        x = jax.numpy.ones((4, 8, 8))
+        if arguments == "arrays":
+            ours, theirs = xlaops.replicate(lambda x: x + 1, 4), jax.jit(lambda x: x + 1)
+            given: tuple[Any, ...] = (x,)
+        else:
+            ours = xlaops.replicate(lambda tree, k: tree["x"] + k, 4, in_axes=(0, None))
+            theirs, given = jax.jit(lambda tree, k: tree["x"] + k, static_argnums=1), ({"x": x}, 1)
+        return 1 / speed_against(
+            [lambda: theirs(*given).block_until_ready()],
+            lambda: ours(*given).block_until_ready(),
+            calls=scaled(300),
+            rounds=25,
+        )
+
+
 class Import:
     params = ("xlaops", "numpy")
     param_names = ("module",)

@@ -12,6 +12,7 @@ Benchmark = TypeVar("Benchmark")
 
 #: CI sets this to run each benchmark once on little data, for errors only.
 IS_SMALL = bool(os.environ.get("XLAOPS_BENCH_SMALL"))
+RATIO_UNIT = "time / peer's time"
 
 
 def scaled(size: int) -> int:
@@ -32,6 +33,6 @@ def speed_against(peers: list[Run], ours: Run, calls: int = 1, rounds: int = 9) 
 
 
 def ratio(benchmark: Benchmark) -> Benchmark:
-    """For a benchmark that gives our time over a peer's. asv takes a rise for a regression."""
-    benchmark.unit = "time / peer's time"  # type: ignore[attr-defined]
+    """For a benchmark that gives our time over a peer's. Only these can fail a comparison."""
+    benchmark.unit = RATIO_UNIT  # type: ignore[attr-defined]
     return benchmark
