@@ -3,6 +3,7 @@
 //! The tests draw from a seed, and the fuzzer from its input.
 
 use std::ptr;
+use std::sync::LazyLock;
 
 use xlaops_interop::ffi::{HANDLERS, abi};
 
@@ -65,8 +66,10 @@ pub fn trial(draw: Draw) -> Outcome {
 }
 
 fn tensor((dtype, width): (i32, usize), shape: &[usize], salt: usize) -> Tensor {
-    let byte = |index: usize| ((index + salt).wrapping_mul(0x9E37_79B9) >> 24) as u8;
-    let bytes = (0..width * shape.iter().product::<usize>()).map(byte).collect();
+    static PATTERN: LazyLock<Vec<u8>> = LazyLock::new(|| {
+        (0..1 << 23).map(|index: u32| (index.wrapping_mul(0x9E37_79B9) >> 24) as u8).collect()
+    });
+    let bytes = PATTERN[salt..][..width * shape.iter().product::<usize>()].into();
     Tensor { dtype, shape: shape.iter().map(|&size| size as i64).collect(), bytes }
 }
 
@@ -95,12 +98,12 @@ fn dense(splits: bool, Groups { members, size }: &Groups, draw: Draw) -> (Call, 
         let index = |d: usize| place(d) + if d == moved { by * block[d] } else { 0 };
         dtype.1 * (0..rank).fold(replica, |offset, d| offset * shape[d + 1] + index(d))
     };
-    let mut expected = result.bytes.to_vec();
+    let (mut expected, run) = (result.bytes.to_vec(), dtype.1 * block[rank - 1]);
     for (group, (i, j)) in pairs(members, *size) {
-        for element in 0..block.iter().product() {
+        for element in (0..block.iter().product()).step_by(block[rank - 1].max(1)) {
             let source = offset(&from, group[i], element, split, if splits { j } else { 0 });
             let target = offset(&to, group[j], element, concat, i);
-            expected[target..][..dtype.1].copy_from_slice(&input.bytes[source..][..dtype.1]);
+            expected[target..][..run].copy_from_slice(&input.bytes[source..][..run]);
         }
     }
     let attributes =
@@ -117,14 +120,14 @@ fn pairs(members: &[usize], size: usize) -> impl Iterator<Item = (&[usize], (usi
 fn ragged(Groups { members, size }: &Groups, draw: Draw) -> (Call, Vec<u8>) {
     let (dtype, replicas, each) = (DTYPES[draw(DTYPES.len())], members.len(), 1 + draw(2));
     let (slices, operand_rows, output_rows) = (size * each, 1 + draw(9), 1 + draw(30));
-    let columns = last_size(dtype.1 * replicas * output_rows, draw);
+    let columns = last_size(dtype.1 * replicas * output_rows.max(operand_rows), draw);
     let (row, shape) = (dtype.1 * columns, [replicas, output_rows, columns]);
     let operand = tensor(dtype, &[replicas, operand_rows, columns], 0);
     let background = tensor(dtype, &[shape, [1, 1 + draw(5), columns]][draw(2)], 7);
     let result = tensor(dtype, &shape, 99);
 
-    let mut expected: Vec<u8> =
-        background.bytes.iter().cycle().take(result.bytes.len()).copied().collect();
+    let mut expected = background.bytes.repeat(result.bytes.len() / background.bytes.len() + 1);
+    expected.truncate(result.bytes.len());
     let (mut vectors, mut filled) = (vec![vec![0; replicas * slices]; 4], vec![0; replicas]);
     for (group, (i, j)) in pairs(members, *size) {
         let (sender, receiver) = (group[i], group[j]);
