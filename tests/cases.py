@@ -22,6 +22,10 @@ SEEDS = range(25)
 CASES = {}
 
 
+def is_inexact(dtype):
+    return jnp.issubdtype(dtype, jnp.inexact)
+
+
 def larger(a, b):
     return jnp.where(a > b, a, b)
 
@@ -54,8 +58,11 @@ class Case(random.Random):
     hidden = ()
     #: Changes to the example, for the rules that changing one value at random seldom reaches.
     rare = {}
-    #: What `size` chooses from, and the lowest rank that `shape` gives where it may.
-    sizes, least_rank = (0, 1, 1, 2, 2, 2, 3, 3, 3, 4, 4, 5, 6), 0
+    #: What `size` chooses from, and what `shape` adds to a rank.
+    sizes, extra_rank = (0, 1, 1, 2, 2, 2, 3, 3, 3, 4, 4, 5, 6), 0
+
+    #: How many roundings a result may be off by, for an op that is not exact on whole numbers.
+    roundings = 0
 
     def __init_subclass__(cls):
         CASES[cls.__name__] = cls
@@ -80,6 +87,16 @@ class Case(random.Random):
         return results
 
     @classmethod
+    def takes_nan(cls, call):
+        """Whether the results are defined with NaN and infinities in the first tensor."""
+        functions = filter(callable, call.values())
+        return all(each in (jnp.add, jnp.multiply, jnp.maximum, jnp.minimum) for each in functions)
+
+    @classmethod
+    def has_gradient(cls, call):
+        return True
+
+    @classmethod
     def integer_call(cls, seed, **changes):
         """A random valid call on distinct int32 values, so that no tie leaves a choice."""
         source = np.random.default_rng(seed)
@@ -97,7 +114,7 @@ class Case(random.Random):
         return max(least, self.choice(self.sizes))
 
     def shape(self, low=0, high=4):
-        return [self.size() for _ in range(self.randint(low, high) + self.least_rank)]
+        return [self.size() for _ in range(max(self.randint(low, high) + self.extra_rank, low))]
 
     def ints(self, count, low, high):
         return [self.randint(low, high) for _ in range(count)]

@@ -49,6 +49,10 @@ class XlaWhile(Case):
             input=state, cond=counts_down, body=lambda i, *xs: (i - 1, *(x + x for x in xs))
         )
 
+    @classmethod
+    def has_gradient(cls, call):
+        return False
+
     def reference(self, input, cond, body):
         while cond(*input):
             input = body(*input)

@@ -11,6 +11,7 @@ class XlaDequantize(Case):
         input=t("u32[2,3]"), min_range=-1.0, max_range=1.0, mode="MIN_FIRST", transpose_output=True
     )
     hidden = ((dict(input=t("u32[?,3]")), "bf16[12,?]"),)
+    roundings = 2
 
     def draw(self):
         return dict(
@@ -44,6 +45,10 @@ class XlaReducePrecision(Case):
     def draw(self):
         exponent, mantissa = self.randint(1, 12), self.randint(0, 30)
         return dict(operand=self.tensor(FLOATS), exponent_bits=exponent, mantissa_bits=mantissa)
+
+    @classmethod
+    def has_gradient(cls, call):
+        return False
 
     def prepared(self, call):
         # Small whole numbers then stay in range, and do not fall halfway.

@@ -75,6 +75,10 @@ class XlaSelectAndScatter(Case):
             scatter=self.reducer(),
         )
 
+    @classmethod
+    def has_gradient(cls, call):
+        return False
+
     def prepared(self, call):
         return call | {"init_value": neutral(call["scatter"], call["init_value"])}
 

@@ -1,0 +1,194 @@
+"""Where a call can find itself. Each setting makes, of a function, another with the same results."""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+import xlaops
+from cases import is_inexact
+
+DEVICES = 8
+#: An op that is not a collective runs on this many replicas.
+COPIES = 2
+
+
+def eager(fn, random):
+    return fn
+
+
+def jit(fn, random):
+    return jax.jit(fn)
+
+
+def beside_other_ops(fn, random):
+    """Between products with ones, which XLA fuses with it."""
+
+    def times_one(x):
+        if x.dtype not in (np.float32, np.float64, jnp.bfloat16, np.int32):
+            return x
+        shape = [random.choice([1, size]) for size in x.shape]
+        return x * lax.optimization_barrier(jnp.ones(shape, x.dtype))
+
+    return jax.jit(lambda *xs: tuple(map(times_one, fn(*map(times_one, xs)))))
+
+
+def vmap(fn, random):
+    """As one of a batch, which for a small call can be large."""
+    many, place = random.random() < 0.3, random.random()
+
+    def run(*xs):
+        elements = max(x.size for x in (*xs, *jax.eval_shape(fn, *xs), np.ones(1)))
+        size = max(2, 40_000 // max(elements, 8)) if many else 2
+        at = int(place * size)
+        axes = [random.choice([None, 0, x.ndim]) if i else 0 for i, x in enumerate(xs)]
+
+        def stacked(x, axis):
+            if axis is None:
+                return x
+            others = jnp.flip(x) if is_inexact(x.dtype) else x
+            batch = jnp.broadcast_to(others, (size, *x.shape)).at[at].set(x)
+            return lax.optimization_barrier(jnp.moveaxis(batch, 0, axis))
+
+        results = jax.vmap(fn, tuple(axes), axis_size=size)(*map(stacked, xs, axes))
+        return tuple(x[at] for x in lax.optimization_barrier(results))
+
+    return jax.jit(run)
+
+
+def scan(fn, random):
+    def run(*xs):
+        _, results = lax.scan(lambda carried, _: (carried, fn(*carried)), xs, length=2)
+        return tuple(x[1] for x in results)
+
+    return jax.jit(run)
+
+
+def remat(fn, random):
+    return jax.jit(jax.checkpoint(fn))
+
+
+def cond(fn, random):
+    def other(*xs):
+        return tuple(map(jnp.flip, fn(*xs)))
+
+    return jax.jit(lambda *xs: lax.cond(lax.optimization_barrier(True), fn, other, *xs))
+
+
+def custom_vjp(fn, random):
+    """The rules call the op themselves, after the function has been traced."""
+    wrapped = jax.custom_vjp(fn)
+    wrapped.defvjp(lambda *xs: (fn(*xs), xs), lambda xs, cotangents: jax.vjp(fn, *xs)[1](cotangents))
+    return jax.jit(wrapped)
+
+
+def custom_jvp(fn, random):
+    wrapped = jax.custom_jvp(fn)
+    wrapped.defjvp(functools.partial(jax.jvp, fn))
+    return jax.jit(wrapped)
+
+
+def _sharded(fn, random, axis_type):
+    def run(*xs):
+        sizes = [size for x in xs for size in x.shape if size]
+        counts = [n for n in range(2, DEVICES + 1) for size in sizes if size % n == 0] or [2]
+        first = random.choice(counts)
+        shape = {"a": first, "b": random.choice([1, 2]) if 2 * first <= DEVICES else 1}
+        devices = np.reshape(jax.devices()[: math.prod(shape.values())], (*shape.values(),))
+        mesh = Mesh(devices, tuple(shape), axis_types=(axis_type,) * 2)
+
+        def placed(x):
+            spec = [None] * x.ndim
+            for name, count in shape.items():
+                free = [d for d, n in enumerate(x.shape) if n and not n % count and not spec[d]]
+                if free and count > 1 and random.random() < 0.8:
+                    spec[random.choice(free)] = name
+            return jax.device_put(x, NamedSharding(mesh, PartitionSpec(*spec)))
+
+        results = random.choice([fn, jax.jit(fn)])(*map(placed, xs))
+        return tuple(jax.device_put(x, NamedSharding(mesh, PartitionSpec())) for x in results)
+
+    return run
+
+
+def sharded(fn, random):
+    return _sharded(fn, random, AxisType.Auto)
+
+
+def sharded_by_type(fn, random):
+    return _sharded(fn, random, AxisType.Explicit)
+
+
+# These take a function of one replica and `axis_name`, and give one of all replicas' arrays.
+
+
+def replicate(fn, count, random):
+    return xlaops.replicate(fn, count)
+
+
+def shared_device(fn, count, random):
+    nested = xlaops.replicate(xlaops.replicate(fn, count), 1)
+    return lambda *xs: tuple(x[0] for x in nested(*(x[None] for x in xs)))
+
+
+def _own_shard_map(fn, count, random, is_partial):
+    outer = random.choice([n for n in range(1, count + 1) if count % n == 0])
+    shape = {"i": count} if random.random() < 0.4 else {"i": outer, "j": count // outer}
+    axes = tuple(random.shuffled(shape))
+    if is_partial:
+        shape = dict(random.shuffled([*shape.items(), ("free", DEVICES // count)]))
+    devices = np.reshape(jax.devices()[: math.prod(shape.values())], (*shape.values(),))
+
+    def one(*blocks):
+        results = fn(*(x[0] for x in blocks), axis_name=axes if len(axes) > 1 else axes[0])
+        return tuple(x[None] for x in results)
+
+    options = dict(mesh=Mesh(devices, tuple(shape)), axis_names=set(axes), check_vma=random.flag())
+    rows = PartitionSpec(axes)
+    return jax.jit(jax.shard_map(one, in_specs=rows, out_specs=rows, **options))
+
+
+def shard_map(fn, count, random):
+    return _own_shard_map(fn, count, random, is_partial=False)
+
+
+def partial_shard_map(fn, count, random):
+    return _own_shard_map(fn, count, random, is_partial=True)
+
+
+TRANSFORMS = (eager, jit, beside_other_ops, vmap, scan, remat, cond, custom_vjp, custom_jvp)
+SHARDINGS = (sharded, sharded_by_type)
+PLACEMENTS = (replicate, shared_device, shard_map, partial_shard_map)
+SETTINGS = {each.__name__: each for each in (*TRANSFORMS, *SHARDINGS, *PLACEMENTS)}
+MOST_REPLICAS = {shard_map: DEVICES, partial_shard_map: DEVICES // 2}
+
+
+def in_setting(sample, setting):
+    """The sample's op as a function of its arrays. A collective also needs a placement."""
+    random, count = sample.case, sample.replicas
+    if count is None:
+        if setting not in PLACEMENTS:
+            return setting(sample.run, random)
+        return _on_copies(setting(sample.run, COPIES, random))
+    if setting in PLACEMENTS:
+        return setting(sample.run, count, random)
+    if setting in SHARDINGS:
+        return setting(jax.vmap(sample.run, axis_name="replica"), random)
+
+    def one(*xs, axis_name=None):
+        return setting(lambda *xs: sample.run(*xs, axis_name=axis_name), random)(*xs)
+
+    fitting = [each for each in PLACEMENTS if count <= MOST_REPLICAS.get(each, count)]
+    return random.choice(fitting)(one, count, random)
+
+
+def _on_copies(replicated):
+    def run(*xs):
+        stacked = (jnp.stack([jnp.flip(x) if is_inexact(x.dtype) else x, x]) for x in xs)
+        return tuple(x[1] for x in replicated(*stacked))
+
+    return run
