@@ -3,14 +3,15 @@
 from types import SimpleNamespace
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from xlaops._lowerings.registry import Context, lowers
-from xlaops._lowerings.slices import pad_exactly
+from xlaops._lowerings.slices import trimmed
 from xlaops._native import einsum_labels
+from xlaops._primitives.mended import marked, mended
+from xlaops._primitives.workarounds import HAS_FAULTY_YNN
 from xlaops._types import Rows, Sizes
 
 
@@ -35,6 +36,11 @@ def _working_dtype(lhs: Array, rhs: Array, result: np.dtype[Any]) -> Any:
     return np.result_type(real, np.complex64) if result.kind == "c" else real
 
 
+def _product(x: Array) -> Array:
+    """The dot itself stays JAX's own, which the policies of `jax.checkpoint` look for."""
+    return marked(x) if HAS_FAULTY_YNN else x
+
+
 @lowers("XlaDot")
 @lowers("XlaDotV2", ignores=["preferred_element_type"])
 def dot(
@@ -53,10 +59,10 @@ def dot(
     precision = _precision(precision_config)
     if isinstance(precision, lax.DotAlgorithmPreset):
         # An algorithm names the dtypes that it multiplies and sums in.
-        return lax.dot_general(lhs, rhs, dimensions, precision, dtype)
+        return _product(lax.dot_general(lhs, rhs, dimensions, precision, dtype))
     working = _working_dtype(lhs, rhs, dtype)
     product = lax.dot_general(lhs.astype(working), rhs.astype(working), dimensions, precision)
-    return product.astype(dtype)
+    return _product(product).astype(dtype)
 
 
 @lowers("XlaConv", batch_group_count=1)
@@ -93,17 +99,18 @@ def conv(
             *numbers.output_spatial_dimensions,
         ),
     )
-    if lhs.size == 0 or rhs.size == 0:
-        return jnp.zeros(result.shape, result.dtype)
     working = _working_dtype(lhs, rhs, result.dtype)
     lhs, rhs = lhs.astype(working), rhs.astype(working)
     if any(min(edges) < 0 for edges in padding):
         config = [(0, 0, 0)] * lhs.ndim
         for d, (low, high), dilation in zip(layouts[0][2:], padding, lhs_dilation, strict=True):
             config[d] = (low, high, dilation - 1)
-        lhs = pad_exactly(lhs, jnp.zeros((), working), config)
-        padding, lhs_dilation = ((0, 0),) * len(padding), (1,) * len(padding)
-    output = lax.conv_general_dilated(
+        lhs, config = trimmed(lhs, config)
+        padding = tuple(config[d][:2] for d in layouts[0][2:])
+        lhs_dilation = tuple(config[d][2] + 1 for d in layouts[0][2:])
+    if lhs.size == 0 or rhs.size == 0:
+        return jnp.zeros(result.shape, result.dtype)
+    output = mended(lax.conv_general_dilated)(
         lhs,
         rhs,
         window_strides,
@@ -122,7 +129,7 @@ def conv(
 def einsum(a: Array, b: Array, equation: str) -> Array:
     a_labels, b_labels, labels = einsum_labels(equation, (a.ndim, b.ndim))
     distinct = list(dict.fromkeys(labels))
-    product: jax.Array = jnp.einsum(a, a_labels, b, b_labels, distinct)
+    product = _product(mended(jnp.einsum)(a, a_labels, b, b_labels, distinct))
     if distinct == labels:
         return product
     # A label that the result repeats puts the product on a diagonal.

@@ -9,6 +9,10 @@ import numpy as np
 from jax import Array, lax
 
 from xlaops._lowerings.registry import lowers
+from xlaops._primitives.undefined import without_derivative
+
+#: Values closer than this many roundings of the largest cannot be told from equal ones.
+TIE_ROUNDINGS = 8
 
 
 def _solvable(a: Array) -> tuple[Array, Array]:
@@ -28,6 +32,21 @@ def _finished(results: Sequence[Array], is_finite: Array, dtype: Any) -> list[Ar
     return [finished(x).astype(dtype) for x in results]
 
 
+def _unless_tied(vectors: Array, values: Array) -> Array:
+    """The columns of equal sorted `values` are not unique, so they have no derivative."""
+    values = lax.stop_gradient(values)
+    limit = TIE_ROUNDINGS * jnp.finfo(values.dtype).eps * abs(values).max(-1, keepdims=True)
+    is_close = abs(jnp.diff(values)) <= limit
+    edges = [(0, 0)] * (values.ndim - 1)
+    is_tied = jnp.pad(is_close, [*edges, (1, 0)]) | jnp.pad(is_close, [*edges, (0, 1)])
+    if beyond := vectors.shape[-1] - values.shape[-1]:
+        # Singular vectors beyond the values are as if their value were zero.
+        is_zero = values <= limit
+        rest = jnp.repeat(is_zero[..., -1:], beyond, axis=-1)
+        is_tied = jnp.concatenate([is_tied | is_zero, rest], -1)
+    return without_derivative(vectors, is_tied[..., None, :])
+
+
 @lowers("XlaSelfAdjointEig", ignores=["max_iter", "epsilon"])
 def self_adjoint_eig(a: Array, lower: bool) -> list[Array]:
     # Mirroring the triangle here makes the gradient that of the entries that were read.
@@ -36,7 +55,7 @@ def self_adjoint_eig(a: Array, lower: bool) -> list[Array]:
         mirrored = jnp.where(jnp.eye(a.shape[-1], dtype=bool), a.real.astype(a.dtype), mirrored)
     matrices, is_finite = _solvable(mirrored)
     v, w = lax.linalg.eigh(matrices, symmetrize_input=False)
-    return _finished([w, v], is_finite, a.dtype)
+    return _finished([w, _unless_tied(v, w)], is_finite, a.dtype)
 
 
 @lowers("XlaSvd", ignores=["max_iter", "epsilon", "precision_config"])
@@ -48,7 +67,8 @@ def svd(a: Array) -> list[Array]:
         )
         return [jnp.zeros((*batch, min(rows, columns)), a.dtype), *bases]
     matrices, is_finite = _solvable(a)
-    return _finished(_full_svd(matrices), is_finite, a.dtype)
+    s, u, v = _full_svd(matrices)
+    return _finished([s, _unless_tied(u, s), _unless_tied(v, s)], is_finite, a.dtype)
 
 
 @jax.custom_jvp

@@ -1,7 +1,7 @@
 """Reductions over whole dimensions."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -15,13 +15,15 @@ from xlaops._lowerings.batching import with_any_init, with_gradient_of
 from xlaops._lowerings.monoids import recognise
 from xlaops._lowerings.registry import lowers
 from xlaops._primitives.axes import with_shared_axes
+from xlaops._primitives.mended import mended
 from xlaops._types import Sizes
 
 
 @lowers("XlaReduce")
 def reduce(input: Array, init_value: Array, dimensions_to_reduce: Sizes, reducer: Traced) -> Any:
     if monoid := recognise(reducer, input.dtype):
-        reduced = lax.reduce(input, monoid.identity, monoid.combine, sorted(dimensions_to_reduce))
+        dimensions = sorted(dimensions_to_reduce)
+        reduced = mended(lax.reduce)(input, monoid.identity, monoid.combine, dimensions)
         return monoid.finish(reduced, init_value)
     return variadic_reduce([input], [init_value], dimensions_to_reduce, reducer)
 
@@ -46,16 +48,16 @@ def variadic_reduce(
         def step(a: list[Array], b: list[Array]) -> list[Array]:
             return _cast(region(*_cast(a, dtypes), *_cast(b, dtypes)), carried)
 
-        reduced = lax.reduce(_cast(inputs, carried), _cast(init_values, carried), step, dimensions)
-        return _cast(reduced, dtypes)
+        tensors = _cast(inputs, carried), _cast(init_values, carried)
+        return _cast(mended(lax.reduce)(*tensors, step, dimensions), dtypes)
 
-    def by_halves(inputs: list[Array], init_values: list[Array]) -> Any:
-        return _by_halves(inputs, init_values, dimensions, region)
+    def equivalent(inputs: list[Array], init_values: list[Array]) -> Any:
+        return by_halves(inputs, init_values, dimensions, region)
 
     tensors = with_shared_axes([*inputs, *init_values])
     inputs, init_values = list(tensors[: len(inputs)]), list(tensors[len(inputs) :])
     op = with_any_init(xla_reduce) if any(map(is_traced, init_values)) else xla_reduce
-    return with_gradient_of(op, by_halves)(inputs, init_values)
+    return with_gradient_of(op, equivalent)(inputs, init_values)
 
 
 def _with_one_float(dtypes: Sequence[Any]) -> list[Any]:
@@ -69,8 +71,11 @@ def _cast(tensors: Sequence[Array], dtypes: Sequence[Any]) -> list[Array]:
     return [x.astype(dtype) for x, dtype in zip(tensors, dtypes, strict=True)]
 
 
-def _by_halves(
-    inputs: list[Array], init_values: list[Array], dimensions: Sequence[int], reducer: Traced
+def by_halves(
+    inputs: list[Array],
+    init_values: list[Array],
+    dimensions: Sequence[int],
+    reducer: Callable[..., list[Array]],
 ) -> list[Array]:
     """The reduction in plain arithmetic, which has a gradient for any init values and dtypes."""
     shape = inputs[0].shape

@@ -9,6 +9,9 @@ from xlaops._lowerings.registry import Context, lowers
 from xlaops._native import TensorSpec
 from xlaops._types import Sizes
 
+#: Before, after and between the elements of one dimension.
+Padding = tuple[int, int, int]
+
 
 @lowers("XlaPad")
 def pad(
@@ -22,27 +25,30 @@ def pad(
     return pad_exactly(input, padding_value, list(config))
 
 
-def pad_exactly(x: Array, value: Array, config: Sequence[tuple[int, int, int]]) -> Array:
-    """`lax.pad`, with what negative padding would trim cut out first.
+def pad_exactly(x: Array, value: Array, config: Sequence[Padding]) -> Array:
+    """`lax.pad` pads before it trims, so it can run out of memory for a small result."""
+    x, config = trimmed(x, config)
+    return lax.pad(x, value, config)
 
-    XLA pads before it trims, so it could run out of memory, or overflow, for a small result.
-    """
-    if not all(isinstance(size, int) for size in x.shape):
-        return lax.pad(x, value, config)
-    starts, limits, positive, shape = [], [], [], []
+
+def trimmed(x: Array, config: Sequence[Padding]) -> tuple[Array, list[Padding]]:
+    """What negative padding leaves of `x`, and the padding that then gives the same result."""
+    starts, limits, positive = [], [], []
     for size, (low, high, interior) in zip(x.shape, config, strict=True):
-        step = interior + 1
-        length = low + max((size - 1) * step + 1, 0) + high
-        # Element i lands at low + i * step.
-        first, last = max(-(low // step), 0), min((length - 1 - low) // step, size - 1)
-        before, after = low + first * step, length - 1 - (low + last * step)
+        first, last = 0, size - 1
+        if isinstance(size, int):
+            step = interior + 1
+            length = low + max((size - 1) * step + 1, 0) + high
+            # Element i lands at low + i * step.
+            first, last = max(-(low // step), 0), min((length - 1 - low) // step, size - 1)
+            low, high = low + first * step, length - 1 - (low + last * step)
+            if first > last:
+                first, last, low, high = 0, -1, length, 0
+            interior *= last > first
         starts.append(first)
         limits.append(last + 1)
-        positive.append((before, after, interior if last > first else 0))
-        shape.append(length)
-    if any(start >= limit for start, limit in zip(starts, limits, strict=True)):
-        return lax.broadcast(value, shape)
-    return lax.pad(lax.slice(x, starts, limits), value, positive)
+        positive.append((low, high, interior))
+    return lax.slice(x, starts, limits), positive
 
 
 @lowers("XlaDynamicSlice")

@@ -36,14 +36,32 @@ def variadic_sort(inputs: list[Array], dimension: int, comparator: Traced, is_st
 
 
 def _by_first(keys: Array, *values: Array) -> Sequence[Array]:
-    is_stable = bool(values)
     if not jnp.issubdtype(keys.dtype, jnp.floating):
-        return lax.sort((keys, *values), is_stable=is_stable)
+        return lax.sort((keys, *values), is_stable=bool(values))
+    if keys.dtype == np.float64:
+        return lax.platform_dependent(keys, *values, tpu=_without_64_bit_casts, default=_by_bits)  # type: ignore[no-any-return]
+    return _by_bits(keys, *values)
+
+
+def _without_64_bit_casts(keys: Array, *values: Array) -> Sequence[Array]:
+    """A TPU emulates float64, and cannot show its bits. Those of float32 place NaN and -0."""
+
+    def rank(x: Array) -> Array:
+        return _flip_negatives(lax.bitcast_convert_type(x.astype(np.float32), np.int32))
+
+    def precedes(a: Array, b: Array) -> Array:
+        return (rank(a) < rank(b)) | ((rank(a) == rank(b)) & (a < b))
+
+    comparator = jax.make_jaxpr(precedes)(*[jax.ShapeDtypeStruct((), keys.dtype)] * 2)
+    return tuple(sort_by((keys, *values), comparator, keys.ndim - 1, is_stable=bool(values)))
+
+
+def _by_bits(keys: Array, *values: Array) -> Sequence[Array]:
     # lax.sort takes -0 for +0 and puts every NaN last. Integers do neither, and sort faster.
     # The 8-bit formats differ in where they keep NaN, so they are widened first.
     floats = keys.astype(np.float32) if keys.dtype.itemsize == 1 else keys
     bits = lax.bitcast_convert_type(floats, np.dtype(f"i{floats.dtype.itemsize}"))
-    ranks, *moved = lax.sort((_flip_negatives(bits), *values), is_stable=is_stable)
+    ranks, *moved = lax.sort((_flip_negatives(bits), *values), is_stable=bool(values))
     ordered = lax.bitcast_convert_type(_flip_negatives(ranks), floats.dtype)
     return (ordered.astype(keys.dtype), *moved)
 

@@ -1,62 +1,87 @@
 """Ops that slide a window: pooling, and its gradient."""
 
-import functools
-import itertools
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.extend.core.primitives import select_and_scatter_p
 
 from xlaops._arguments.functions import Traced
 from xlaops._lowerings.batching import Op, with_any_init, with_gradient_of
 from xlaops._lowerings.monoids import recognise
+from xlaops._lowerings.reductions import by_halves
 from xlaops._lowerings.registry import lowers
-from xlaops._lowerings.slices import pad_exactly
+from xlaops._lowerings.slices import trimmed
 from xlaops._primitives.axes import with_shared_axes
+from xlaops._primitives.mended import mended
 from xlaops._types import Rows, Sizes
 
 
 @dataclass(frozen=True)
-class Window:
-    """In the order of `lax.reduce_window`'s arguments."""
+class Slide:
+    """How a window moves along one dimension of `length` elements."""
 
-    sizes: Sizes
-    strides: Sizes
-    padding: Any
-    base_dilations: Sizes
-    dilations: Sizes
+    length: int
+    size: int
+    stride: int
+    edges: Sizes
+    base_dilation: int
+    dilation: int
 
-    def padded(self, x: Array, value: Any) -> Array:
-        edges = zip(self.padding, self.base_dilations, strict=True)
-        return pad_exactly(x, value, [(low, high, step - 1) for (low, high), step in edges])
+    @property
+    def span(self) -> Any:
+        """The length once it is dilated and padded."""
+        return jax.core.max_dim((self.length - 1) * self.base_dilation + 1, 0) + sum(self.edges)
 
-    def reduce(self, x: Array, init_value: Any, reducer: Any) -> Array:
-        window, rank = self, len(self.sizes)
-        if any(min(edges) < 0 for edges in self.padding) or 0 in x.shape:
-            # XLA can abort on negative padding.
-            x = self.padded(x, init_value)
-            window = replace(self, padding=((0, 0),) * rank, base_dilations=(1,) * rank)
-        result: Array = lax.reduce_window(x, init_value, reducer, *vars(window).values())
-        return result
+    @property
+    def count(self) -> Any:
+        reach = (self.size - 1) * self.dilation + 1
+        return jax.core.max_dim((self.span - reach) // self.stride + 1, 0)
 
-    def fold(self, x: Array, init_value: Array, reducer: Traced) -> Array:
-        """The reduction as a strided slice per element of the window, which has a gradient."""
-        x = self.padded(x, init_value)
-        reaches = [(size - 1) * step for size, step in zip(self.sizes, self.dilations, strict=True)]
-        steps = zip(reaches, self.dilations, strict=True)
+    def covered(self) -> Any:
+        """For each position and each place in the window, the element there, or else `length`."""
+        is_vast = isinstance(self.span, int) and self.span + abs(self.edges[0]) >= 2**31
+        numbers: Any = np if is_vast else jnp
+        places = numbers.arange(self.size) * self.dilation - self.edges[0]
+        at, rest = divmod(numbers.arange(self.count)[:, None] * self.stride + places, self.base_dilation)
+        return numbers.where((rest == 0) & (at >= 0) & (at < self.length), at, self.length)
 
-        def under(starts: Sequence[int]) -> Array:
-            ends = zip(starts, x.shape, reaches, strict=True)
-            return lax.slice(
-                x, starts, [at + size - reach for at, size, reach in ends], self.strides
-            )
 
-        places = itertools.product(*(range(0, reach + 1, step) for reach, step in steps))
-        return functools.reduce(jnp.vectorize(reducer.scalar), map(under, places), init_value)
+def _pool(x: Array, init_value: Any, reducer: Any, slides: list[Slide]) -> Array:
+    # XLA can abort on negative padding.
+    x, config = trimmed(x, [(each.edges[0], each.edges[1], each.base_dilation - 1) for each in slides])
+    if x.size == 0:
+        return lax.broadcast(init_value, [each.count for each in slides])
+    result: Array = mended(lax.reduce_window)(
+        x,
+        init_value,
+        reducer,
+        [each.size for each in slides],
+        [each.stride for each in slides],
+        [(low, high) for low, high, _ in config],
+        [interior + 1 for _, _, interior in config],
+        [each.dilation for each in slides],
+    )
+    return result
+
+
+def _fold(x: Array, init_value: Array, reducer: Any, slides: list[Slide]) -> Array:
+    """The reduction of every window laid out, which has a gradient and never dilates `x`."""
+    x = lax.pad(x, init_value, [(0, 1, 0)] * x.ndim)
+    for d, slide in reversed(list(enumerate(slides))):
+        x = jnp.take(x, slide.covered(), d, mode="clip")
+    return by_halves([x], [init_value], range(1, x.ndim, 2), reducer)[0]
+
+
+def _is_mostly_holes(slides: list[Slide]) -> bool:
+    """JAX's own gradients lay out the dilated and padded input."""
+    laid_out = math.prod(each.span for each in slides)
+    used = math.prod(each.length + each.count * each.size for each in slides)
+    return isinstance(laid_out, int) and laid_out > used
 
 
 @lowers("XlaReduceWindow")
@@ -70,15 +95,27 @@ def reduce_window(
     padding: Rows,
     computation: Traced,
 ) -> Any:
-    window = Window(window_dimensions, window_strides, padding, base_dilations, window_dilations)
-    monoid = recognise(computation, input.dtype)
-    is_dense = all(dilation == 1 for dilation in window_dilations)
-    if monoid and (monoid.name == "add" or (monoid.name != "mul" and is_dense)):
-        return monoid.finish(window.reduce(input, monoid.identity, monoid.combine), init_value)
     region = computation.as_region()
-    xla_op = with_any_init(lambda x, init: window.reduce(x, init, region.scalar))
-    op = with_gradient_of(xla_op, lambda x, init: window.fold(x, init, region))
-    return op(*with_shared_axes([input, init_value]))
+    if input.ndim == 0:
+        # XLA aborts on a window of no dimensions.
+        return region.scalar(*with_shared_axes([init_value, input]))
+    window = window_dimensions, window_strides, padding, base_dilations, window_dilations
+    slides = list(map(Slide, input.shape, *window))
+
+    def folded(x: Array, init_value: Array) -> Array:
+        return _fold(x, init_value, region, slides)
+
+    if (monoid := recognise(computation, input.dtype)) is None:
+        xla_op = with_any_init(lambda x, init: _pool(x, init, region.scalar, slides))
+        return with_gradient_of(xla_op, folded)(*with_shared_axes([input, init_value]))
+
+    def pooled(x: Array, _: Any) -> Array:
+        return _pool(x, monoid.identity, monoid.combine, slides)
+
+    is_dense = all(dilation == 1 for dilation in window_dilations)
+    has_gradient = monoid.name == "add" or (monoid.name != "mul" and is_dense)
+    op = pooled if has_gradient and not _is_mostly_holes(slides) else with_gradient_of(pooled, folded)
+    return monoid.finish(op(*with_shared_axes([input, monoid.identity])), init_value)
 
 
 @lowers("XlaSelectAndScatter")
@@ -111,7 +148,7 @@ def select_and_scatter(
     def xla_op(tensors: tuple[Array, Array], init_value: Array) -> Any:
         # Leading dimensions beyond the window's are those of a vmap.
         batch = tensors[0].ndim - len(window_dimensions)
-        return select_and_scatter_p.bind(
+        return mended(select_and_scatter_p.bind)(
             *tensors,
             init_value,
             **regions,
@@ -125,6 +162,6 @@ def select_and_scatter(
     def unchanged(op: Op) -> Op:
         return op
 
-    trimmed = lax.slice(operand, starts, limits)
-    result = with_any_init(xla_op, widen=unchanged)((trimmed, source), init_value)
-    return lax.pad(result, init_value, trims) if trimmed.shape != operand.shape else result
+    kept = lax.slice(operand, starts, limits)
+    result = with_any_init(xla_op, widen=unchanged)((kept, source), init_value)
+    return lax.pad(result, init_value, trims) if kept.shape != operand.shape else result

@@ -1,0 +1,40 @@
+"""XLA's partitioner, which splits a program over the automatic axes of a mesh."""
+
+from collections.abc import Collection
+from typing import Any
+
+import jax
+from jax import Array
+from jax.extend.core import Primitive
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import sdy
+from jax.interpreters import mlir
+
+_whole_p = Primitive("xlaops_keep_whole")
+_config: Any = jax.config
+
+
+def is_partitioned(context: Any) -> bool:
+    """Whether the partitioner may split the equation that `context` is lowering."""
+    axes = context.module_context.axis_context
+    if isinstance(axes, mlir.SPMDAxisContext):
+        return any(n > 1 for name, n in axes.mesh.shape.items() if name not in axes.manual_axes)
+    return bool(getattr(axes, "num_devices", 1) > 1)
+
+
+def keep_whole(x: Array, dimensions: Collection[int]) -> Array:
+    """Forbids splitting these dimensions, and leaves the others free. For lowering rules only."""
+    if not dimensions or not _config.jax_use_shardy_partitioner:
+        return x
+    result: Array = _whole_p.bind(x, dimensions=frozenset(dimensions))
+    return result
+
+
+def _lower(context: Any, x: Any, *, dimensions: frozenset[int]) -> Any:
+    # The mesh is not known here. Shardy takes an empty one for whichever the program has.
+    entries = ", ".join("{}" if d in dimensions else "{?}" for d in range(x.type.rank))
+    return [sdy.sharding_constraint(x, ir.Attribute.parse(f"#sdy.sharding<mesh<[]>, [{entries}]>"))]
+
+
+_whole_p.def_abstract_eval(lambda x, **_: x)
+mlir.register_lowering(_whole_p, _lower)
