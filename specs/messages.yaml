@@ -1,5 +1,6 @@
 # The XLA messages that ops take. Names and tags are those of xla_data.proto.
 # A field with no tag is not on the wire; only one of JAX's forms of the message sets it.
+# A field of type `message` reads as 1 if it is there, and as 0 if not.
 
 enums:
   Precision: [DEFAULT, HIGH, HIGHEST]
@@ -66,4 +67,5 @@ messages:
     last_tile_dims: {tag: 8, type: "list[ShardingType]"}
     iota_reshape_dims: {tag: 9, type: "list[int]"}
     iota_transpose_perm: {tag: 10, type: "list[int]"}
+    named_sharding: {tag: 14, type: message}
     partition_spec_length: {type: int}

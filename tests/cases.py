@@ -37,7 +37,7 @@ def in_numpy(function):
 def lowest(like):
     """Below all the data that the tests draw."""
     dtype = like.dtype
-    if dtype == bool:
+    if dtype == np.bool_:
         return np.zeros_like(like)
     least = (jnp.finfo if is_inexact(dtype) else jnp.iinfo)(dtype).min
     return np.full_like(like, max(float(least), -4) if is_inexact(dtype) else least)
@@ -101,6 +101,9 @@ class Case(random.Random):
     def takes_nan(cls, call):
         """Whether the results are defined with NaN and infinities in the first tensor."""
         functions = filter(callable, call.values())
+        if any("complex" in str(value) for value in call.values()):
+            # NumPy and XLA spread NaN and infinities over the two parts differently.
+            return False
         return all(each in (jnp.add, jnp.multiply, jnp.maximum, jnp.minimum) for each in functions)
 
     @classmethod

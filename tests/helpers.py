@@ -9,7 +9,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from jax.sharding import Mesh, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import xlaops
 
@@ -70,3 +70,13 @@ def in_own_shard_map(fn, count, axis_name="replica"):
 every_way_to_replicate = pytest.mark.parametrize(
     "replicate", [xlaops.replicate, sharing_a_device, in_own_shard_map]
 )
+
+
+def split(x, count, dimension=0):
+    """`x` over `count` devices, on a mesh whose axis is the compiler's to partition."""
+    spec = PartitionSpec(*[None] * dimension, "devices")
+    return jax.device_put(x, NamedSharding(Mesh(jax.devices()[:count], "devices"), spec))
+
+
+def scratch_bytes(function, *arrays):
+    return jax.jit(function).lower(*arrays).compile().memory_analysis().temp_size_in_bytes

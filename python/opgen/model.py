@@ -81,6 +81,7 @@ class Trait(Enum):
     COLLECTIVE = "collective"
     PER_REPLICA = "per_replica"
     EFFECTFUL = "effectful"
+    OPAQUE = "opaque"
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,8 @@ class Field:
     tag: int | None
     repeated: bool
     enum: str | None
+    #: Another message, of which only its presence is read, as 1 or 0.
+    is_nested: bool = False
 
 
 @dataclass(frozen=True)

@@ -11,19 +11,21 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from xlaops._arguments import keys
 from xlaops._arguments.functions import Traced, trace_known
 from xlaops._arguments.tensors import is_traced, to_array
 from xlaops._generated.ops import OPS
 from xlaops._jax import explicit
+from xlaops._jax.errors import is_out_of_memory
 from xlaops._lowerings import LOWERINGS, Context
-from xlaops._native import Call, TensorSpec, prepare, refusal
+from xlaops._native import Call, InvalidArgumentError, TensorSpec, prepare, refusal
+from xlaops._primitives.mended import marked
+from xlaops._primitives.workarounds import IMPOSSIBLE_BYTES
 from xlaops._replicas.axes import NO_AXIS, find_axis, require_replicas
 
 MAX_PROGRAMS = 1024
 #: A result this large is waited for, so that running out of memory raises here and not later.
 LARGE_BYTES = 1 << 30
-#: Past this XLA's own size arithmetic can overflow, which aborts the process.
-IMPOSSIBLE_BYTES = 1 << 56
 #: XLA's compiler loops over the other dimensions of an empty tensor, which can take hours.
 MAX_EMPTY_SPAN = 1 << 26
 
@@ -43,9 +45,14 @@ def for_effect(op: str, *values: Any, axis_name: Hashable | None = None) -> None
 
 
 def for_arrays(op: str, *values: Any, axis_name: Hashable | None = None) -> tuple[jax.Array, ...]:
-    if op not in CACHED:
-        return _run_directly(op, values, axis_name)
-    call, tensors, are_ready = prepare(op, values, not _config.jax_enable_x64, None, None)
+    try:
+        if op not in CACHED:
+            return _run_directly(op, values, axis_name)
+        call, tensors, are_ready = prepare(op, values, not _config.jax_enable_x64, None, None)
+    except InvalidArgumentError as error:
+        if (error.op, error.constraint) != (op, "dtype") or not keys.has_keys(values):
+            raise
+        return keys.run_on_keys(op, functools.partial(for_arrays, op, axis_name=axis_name), values)
     checked, program = _program(call)
     return program(*(tensors if are_ready else checked.converted(tensors)))
 
@@ -115,11 +122,14 @@ def _attach_sources(arguments: Iterable[Any], values: Sequence[Any]) -> None:
 
 def _lower(checked: _Checked, *tensors: Any) -> tuple[jax.Array, ...]:
     lower, results = functools.partial(_apply, checked), checked.context.results
-    if checked.context.op not in PURE:
+    if OPS[checked.context.op].effectful:
         return lower(*tensors)
-    if all(map(_is_empty, results)):
+    if checked.context.op in PURE and all(map(_is_empty, results)):
         return tuple(jnp.zeros(spec.shape, spec.dtype) for spec in results)
-    return explicit.by_rule_or_by_compiler(lower, tensors, results)
+    arrays = explicit.by_rule_or_by_compiler(lower, tensors, results)
+    # Under a vmap they may be too large after all.
+    pairs = zip(arrays, results, strict=True)
+    return tuple(marked(x) if _span(spec) >= LARGE_BYTES else x for x, spec in pairs)
 
 
 def _apply(checked: _Checked, *tensors: Any) -> tuple[jax.Array, ...]:
@@ -139,18 +149,18 @@ def _is_empty(spec: TensorSpec) -> bool:
     return spec.shape is not None and 0 in spec.shape and None not in spec.shape
 
 
+def _span(spec: TensorSpec) -> int:
+    return math.prod(size or 1 for size in spec.shape or ()) * spec.dtype.itemsize
+
+
 def _within_limits(checked: _Checked, program: Program) -> Program:
     """Raises if a valid call is too much for any device, and guards it if it may be for some."""
-
-    def span(spec: TensorSpec) -> int:
-        return math.prod(size or 1 for size in spec.shape or ()) * spec.dtype.itemsize
-
     context, inputs = checked.context, [spec for _, spec in checked.tensors()]
     for spec in filter(_is_empty, [*inputs, *context.results]):
-        if span(spec) > MAX_EMPTY_SPAN * spec.dtype.itemsize:
+        if _span(spec) > MAX_EMPTY_SPAN * spec.dtype.itemsize:
             rule = f"its other sizes must multiply to at most {MAX_EMPTY_SPAN}"
             raise refusal(context.op, "limit", f"{spec} is empty, so {rule}")
-    largest = max(map(span, context.results), default=0)
+    largest = max(map(_span, context.results), default=0)
     if largest >= IMPOSSIBLE_BYTES:
         raise _too_large(context)
     precision = checked.arguments.get("precision_config")
@@ -167,7 +177,7 @@ def _guarded(call: Context, run: Program, *tensors: Any) -> tuple[jax.Array, ...
         results = run(*tensors)
         jax.block_until_ready([result for result in results if not is_traced(result)])
     except (jax.errors.JaxRuntimeError, ValueError) as error:
-        if "RESOURCE_EXHAUSTED" in str(error) or "Out of memory" in str(error):
+        if is_out_of_memory(error):
             raise _too_large(call) from error
         if re.search("not supported by dot_general|[Aa]lgorithm not supported", str(error)):
             message = f"this device lacks the algorithm of precision_config: {str(error)[:200]}"

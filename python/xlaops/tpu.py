@@ -128,6 +128,7 @@ def _devices(topology: str) -> list[_Any]:
             "xlaops.tpu needs libtpu, which exists for Linux on x86-64: install xlaops with its "
             "`tpu` extra, or run `pip install 'jax[tpu]'`"
         )
+    _libtpu.prepare_for_compiling()
     try:
         return list(_topologies.get_topology_desc(topology, "tpu").devices)
     except RuntimeError as error:

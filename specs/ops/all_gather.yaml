@@ -1,5 +1,5 @@
 op: AllGather
-traits: [collective]
+traits: [collective, opaque]
 function:
   name: all_gather
   rename: {input: x}

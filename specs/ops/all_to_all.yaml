@@ -1,5 +1,5 @@
 op: AllToAll
-traits: [collective]
+traits: [collective, opaque]
 function:
   name: all_to_all
   # TensorFlow and `lax` order the two dimensions differently.

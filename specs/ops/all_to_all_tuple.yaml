@@ -1,5 +1,5 @@
 op: AllToAllTuple
-traits: [collective]
+traits: [collective, opaque]
 function: {name: all_to_all_tuple}
 doc: |
   Sends tensor `k` of a list to member `k` of the group.

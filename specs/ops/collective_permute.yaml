@@ -1,5 +1,5 @@
 op: CollectivePermute
-traits: [collective]
+traits: [collective, opaque]
 function:
   name: collective_permute
   rename: {input: x}

@@ -1,4 +1,5 @@
 op: XlaDynamicSlice
+traits: [opaque]
 function: {name: dynamic_slice}
 stablehlo: dynamic_slice
 doc: |

@@ -1,4 +1,5 @@
 op: XlaDynamicUpdateSlice
+traits: [opaque]
 function: {name: dynamic_update_slice}
 stablehlo: dynamic_update_slice
 doc: |

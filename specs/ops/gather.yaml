@@ -1,4 +1,5 @@
 op: XlaGather
+traits: [opaque]
 function:
   name: gather
   order: [operand, start_indices, dimension_numbers, slice_sizes, indices_are_sorted]

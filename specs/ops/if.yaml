@@ -1,5 +1,5 @@
 op: XlaIf
-traits: [effectful]
+traits: [effectful, opaque]
 function:
   name: cond
   order: [cond, inputs, then_branch, else_branch]

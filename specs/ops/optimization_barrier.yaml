@@ -1,4 +1,5 @@
 op: XlaOptimizationBarrier
+traits: [opaque]
 function: {name: optimization_barrier}
 stablehlo: optimization_barrier
 doc: |

@@ -1,4 +1,5 @@
 op: XlaPad
+traits: [opaque]
 function: pad
 stablehlo: pad
 doc: |

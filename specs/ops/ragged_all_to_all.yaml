@@ -1,5 +1,5 @@
 op: RaggedAllToAll
-traits: [collective]
+traits: [collective, opaque]
 function: {name: ragged_all_to_all, keywords: [disjoint]}
 doc: |
   Exchanges slices of rows whose sizes are known only at run time.

@@ -38,6 +38,11 @@ constraints:
     require: sharding.partition_spec_length <= input.rank
     error: sharding has {sharding.partition_spec_length} entries, but input has shape {input.shape}
 
+  # Its mesh names no devices, and XLA reads no other field when it is there.
+  - id: tiles_not_names
+    require: sharding.named_sharding == 0
+    error: sharding has the field named_sharding; give its tiles, or a NamedSharding of JAX's
+
   - let: tiled = sharding.type == OTHER
   - id: replicated_or_tiled
     require: sharding.type == REPLICATED or tiled

@@ -1,6 +1,6 @@
 op: XlaWhile
-traits: [effectful]
-function: {name: while_loop}
+traits: [effectful, opaque]
+function: {name: while_loop, keywords: [max_iterations]}
 stablehlo: while
 doc: |
   Replaces a list of tensors with `body` of them for as long as `cond` of them is true.
@@ -19,8 +19,18 @@ attrs:
   body:
     type: function
     doc: Takes the state, one argument per tensor, and returns the next state.
+  max_iterations:
+    type: int
+    default: absent
+    doc: >-
+      If given, the loop stops after this many trips, and has a gradient in reverse mode. That keeps
+      what each of these trips would need, whether or not it is made.
 
 constraints:
+  - id: max_iterations_in_range
+    require: 0 <= max_iterations and max_iterations <= 2147483647
+    error: max_iterations must be from 0 to 2147483647, got {max_iterations}
+
   - let: verdict = cond(input)
   - id: cond_returns_one  # C1
     require: len(verdict) == 1
@@ -39,7 +49,7 @@ constraints:
 outputs:
   output:  # C3
     spec: first_known(input, next_state)
-    doc: The first state for which `cond` is false.
+    doc: The first state for which `cond` is false, or that after `max_iterations` trips.
 
 example: |
   >>> steps, power = xlaops.while_loop([0, 1], lambda i, x: x < 100, lambda i, x: (i + 1, x * 2))

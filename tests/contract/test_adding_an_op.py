@@ -9,7 +9,16 @@ import sys
 from helpers import ROOT, on_linux, run_python
 from opgen import __main__ as opgen
 
-COPIED = ("python", "specs", "tests", "examples", "rust/bindings", "rust/copy", "rust/core", "rust/interop")
+COPIED = (
+    "python",
+    "specs",
+    "tests",
+    "examples",
+    "rust/bindings",
+    "rust/copy",
+    "rust/core",
+    "rust/interop",
+)
 
 
 @on_linux
@@ -55,6 +64,15 @@ def test_three_files_are_all_that_an_op_needs(tmp_path):
     assert run_python(source, PYTHONPATH=str(tmp_path / "python")) == "(0, 2)"
 
     sweeps = [f"tests/contract/test_{name}.py" for name in ("rules", "unknowns", "fuzzing")]
-    command = [sys.executable, "-m", "pytest", "-q", "-k", "XlaReverse or is_drawn", *sweeps, "tests/sweep"]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "-k",
+        "XlaReverse or is_drawn",
+        *sweeps,
+        "tests/sweep",
+    ]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-3000:]

@@ -1,5 +1,6 @@
+import itertools
+
 import jax
-import jax.numpy as jnp
 
 import xlaops
 from cases import Case, t
@@ -46,22 +47,26 @@ class XlaWhile(Case):
     def draw(self):
         state = [TensorSpec([], "int32"), *(self.tensor() for _ in range(self.randint(0, 2)))]
         return dict(
-            input=state, cond=counts_down, body=lambda i, *xs: (i - 1, *(x + x for x in xs))
+            input=state,
+            cond=counts_down,
+            body=lambda i, *xs: (i - 1, *(x + x for x in xs)),
+            max_iterations=self.choice([None, None, 0, 2, 6]),
         )
 
     @classmethod
     def has_gradient(cls, call):
-        return False
+        return call["max_iterations"] is not None
 
-    def reference(self, input, cond, body):
-        while cond(*input):
+    @classmethod
+    def takes_nan(cls, call):
+        return True
+
+    def reference(self, input, cond, body, max_iterations):
+        for _ in itertools.count() if max_iterations is None else range(max_iterations):
+            if not cond(*input):
+                break
             input = body(*input)
         return tuple(input)
-
-
-def test_a_numeric_or_empty_loop_condition():
-    assert xlaops.while_loop([0], lambda i: 5.0 - i, lambda i: i + 1) == (5,)
-    assert xlaops.while_loop([0], lambda i: jnp.ones(0), lambda i: i + 1) == (0,)
 
 
 class XlaOptimizationBarrier(Case):

@@ -21,6 +21,7 @@ class XlaSharding(Case):
     rare = {
         "partition_spec_fits": dict(sharding=PartitionSpec(None, None, "x")),
         "subgroups_replicated": dict(sharding={**IOTA, "last_tile_dims": ["MANUAL"]}),
+        "tiles_not_names": dict(sharding=b"\x72\x00"),
         "iota_permutation": dict(sharding={**IOTA, "iota_transpose_perm": [1]}),
     }
 

@@ -89,7 +89,10 @@ class XlaBroadcastHelper(Case):
     def reference(self, lhs, rhs, broadcast_dims):
         rank = max(lhs.ndim, rhs.ndim)
         added = [d for d in range(rank) if d not in broadcast_dims]
-        return tuple(x if x.ndim == rank else np.expand_dims(x, added) for x in (lhs, rhs))
+        is_kept = not broadcast_dims
+        return tuple(
+            x if is_kept or x.ndim == rank else np.expand_dims(x, added) for x in (lhs, rhs)
+        )
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -7,7 +7,7 @@ import pytest
 import xlaops
 from every_op import COLLECTIVES, OPS, typical_call
 from fuzzing.breakage import tensors_of, with_tensors
-from helpers import ROOT, needs_libtpu, refused, run_python
+from helpers import ROOT, needs_libtpu, refused
 from xlaops import TensorSpec, _cli, tpu
 from xlaops._jax import libtpu
 from xlaops._preflight import hlo
@@ -110,28 +110,6 @@ def test_without_libtpu_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setattr(libtpu, "has_libtpu", lambda: False)
     with pytest.raises(ImportError, match="`tpu` extra"):
         tpu.compile(jnp.sin, TensorSpec((), "float32"), topology="v5e:2x2")
-
-
-@pytest.mark.parametrize(("has_tpu", "expected"), [(False, "localhost cpu"), (True, "None None")])
-def test_libtpu_is_kept_offline_only_where_there_is_no_tpu(has_tpu, expected):
-    """No backend starts here, so libtpu never loads."""
-    source = f"""
-        import os, jax
-        from xlaops._jax import libtpu
-        libtpu.has_libtpu, libtpu.has_tpu = lambda: True, lambda: {has_tpu}
-        libtpu.find_spec = lambda name: None
-        libtpu.keep_libtpu_offline()
-        print(os.environ.get("TPU_WORKER_HOSTNAMES"), jax.config.jax_platforms)
-    """
-    assert run_python(source, TPU_WORKER_HOSTNAMES=None, JAX_PLATFORMS=None) == expected
-
-
-def test_a_cloud_machines_disk_is_no_tpu(tmp_path):
-    for kind, expected in (("0x010802", False), ("0xff0000", True)):
-        (tmp_path / kind).mkdir()
-        (tmp_path / kind / "vendor").write_text("0x1ae0\n")
-        (tmp_path / kind / "class").write_text(f"{kind}\n")
-        assert libtpu.has_tpu(tmp_path) == expected
 
 
 @pytest.mark.parametrize(

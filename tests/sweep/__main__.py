@@ -1,4 +1,4 @@
-"""The long run. Trials go to a child process, so that an abort or a hang is reported with its call."""
+"""The long run. Trials go to a child process, so an abort or a hang is reported with its call."""
 
 import argparse
 import collections
@@ -44,7 +44,10 @@ def outcomes(numbers):
             if child.wait():
                 log.seek(0)
                 reasons = [line for line in log if line.startswith(("F", "Timeout"))]
-                yield numbers.pop(0), f"FAILED with exit {child.returncode}: {''.join(reasons)[:300]}"
+                yield (
+                    numbers.pop(0),
+                    f"FAILED with exit {child.returncode}: {''.join(reasons)[:300]}",
+                )
 
 
 def main():
@@ -65,7 +68,14 @@ def main():
         has_failed = outcome.startswith("FAILED")
         counts["FAILED" if has_failed else outcome] += 1
         if has_failed:
-            print(number, trial(number), outcome, f"  {trial(number).sample().call}", sep="\n", flush=True)
+            print(
+                number,
+                trial(number),
+                outcome,
+                f"  {trial(number).sample().call}",
+                sep="\n",
+                flush=True,
+            )
     print(dict(counts))
     return bool(counts["FAILED"])
 

@@ -1,5 +1,6 @@
-"""Where a call can find itself. Each setting makes, of a function, another with the same results."""
+"""Where a call can find itself. A setting makes of a function another with the same results."""
 
+import contextlib
 import functools
 import math
 
@@ -82,7 +83,9 @@ def cond(fn, random):
 def custom_vjp(fn, random):
     """The rules call the op themselves, after the function has been traced."""
     wrapped = jax.custom_vjp(fn)
-    wrapped.defvjp(lambda *xs: (fn(*xs), xs), lambda xs, cotangents: jax.vjp(fn, *xs)[1](cotangents))
+    wrapped.defvjp(
+        lambda *xs: (fn(*xs), xs), lambda xs, cotangents: jax.vjp(fn, *xs)[1](cotangents)
+    )
     return jax.jit(wrapped)
 
 
@@ -92,35 +95,28 @@ def custom_jvp(fn, random):
     return jax.jit(wrapped)
 
 
-def _sharded(fn, random, axis_type):
+def _sharded(fn, random, mesh):
+    def placed(x):
+        spec = [None] * x.ndim
+        for name, count in mesh.shape.items():
+            free = [d for d, n in enumerate(x.shape) if n and not n % count and not spec[d]]
+            if free and count > 1 and random.random() < 0.8:
+                spec[random.choice(free)] = name
+        return jax.device_put(x, NamedSharding(mesh, PartitionSpec(*spec)))
+
     def run(*xs):
-        sizes = [size for x in xs for size in x.shape if size]
-        counts = [n for n in range(2, DEVICES + 1) for size in sizes if size % n == 0] or [2]
-        first = random.choice(counts)
-        shape = {"a": first, "b": random.choice([1, 2]) if 2 * first <= DEVICES else 1}
-        devices = np.reshape(jax.devices()[: math.prod(shape.values())], (*shape.values(),))
-        mesh = Mesh(devices, tuple(shape), axis_types=(axis_type,) * 2)
-
-        def placed(x):
-            spec = [None] * x.ndim
-            for name, count in shape.items():
-                free = [d for d, n in enumerate(x.shape) if n and not n % count and not spec[d]]
-                if free and count > 1 and random.random() < 0.8:
-                    spec[random.choice(free)] = name
-            return jax.device_put(x, NamedSharding(mesh, PartitionSpec(*spec)))
-
         results = random.choice([fn, jax.jit(fn)])(*map(placed, xs))
         return tuple(jax.device_put(x, NamedSharding(mesh, PartitionSpec())) for x in results)
 
     return run
 
 
-def sharded(fn, random):
-    return _sharded(fn, random, AxisType.Auto)
-
-
-def sharded_by_type(fn, random):
-    return _sharded(fn, random, AxisType.Explicit)
+def _mesh(arrays, random, axis_type):
+    sizes = [size for x in arrays for size in x.shape if size]
+    first = random.choice([n for n in range(2, DEVICES + 1) for k in sizes if k % n == 0] or [2])
+    shape = first, random.choice([1, 2]) if 2 * first <= DEVICES else 1
+    devices = np.reshape(jax.devices()[: math.prod(shape)], shape)
+    return Mesh(devices, ("a", "b"), axis_types=(axis_type,) * 2)
 
 
 # These take a function of one replica and `axis_name`, and give one of all replicas' arrays.
@@ -161,34 +157,51 @@ def partial_shard_map(fn, count, random):
 
 
 TRANSFORMS = (eager, jit, beside_other_ops, vmap, scan, remat, cond, custom_vjp, custom_jvp)
-SHARDINGS = (sharded, sharded_by_type)
+SHARDINGS = {"sharded": AxisType.Auto, "sharded_by_type": AxisType.Explicit}
 PLACEMENTS = (replicate, shared_device, shard_map, partial_shard_map)
-SETTINGS = {each.__name__: each for each in (*TRANSFORMS, *SHARDINGS, *PLACEMENTS)}
-MOST_REPLICAS = {shard_map: DEVICES, partial_shard_map: DEVICES // 2}
+FUNCTIONS = {each.__name__: each for each in (*TRANSFORMS, *PLACEMENTS)}
+SETTINGS = [*FUNCTIONS, *SHARDINGS]
+MOST_REPLICAS = {"shard_map": DEVICES, "partial_shard_map": DEVICES // 2}
 
 
-def in_setting(sample, setting):
-    """The sample's op as a function of its arrays. A collective also needs a placement."""
+@contextlib.contextmanager
+def in_setting(sample, name, is_differentiated):
+    """The sample's op as a function of its arrays."""
+    random = sample.case
+    if name not in SHARDINGS:
+        yield _unsharded(sample, FUNCTIONS[name])
+        return
+    mesh = _mesh(sample.arrays, random, SHARDINGS[name])
+    fn = jax.vmap(sample.run, axis_name="replica") if sample.replicas else sample.run
+    fn = random.choice([fn, fn, vmap(fn, random)]) if name == "sharded" else fn
+    # JAX's own gradients need an explicit mesh to be set.
+    is_set = random.flag() or (is_differentiated and name == "sharded_by_type")
+    with jax.set_mesh(mesh) if is_set else contextlib.nullcontext():
+        yield _sharded(fn, random, mesh)
+
+
+def _unsharded(sample, setting):
     random, count = sample.case, sample.replicas
-    if count is None:
-        if setting not in PLACEMENTS:
-            return setting(sample.run, random)
-        return _on_copies(setting(sample.run, COPIES, random))
     if setting in PLACEMENTS:
-        return setting(sample.run, count, random)
-    if setting in SHARDINGS:
-        return setting(jax.vmap(sample.run, axis_name="replica"), random)
+        replicated = setting(sample.run, count or COPIES, random)
+        return replicated if count else _on_copies(replicated)
+    if count is None:
+        return setting(sample.run, random)
 
     def one(*xs, axis_name=None):
         return setting(lambda *xs: sample.run(*xs, axis_name=axis_name), random)(*xs)
 
-    fitting = [each for each in PLACEMENTS if count <= MOST_REPLICAS.get(each, count)]
+    fitting = [each for each in PLACEMENTS if count <= MOST_REPLICAS.get(each.__name__, count)]
     return random.choice(fitting)(one, count, random)
 
 
 def _on_copies(replicated):
     def run(*xs):
         stacked = (jnp.stack([jnp.flip(x) if is_inexact(x.dtype) else x, x]) for x in xs)
-        return tuple(x[1] for x in replicated(*stacked))
+        # XLA cannot take a row of 2-bit integers from another device.
+        results = (
+            x if isinstance(x, jax.core.Tracer) else np.asarray(x) for x in replicated(*stacked)
+        )
+        return tuple(x[1, ...] for x in results)
 
     return run

@@ -33,11 +33,11 @@ class Trial(NamedTuple):
     seed: int
 
     def sample(self):
-        case, setting = CASES[self.op], SETTINGS[self.setting]
+        case = CASES[self.op]
 
         def suits(call):
             tensors = tensors_of(call)
-            if not tensors or call.get("num_replicas", 0) > MOST_REPLICAS.get(setting, 99):
+            if not tensors or call.get("num_replicas", 0) > MOST_REPLICAS.get(self.setting, 99):
                 return False
             if self.check == "nan":
                 has_room = is_inexact(tensors[0].dtype) and all(tensors[0].shape)
@@ -64,15 +64,16 @@ class Trial(NamedTuple):
         """Raises if the op is wrong, and says whether there was such a call."""
         if (sample := self.sample()) is None:
             return False
-        fn = in_setting(sample, SETTINGS[self.setting])
-        if self.check == "gradient":
-            _check_gradient(sample, fn)
-        elif self.check == "then summed":
-            _check_summed(sample, fn)
-        elif self.check == "for TPU":
+        if self.check == "for TPU":
             _check_for_tpu(sample, compiles_for_tpu and HAS_LIBTPU)
-        else:
-            _check_values(sample, fn(*sample.arrays))
+            return True
+        with in_setting(sample, self.setting, self.check == "gradient") as fn:
+            if self.check == "gradient":
+                _check_gradient(sample, fn)
+            elif self.check == "then summed":
+                _check_summed(sample, fn)
+            else:
+                _check_values(sample, fn(*sample.arrays))
         return True
 
 
@@ -80,8 +81,7 @@ def trial(number):
     """Every op meets every setting once in each stretch of their product."""
     seed, rest = divmod(number, len(SWEPT) * len(SETTINGS))
     turn, index = divmod(rest, len(SWEPT))
-    source, settings = random.Random(number), list(SETTINGS)
-    setting = settings[(turn + index) % len(settings)]
+    source, setting = random.Random(number), SETTINGS[(turn + index) % len(SETTINGS)]
     return Trial(SWEPT[index], setting, source.choice(CHECKS), source.choice(SCALES), seed)
 
 
@@ -118,7 +118,9 @@ def _check_values(sample, results):
             np.testing.assert_allclose(x, y, rtol=0, atol=case.roundings * scale)
         return
     has_floats = any(is_inexact(x.dtype) for x in results)
-    for x, y, bound in zip(results, expected, _bounds(sample) if has_floats else expected, strict=True):
+    for x, y, bound in zip(
+        results, expected, _bounds(sample) if has_floats else expected, strict=True
+    ):
         with np.errstate(all="ignore"):
             got, rounded = samples.widened(x), samples.widened(y.astype(x.dtype))
         if not is_inexact(x.dtype):

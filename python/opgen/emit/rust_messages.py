@@ -36,7 +36,7 @@ def _message(message: Message, messages: Messages) -> str:
     def decoded(field: Field) -> str:
         if not field.tag:
             return "decoded([0; 0])" if field.repeated else "decoded([0])"
-        value = f"wire.{identifier(field.name)}"
+        value = f"wire.{identifier(field.name)}{'.is_some()' * field.is_nested}"
         return f"decoded({value})" if field.repeated else f"decoded([{value}])"
 
     def declared(field: Field) -> str:
@@ -76,6 +76,7 @@ def _wire_struct(message: Message) -> str:
     def declared(field: Field) -> str:
         wire, rust = ("int32", "i32") if field.enum else ("int64", "i64")
         wire, rust = (f"{wire}, repeated", f"Vec<{rust}>") if field.repeated else (wire, rust)
+        wire, rust = ("bytes, optional", "Option<Vec<u8>>") if field.is_nested else (wire, rust)
         return f'#[prost({wire}, tag = "{field.tag}")] pub {identifier(field.name)}: {rust},'
 
     fields = "\n".join(declared(field) for field in message.fields if field.tag)

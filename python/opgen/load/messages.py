@@ -37,7 +37,8 @@ def _field(name: str, node: Node, enums: dict[str, tuple[str, ...]]) -> Field:
     spelling = "".join(fields["type"].text().split())
     listed = re.fullmatch(r"list\[(.*)\]", spelling)
     item = listed[1] if listed else spelling
-    if item != "int" and item not in enums:
+    is_nested = spelling == "message" and item not in enums
+    if item != "int" and item not in enums and not is_nested:
         raise unknown(node.location, "type", item, ["int", *enums])
-    enum = item if item in enums else None
-    return Field(syntax.name(name, node.location), int(tag) if tag else None, bool(listed), enum)
+    enum, name = item if item in enums else None, syntax.name(name, node.location)
+    return Field(name, int(tag) if tag else None, bool(listed), enum, is_nested)

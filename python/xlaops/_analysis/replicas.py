@@ -14,35 +14,20 @@ from xlaops._analysis.program import findings_of, note_p
 from xlaops._analysis.rules import DIVERGENT
 from xlaops._analysis.values import AGREED, Value
 
-Replica = Callable[..., Any]
-_config: Any = jax.config
-
 
 class DivergenceWarning(UserWarning):
     """Some replicas may reach a collective that others do not."""
 
 
-def warning_of_divergence(axis: Axis, is_stacked: Sequence[bool]) -> Callable[[Replica], Replica]:
-    """Makes one replica's function warn of a divergent collective. It is still traced only once.
-
-    The look has to come here, since a `vmap` over the replicas leaves no conditional to find.
-    """
-
-    def run(one_replica: Replica, *arrays: Any) -> Any:
-        if _config.jax_disable_jit:
-            return one_replica(*arrays)
-        jitted = jax.jit(one_replica, inline=True)
-        operands = [Value(causes.along(axis)) if stacked else AGREED for stacked in is_stacked]
-        closed = jitted.trace(*arrays).jaxpr
-        if findings := findings_of(closed, operands, (axis,), only_if=("cond", "while")):
-            note_p.bind(findings=findings)
-        for finding in findings:
-            if finding.rule == DIVERGENT:
-                file, _, line = (finding.source or "<unknown>:0").rpartition(":")
-                warnings.warn_explicit(finding.message, DivergenceWarning, file, int(line))
-        return jitted(*arrays)
-
-    return lambda one_replica: functools.partial(run, one_replica)
+def warn_of_divergence(closed: Any, axis: Axis, is_stacked: Sequence[bool]) -> None:
+    """Looks at one replica's jaxpr, since a `vmap` over the replicas leaves no conditional."""
+    operands = [Value(causes.along(axis)) if stacked else AGREED for stacked in is_stacked]
+    if findings := findings_of(closed, operands, (axis,), only_if=("cond", "while")):
+        note_p.bind(findings=findings)
+    for finding in findings:
+        if finding.rule == DIVERGENT:
+            file, _, line = (finding.source or "<unknown>:0").rpartition(":")
+            warnings.warn_explicit(finding.message, DivergenceWarning, file, int(line))
 
 
 def without_warnings() -> AbstractContextManager[None]:

@@ -20,19 +20,27 @@ def to_array(op: str, name: str, value: Any, dtype: np.dtype[Any]) -> Any:
     if isinstance(value, jax.Array) and not jax.typeof(value).weak_type and value.dtype == dtype:
         return value
     if isinstance(value, list | tuple):
-        if any(map(is_traced, jax.tree.leaves(value))):
+        if _lists_traced(value):
             return jnp.stack([to_array(op, name, item, dtype) for item in value])
     elif is_traced(value) or (isinstance(value, jax.Array) and not _may_change(value, dtype)):
         return lax.convert_element_type(value, dtype)
     return cast_exactly(op, name, value, dtype)
 
 
+def _lists_traced(items: Any) -> bool:
+    kinds = set(map(type, items))
+    if any(issubclass(kind, jax.core.Tracer) for kind in kinds):
+        return True
+    is_nested = any(issubclass(kind, list | tuple) for kind in kinds)
+    return is_nested and any(_lists_traced(x) for x in items if isinstance(x, list | tuple))
+
+
 def _may_change(value: jax.Array, dtype: np.dtype[Any]) -> bool:
-    return value.dtype != dtype and jnp.issubdtype(dtype, jnp.integer)
+    return value.dtype != dtype and (jnp.issubdtype(dtype, jnp.integer) or dtype.itemsize == 1)
 
 
 def cast_exactly(op: str, name: str, value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """Floats round, as they do in JAX. An integer that would change is refused."""
+    """Floats round, as they do in JAX. What would change more than that is refused."""
     array = np.asarray(value)
     if array.dtype == dtype:
         return array
@@ -48,11 +56,24 @@ def cast_exactly(op: str, name: str, value: Any, dtype: np.dtype[Any]) -> NDArra
         with np.errstate(over="ignore"):
             if array.dtype == object:
                 array = array.astype(dtype if dtype.kind in "iuc" else np.float64)
-            return array.astype(dtype)
+            cast = array.astype(dtype)
     except OverflowError:
         raise refusal(
             op, "integer_range", f"{name} holds an integer too large for {dtype}"
         ) from None
+    if dtype.itemsize == 1 and jnp.issubdtype(dtype, jnp.floating):
+        _require_same_kind(op, name, array, cast)
+    return cast
+
+
+def _require_same_kind(op: str, name: str, array: NDArray[Any], cast: NDArray[Any]) -> None:
+    """Some narrow floats have no infinity, NaN, zero or sign, and give something else for it."""
+    is_lost = (np.isnan(cast) != np.isnan(array)) | (np.isinf(array) & np.isfinite(cast))
+    if is_lost.any():
+        limits = jnp.finfo(cast.dtype)
+        advice = f"its values run from {float(limits.min)} to {float(limits.max)}"
+        message = f"{name} holds {array[is_lost][0]}, which {cast.dtype} lacks; {advice}"
+        raise refusal(op, "float_range", message)
 
 
 def _does_not_fit(name: str, value: int, dtype: np.dtype[Any]) -> str:

@@ -1,19 +1,29 @@
 """`xlaops infer`."""
 
+import sys
 from argparse import Namespace
+from contextlib import redirect_stdout
 
 from xlaops._cli import catalog, syntax
 from xlaops._cli.output import print_json, refused
-from xlaops._native import InvalidArgumentError, infer
+from xlaops._native import InvalidArgumentError, infer, refusal
 
 
 def run(options: Namespace) -> int:
     op, entry = catalog.find(options.op)
     try:
-        arguments = syntax.keywords(options.arguments, catalog.argument_types(entry))
-        results = infer(op, num_replicas=options.replicas, **arguments)
+        # What the user's code prints must not end up among the results.
+        with redirect_stdout(sys.stderr):
+            arguments = syntax.keywords(options.arguments, catalog.argument_types(entry))
+            results = infer(op, num_replicas=options.replicas, **arguments)
     except InvalidArgumentError as error:
         return refused(error, options.json)
+    except syntax.UsageError:
+        raise
+    except Exception as error:
+        # Only a function attribute, or its file, raises anything else.
+        cause = f"a function raised {type(error).__name__}: {str(error)[:500]}"
+        return refused(refusal(op, "function_raised", cause), options.json)
     if options.json:
         print_json(
             {"results": [{"dtype": spec.dtype.name, "shape": spec.shape} for spec in results]}

@@ -12,14 +12,16 @@ from pathlib import Path
 from typing import Any
 
 from xlaops._generated.dtypes import XLA_NAMES
-from xlaops._native import TensorSpec
+from xlaops._native import TensorSpec, refusal
 
 MAX_CHARS = 100_000
 DTYPES = {short: name for name, short in XLA_NAMES.items()}
 DTYPES |= {name.replace("int", "i"): name for name in XLA_NAMES if name.startswith("int")}
-TENSOR = re.compile(
-    r"([A-Za-z][A-Za-z0-9_]*)\[(\*|(?:\?|-?[0-9]{1,30})(?:,(?:\?|-?[0-9]{1,30}))*|)\]"
-)
+DTYPES |= {"half": "float16", "single": "float32", "double": "float64"}
+DTYPES |= {name: name for name in XLA_NAMES}
+# No leading zero, so that 1,024 is not read as two sizes.
+SIZE = r"(?:\?|0|[1-9][0-9]{0,29})"
+TENSOR = re.compile(rf"([A-Za-z][A-Za-z0-9_]*)\[(\*|{SIZE}(?:,{SIZE})*|)\]")
 OPERATORS = {
     "add": "add",
     "mul": "multiply",
@@ -49,7 +51,11 @@ def _compact(text: str) -> str:
 
 def dtype(text: str) -> str:
     name = text.strip().lower()
-    return DTYPES.get(name, name)
+    # NumPy would take more, in its own sense: its f8 counts bytes, and its float is f64.
+    if name not in DTYPES:
+        known = ", ".join(XLA_NAMES.values())
+        raise refusal("TensorSpec", "dtype", f"dtype must be one of {known}, got {text[:60]!r}")
+    return DTYPES[name]
 
 
 def tensor(text: str) -> TensorSpec:

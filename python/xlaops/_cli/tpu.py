@@ -21,7 +21,6 @@ SHOWN_IDS = 8
 
 
 def run(options: Namespace) -> int:
-    # Before the user's file, so that libtpu stays offline even if that starts JAX.
     from jax.errors import JaxRuntimeError
 
     from xlaops import InvalidArgumentError, tpu

@@ -746,6 +746,8 @@ def while_loop(
     input: _types.Tensors,
     cond: _types.Function,
     body: _types.Function,
+    *,
+    max_iterations: _types.Int | None = None,
 ) -> tuple[_types.Array, ...]:
     """Replaces a list of tensors with `body` of them for as long as `cond` of them is true.
 
@@ -754,8 +756,11 @@ def while_loop(
         cond: Takes the state, one argument per tensor, and says whether to go on. A number is true
             unless it is zero; an empty tensor is false.
         body: Takes the state, one argument per tensor, and returns the next state.
+        max_iterations: If given, the loop stops after this many trips, and has a gradient in
+            reverse mode. That keeps what each of these trips would need, whether or not it is made.
+            Default: none.
 
     Returns:
-        output: The first state for which `cond` is false.
+        output: The first state for which `cond` is false, or that after `max_iterations` trips.
     """
-    return _run.for_arrays("XlaWhile", input, cond, body)
+    return _run.for_arrays("XlaWhile", input, cond, body, max_iterations)

@@ -11,6 +11,7 @@ class Op(NamedTuple):
     collective: bool
     per_replica: bool
     effectful: bool
+    opaque: bool
 
 
 OPS = {
@@ -20,6 +21,7 @@ OPS = {
         collective=True,
         per_replica=False,
         effectful=False,
+        opaque=True,
     ),
     "AllToAll": Op(
         ["input", "group_assignment", "concat_dimension", "split_dimension", "split_count"],
@@ -27,6 +29,7 @@ OPS = {
         collective=True,
         per_replica=False,
         effectful=False,
+        opaque=True,
     ),
     "AllToAllTuple": Op(
         ["inputs", "group_assignment"],
@@ -34,6 +37,7 @@ OPS = {
         collective=True,
         per_replica=False,
         effectful=False,
+        opaque=True,
     ),
     "CollectivePermute": Op(
         ["input", "source_target_pairs"],
@@ -41,6 +45,7 @@ OPS = {
         collective=True,
         per_replica=False,
         effectful=False,
+        opaque=True,
     ),
     "Combine": Op(
         ["processed", "order", "addresses", "slices", "group_assignment", "capacity"],
@@ -48,6 +53,7 @@ OPS = {
         collective=True,
         per_replica=False,
         effectful=False,
+        opaque=False,
     ),
     "CrossReplicaSum": Op(
         ["input", "group_assignment"],
@@ -55,6 +61,7 @@ OPS = {
         collective=True,
         per_replica=False,
         effectful=False,
+        opaque=False,
     ),
     "Dispatch": Op(
         ["rows", "destinations", "group_assignment", "capacity"],
@@ -62,6 +69,7 @@ OPS = {
         collective=True,
         per_replica=False,
         effectful=False,
+        opaque=False,
     ),
     "HostReshard": Op(
         ["shard", "source_mesh", "source_parts", "target_mesh", "target_parts"],
@@ -69,6 +77,7 @@ OPS = {
         collective=True,
         per_replica=False,
         effectful=False,
+        opaque=False,
     ),
     "HostTranspose": Op(
         ["x", "axes"],
@@ -76,6 +85,7 @@ OPS = {
         collective=False,
         per_replica=False,
         effectful=False,
+        opaque=False,
     ),
     "MoeCombine": Op(
         ["rows", "kept", "order", "addresses", "slices", "weights", "group_assignment", "capacity"],
@@ -113,6 +123,7 @@ OPS = {
         collective=True,
         per_replica=False,
         effectful=False,
+        opaque=True,
     ),
     "RaggedDot": Op(
         ["lhs", "rhs", "group_sizes", "precision_config", "preferred_element_type"],
@@ -127,6 +138,7 @@ OPS = {
         collective=True,
         per_replica=False,
         effectful=False,
+        opaque=False,
     ),
     "XlaBroadcastHelper": Op(
         ["lhs", "rhs", "broadcast_dims"],
@@ -134,6 +146,7 @@ OPS = {
         collective=False,
         per_replica=False,
         effectful=False,
+        opaque=False,
     ),
     "XlaConv": Op(
         [
@@ -151,6 +164,7 @@ OPS = {
         collective=False,
         per_replica=False,
         effectful=False,
+        opaque=False,
     ),
     "XlaConvV2": Op(
         [
@@ -170,6 +184,7 @@ OPS = {
         collective=False,
         per_replica=False,
         effectful=False,
+        opaque=False,
     ),
     "XlaDequantize": Op(
         ["input", "min_range", "max_range", "mode", "transpose_output"],
@@ -177,6 +192,7 @@ OPS = {
         collective=False,
         per_replica=False,
         effectful=False,
+        opaque=False,
     ),
     "XlaDot": Op(
         ["lhs", "rhs", "dimension_numbers", "precision_config"],
@@ -184,6 +200,7 @@ OPS = {
         collective=False,
         per_replica=False,
         effectful=False,
+        opaque=False,
     ),
     "XlaDotV2": Op(
         ["lhs", "rhs", "dimension_numbers", "precision_config", "preferred_element_type"],
@@ -191,6 +208,7 @@ OPS = {
         collective=False,
         per_replica=False,
         effectful=False,
+        opaque=False,
     ),
     "XlaDynamicSlice": Op(
         ["input", "start_indices", "size_indices"],
@@ -198,6 +216,7 @@ OPS = {
         collective=False,
         per_replica=False,
         effectful=False,
+        opaque=True,
     ),
     "XlaDynamicUpdateSlice": Op(
         ["input", "update", "indices"],
@@ -205,6 +224,7 @@ OPS = {
         collective=False,
         per_replica=False,
         effectful=False,
+        opaque=True,
     ),
     "XlaEinsum": Op(
         ["a", "b", "equation"],
@@ -212,6 +232,7 @@ OPS = {
         collective=False,
         per_replica=False,
         effectful=False,
+        opaque=False,
     ),
     "XlaGather": Op(
         ["operand", "start_indices", "slice_sizes", "dimension_numbers", "indices_are_sorted"],
@@ -219,6 +240,7 @@ OPS = {
         collective=False,
         per_replica=False,
         effectful=False,
+        opaque=True,
     ),
     "XlaIf": Op(
         ["cond", "inputs", "then_branch", "else_branch", "Tout"],
@@ -226,6 +248,7 @@ OPS = {
         collective=False,
         per_replica=False,
         effectful=True,
+        opaque=True,
     ),
     "XlaKeyValueSort": Op(
         ["keys", "values"],
@@ -233,6 +256,7 @@ OPS = {
         collective=False,
         per_replica=False,
         effectful=False,
+        opaque=False,
     ),
     "XlaOptimizationBarrier": Op(
         ["input"],
@@ -240,6 +264,7 @@ OPS = {
         collective=False,
         per_replica=False,
         effectful=False,
+        opaque=True,
     ),
     "XlaPad": Op(
         ["input", "padding_value", "padding_low", "padding_high", "padding_interior"],
@@ -247,6 +272,7 @@ OPS = {
         collective=False,
         per_replica=False,
         effectful=False,
+        opaque=True,
     ),
     "XlaRecv": Op(
         ["dtype", "tensor_name", "shape", "timeout"],
@@ -254,6 +280,7 @@ OPS = {
         collective=False,
         per_replica=False,
         effectful=True,
+        opaque=False,
     ),
     "XlaReduce": Op(
         ["input", "init_value", "dimensions_to_reduce", "reducer"],
@@ -261,6 +288,7 @@ OPS = {
         collective=False,
         per_replica=False,
         effectful=False,
+        opaque=False,
     ),
     "XlaReducePrecision": Op(
         ["operand", "exponent_bits", "mantissa_bits"],
@@ -268,6 +296,7 @@ OPS = {
         collective=False,
         per_replica=False,
         effectful=False,
+        opaque=False,
     ),
     "XlaReduceScatter": Op(
         ["input", "group_assignment", "scatter_dimension", "reduce_op"],
@@ -275,6 +304,7 @@ OPS = {
         collective=True,
         per_replica=False,
         effectful=False,
+        opaque=False,
     ),
     "XlaReduceWindow": Op(
         [
@@ -291,6 +321,7 @@ OPS = {
         collective=False,
         per_replica=False,
         effectful=False,
+        opaque=False,
     ),
     "XlaReplicaId": Op(
         [],
@@ -298,6 +329,7 @@ OPS = {
         collective=False,
         per_replica=True,
         effectful=False,
+        opaque=False,
     ),
     "XlaRngBitGenerator": Op(
         ["algorithm", "initial_state", "shape", "dtype"],
@@ -305,6 +337,7 @@ OPS = {
         collective=False,
         per_replica=False,
         effectful=False,
+        opaque=False,
     ),
     "XlaScatter": Op(
         [
@@ -319,6 +352,7 @@ OPS = {
         collective=False,
         per_replica=False,
         effectful=False,
+        opaque=False,
     ),
     "XlaSelectAndScatter": Op(
         [
@@ -335,6 +369,7 @@ OPS = {
         collective=False,
         per_replica=False,
         effectful=False,
+        opaque=False,
     ),
     "XlaSelfAdjointEig": Op(
         ["a", "lower", "max_iter", "epsilon"],
@@ -342,6 +377,7 @@ OPS = {
         collective=False,
         per_replica=False,
         effectful=False,
+        opaque=False,
     ),
     "XlaSend": Op(
         ["tensor", "tensor_name", "timeout"],
@@ -349,6 +385,7 @@ OPS = {
         collective=False,
         per_replica=False,
         effectful=True,
+        opaque=False,
     ),
     "XlaSharding": Op(
         ["input", "sharding", "unspecified_dims"],
@@ -356,6 +393,7 @@ OPS = {
         collective=False,
         per_replica=False,
         effectful=True,
+        opaque=False,
     ),
     "XlaSort": Op(
         ["input"],
@@ -363,6 +401,7 @@ OPS = {
         collective=False,
         per_replica=False,
         effectful=False,
+        opaque=False,
     ),
     "XlaSvd": Op(
         ["a", "max_iter", "epsilon", "precision_config"],
@@ -370,6 +409,7 @@ OPS = {
         collective=False,
         per_replica=False,
         effectful=False,
+        opaque=False,
     ),
     "XlaVariadicReduce": Op(
         ["input", "init_value", "dimensions_to_reduce", "reducer"],
@@ -377,6 +417,7 @@ OPS = {
         collective=False,
         per_replica=False,
         effectful=False,
+        opaque=False,
     ),
     "XlaVariadicReduceV2": Op(
         ["inputs", "init_values", "dimensions_to_reduce", "reducer"],
@@ -384,6 +425,7 @@ OPS = {
         collective=False,
         per_replica=False,
         effectful=False,
+        opaque=False,
     ),
     "XlaVariadicSort": Op(
         ["inputs", "dimension", "comparator", "is_stable"],
@@ -391,12 +433,14 @@ OPS = {
         collective=False,
         per_replica=False,
         effectful=False,
+        opaque=False,
     ),
     "XlaWhile": Op(
-        ["input", "cond", "body"],
+        ["input", "cond", "body", "max_iterations"],
         has_functions=True,
         collective=False,
         per_replica=False,
         effectful=True,
+        opaque=True,
     ),
 }

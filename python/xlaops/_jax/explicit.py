@@ -38,6 +38,16 @@ def by_rule_or_by_compiler(
         return tuple(jax.jit(jax.sharding.auto_axes(lower, out_sharding=shardings))(*tensors))
 
 
+def by_compiler(function: Callable[..., Any], axis_data: Any, *stacked: Any) -> Any:
+    """`function(*stacked)` in a batching rule. The result is split along the batch alone."""
+    if not (sharded := list(filter(is_sharded_by_type, stacked))):
+        return function(*stacked)
+    mesh = jax.typeof(sharded[0]).sharding.mesh
+    sharding = NamedSharding(mesh, PartitionSpec(axis_data.explicit_mesh_axis))
+    with jax.sharding.use_abstract_mesh(mesh):
+        return jax.jit(jax.sharding.auto_axes(function, out_sharding=sharding))(*stacked)
+
+
 def resharded(array: Any, spec: PartitionSpec) -> Any:
     """`array` with `spec` in its type, if it is on such a mesh or one is set."""
     own, current = jax.typeof(array).sharding.mesh, jax.sharding.get_abstract_mesh()

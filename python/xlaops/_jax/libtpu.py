@@ -1,45 +1,26 @@
-"""Keeps libtpu from looking for a TPU, and for a cloud metadata server, where there is none."""
+"""libtpu, the TPU compiler and runtime.
+
+Which platform runs is JAX's choice alone. Where it finds no chip it sets `TPU_SKIP_MDS_QUERY`,
+which keeps libtpu from asking a cloud metadata server about the machine.
+"""
 
 import os
 from importlib.util import find_spec
-from pathlib import Path
-from typing import Any
 
-import jax
-
-OFFLINE_SETTINGS = {
-    "TPU_SKIP_MDS_QUERY": "1",
-    # These two only silence warnings.
-    "TPU_ACCELERATOR_TYPE": "v5litepod-4",
-    "TPU_WORKER_HOSTNAMES": "localhost",
-}
-GOOGLE_VENDOR = "0x1ae0"
-#: Storage, network and display: any Google Cloud machine has such devices.
-ORDINARY_CLASSES = ("0x01", "0x02", "0x03")
+#: What the server would have told it. It warns of each that it lacks.
+STAND_INS = {"TPU_ACCELERATOR_TYPE": "v5litepod-4", "TPU_WORKER_HOSTNAMES": "localhost"}
 
 
 def has_libtpu() -> bool:
-    return find_spec("libtpu") is not None
+    return os.path.isfile(os.environ.get("TPU_LIBRARY_PATH", "")) or bool(find_spec("libtpu"))
 
 
-def has_tpu(devices: Path = Path("/sys/bus/pci/devices")) -> bool:
-    def is_tpu(device: Path) -> bool:
-        try:
-            vendor, kind = ((device / name).read_text().strip() for name in ("vendor", "class"))
-        except OSError:
-            return False
-        return vendor == GOOGLE_VENDOR and not kind.startswith(ORDINARY_CLASSES)
-
-    return any(map(is_tpu, devices.glob("*")))
+def prepare_for_compiling() -> None:
+    """Off a TPU machine, and with nothing of the user's changed."""
+    if os.environ.get("TPU_SKIP_MDS_QUERY") and not is_tpu_wanted():
+        for name, value in STAND_INS.items():
+            os.environ.setdefault(name, value)
 
 
-def keep_libtpu_offline() -> None:
-    """Must run before JAX starts its backends. Changes nothing that the user has set."""
-    if not has_libtpu() or has_tpu():
-        return
-    for name, value in OFFLINE_SETTINGS.items():
-        os.environ.setdefault(name, value)
-    # A plugin means a GPU or the like, which JAX should still find.
-    config: Any = jax.config
-    if not config.jax_platforms and find_spec("jax_plugins") is None:
-        config.update("jax_platforms", "cpu")
+def is_tpu_wanted() -> bool:
+    return "JAX_FORCE_TPU_INIT" in os.environ or "tpu" in os.environ.get("JAX_PLATFORMS", "")

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from jax.extend.core import ClosedJaxpr, Jaxpr, jaxprs_in_params
+import jax
+from jax.extend.core import ClosedJaxpr, Jaxpr, Primitive, jaxprs_in_params
 
 
 def equations(jaxpr: Any) -> Iterator[Any]:
@@ -39,3 +40,28 @@ def _with_rewritten_parameters(equation: Any, edit: Callable[[Any], Any]) -> Any
 
 def _are_same(these: Any, those: Any) -> bool:
     return all(this is that for this, that in zip(these, those, strict=True))
+
+
+class _Interception(Primitive):
+    multiple_results = True
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__("xlaops_interception")
+        self.function = function
+
+    def bind(self, *operands: Any, **_: Any) -> Any:
+        return self.function(*operands)
+
+
+def evaluate(
+    jaxpr: Any, instead: Callable[[Any], Callable[..., Any] | None], *operands: Any
+) -> Any:
+    """Runs a closed jaxpr. `instead` may give a function to call in place of an outer equation."""
+    edited = [
+        each.replace(primitive=_Interception(other), params={})
+        if (other := instead(each))
+        else each
+        for each in jaxpr.eqns
+    ]
+    opened = jaxpr if isinstance(jaxpr, Jaxpr) else jaxpr.jaxpr
+    return jax.core.eval_jaxpr(opened.replace(eqns=edited), jaxpr.consts, *operands)

@@ -1,6 +1,10 @@
 """Ops among replicas."""
 
 import functools
+import itertools
+import sys
+import traceback
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -10,21 +14,39 @@ import numpy as np
 from jax import Array, lax
 
 from xlaops._lowerings.registry import Context, lowers
+from xlaops._native import refusal
 from xlaops._primitives import patterns
+from xlaops._primitives.axes import varying
 from xlaops._primitives.collective import collective
+from xlaops._primitives.mended import mended
+from xlaops._primitives.sums import in_summable_dtype
 from xlaops._replicas.axes import DEFAULT_AXIS, require_replicas
 from xlaops._types import Rows
 
 
 @lowers("XlaReplicaId")
-def replica_id(
-    context: Context,
-    /,
-) -> Array:
+def replica_id(context: Context, /) -> Array:
     if context.axis.size is None and context.axis.name == DEFAULT_AXIS:
+        if axes := jax.sharding.get_abstract_mesh().manual_axes:
+            advice = f"give axis_name, one or more of {axes}"
+            message = f"XlaReplicaId: no axis is named {DEFAULT_AXIS!r}, so every device gets 0"
+            warnings.warn(f"{message}; {advice}", stacklevel=_frames_of_ours() + 1)
         return jnp.zeros((), np.int32)
     require_replicas("XlaReplicaId", context.axis)
     return lax.axis_index(context.axis.name)
+
+
+def _frames_of_ours() -> int:
+    names = (frame.f_globals["__name__"] for frame, _ in traceback.walk_stack(sys._getframe(1)))
+    return len(list(itertools.takewhile(lambda name: name.startswith("xlaops."), names)))
+
+
+def _require_blocks(context: Context, x: Array, dimension: int, count: int) -> None:
+    """To a spec a symbolic size is unknown, and passes."""
+    if (size := x.shape[dimension]) % count != 0:
+        rule = f"must be a multiple of {count}, the group's size, whatever its symbols stand for"
+        message = f"dimension {dimension} of input {x.shape} has the size {size}, which {rule}"
+        raise refusal(context.op, "symbolic_size_divisible", message)
 
 
 @lowers("AllToAll", ignores=["split_count"])
@@ -36,6 +58,7 @@ def all_to_all(
     concat_dimension: int,
     split_dimension: int,
 ) -> Array:
+    _require_blocks(context, input, split_dimension, len(group_assignment[0]))
     pattern = patterns.AllToAll(group_assignment, (split_dimension, concat_dimension))
     return collective(input, pattern, context.axis.name)
 
@@ -56,12 +79,20 @@ def all_gather(
 
 @lowers("CrossReplicaSum")
 def cross_replica_sum(context: Context, /, input: Array, group_assignment: Rows) -> Array:
-    mesh = jax.typeof(input).sharding.mesh
-    # Only lax.psum tells shard_map that every replica now has the same value. Under a vmap on a
-    # mesh with explicit axes, it fails in some versions of JAX.
-    if len(group_assignment) == 1 and input.size and (mesh.manual_axes or not mesh.explicit_axes):
-        return jnp.asarray(lax.psum(jnp.asarray(input), context.axis.name))
-    return collective(input, patterns.Sum(group_assignment), context.axis.name)
+    name = context.axis.name
+    # Only lax.psum tells shard_map that every replica now has the same value.
+    if len(group_assignment) == 1 and input.size and _is_of_a_mesh(name):
+        return jnp.asarray(in_summable_dtype(lambda x: lax.psum(x, name), jnp.asarray(input)))
+    return collective(input, patterns.Sum(group_assignment), name)
+
+
+def _is_of_a_mesh(axis_name: Any) -> bool:
+    manual = jax.sharding.get_abstract_mesh().manual_axes
+    return (
+        isinstance(axis_name, tuple)
+        or axis_name in manual
+        or bool(varying(lax.axis_index(axis_name)))
+    )
 
 
 @lowers("CollectivePermute")
@@ -79,6 +110,7 @@ def reduce_scatter(
     reduce_op: str,
 ) -> Array:
     d, count, axis = scatter_dimension, len(group_assignment[0]), context.axis.name
+    _require_blocks(context, input, d, count)
     if reduce_op in ("Add", "Mean"):
         pattern = patterns.ReduceScatter(group_assignment, (d,))
         add = functools.partial(collective, pattern=pattern, axis_name=axis, purpose=reduce_op)
@@ -87,7 +119,7 @@ def reduce_scatter(
     exchange = patterns.AllToAll(group_assignment, (d, d))
     blocks = patterns.cut(collective(input, exchange, axis, purpose=reduce_op), d, count)
     reducer = {"Min": lax.reduce_min, "Max": lax.reduce_max, "Mul": lax.reduce_prod}[reduce_op]
-    return reducer(blocks, (d,))
+    return mended(reducer)(blocks, (d,))
 
 
 @lowers("XlaAllReduce", ignores=["mode"])
@@ -99,7 +131,7 @@ def all_reduce(context: Context, /, input: Array, group_assignment: Rows, reduce
     # Each member reduces one block, so the traffic is that of a sum.
     flat = jnp.pad(input.ravel(), (0, -input.size % count), mode="edge" if input.size else "empty")
     block = reduce_scatter(context, flat, group_assignment, 0, reduce_op)
-    if len(group_assignment) == 1 and block.size and jax.typeof(block).manual_axis_type.varying:
+    if len(group_assignment) == 1 and block.size and varying(block):
         # Only this tells shard_map that every replica now has the same value.
         by_replica = lax.all_gather(block, context.axis.name, to="invarying")
         whole: Array = by_replica[np.array(group_assignment[0])].ravel()

@@ -98,7 +98,7 @@ def scatter(
         )
         operand, indices = operand[..., None], jnp.zeros((*indices.shape[:-1], 1), indices.dtype)
 
-    options = {"dimension_numbers": dimensions, "indices_are_sorted": indices_are_sorted}
+    options: Any = {"dimension_numbers": dimensions, "indices_are_sorted": indices_are_sorted}
     if (operator := update_computation.operator()) in SCATTERS:
         return SCATTERS[operator](operand, indices, updates, mode="drop", **options).reshape(shape)
     region = update_computation.as_region()
@@ -112,7 +112,7 @@ def scatter(
         return _combined_in_order(operand, targets.ravel(), others[1].ravel(), region)
 
     operand, *others = with_shared_axes([operand, indices, updates])
-    return with_gradient_of(xla_op, in_order)(operand, tuple(others)).reshape(shape)
+    return jnp.reshape(with_gradient_of(xla_op, in_order)(operand, tuple(others)), shape)
 
 
 def _targets(shape: Sizes, indices: Array, updates: Array, numbers: Any) -> Array:

@@ -32,19 +32,18 @@ def _finished(results: Sequence[Array], is_finite: Array, dtype: Any) -> list[Ar
     return [finished(x).astype(dtype) for x in results]
 
 
-def _unless_tied(vectors: Array, values: Array) -> Array:
-    """The columns of equal sorted `values` are not unique, so they have no derivative."""
+def _tied(values: Array, count: int) -> Array:
+    """Which of `count` vectors are not unique, since their sorted `values` are equal."""
     values = lax.stop_gradient(values)
     limit = TIE_ROUNDINGS * jnp.finfo(values.dtype).eps * abs(values).max(-1, keepdims=True)
     is_close = abs(jnp.diff(values)) <= limit
     edges = [(0, 0)] * (values.ndim - 1)
     is_tied = jnp.pad(is_close, [*edges, (1, 0)]) | jnp.pad(is_close, [*edges, (0, 1)])
-    if beyond := vectors.shape[-1] - values.shape[-1]:
-        # Singular vectors beyond the values are as if their value were zero.
-        is_zero = values <= limit
-        rest = jnp.repeat(is_zero[..., -1:], beyond, axis=-1)
-        is_tied = jnp.concatenate([is_tied | is_zero, rest], -1)
-    return without_derivative(vectors, is_tied[..., None, :])
+    if not (beyond := count - values.shape[-1]):
+        return is_tied
+    # Singular vectors beyond the values are as if their value were zero.
+    is_zero = values <= limit
+    return jnp.concatenate([is_tied | is_zero, jnp.repeat(is_zero[..., -1:], beyond, axis=-1)], -1)
 
 
 @lowers("XlaSelfAdjointEig", ignores=["max_iter", "epsilon"])
@@ -55,7 +54,8 @@ def self_adjoint_eig(a: Array, lower: bool) -> list[Array]:
         mirrored = jnp.where(jnp.eye(a.shape[-1], dtype=bool), a.real.astype(a.dtype), mirrored)
     matrices, is_finite = _solvable(mirrored)
     v, w = lax.linalg.eigh(matrices, symmetrize_input=False)
-    return _finished([w, _unless_tied(v, w)], is_finite, a.dtype)
+    v, w = without_derivative(v, w, _tied(w, w.shape[-1]))
+    return _finished([w, v], is_finite, a.dtype)
 
 
 @lowers("XlaSvd", ignores=["max_iter", "epsilon", "precision_config"])
@@ -68,7 +68,9 @@ def svd(a: Array) -> list[Array]:
         return [jnp.zeros((*batch, min(rows, columns)), a.dtype), *bases]
     matrices, is_finite = _solvable(a)
     s, u, v = _full_svd(matrices)
-    return _finished([s, _unless_tied(u, s), _unless_tied(v, s)], is_finite, a.dtype)
+    u, s = without_derivative(u, s, _tied(s, rows))
+    v, s = without_derivative(v, s, _tied(s, columns))
+    return _finished([s, u, v], is_finite, a.dtype)
 
 
 @jax.custom_jvp

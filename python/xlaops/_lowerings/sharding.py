@@ -22,7 +22,7 @@ OP = "XlaSharding"
 @lowers(OP)
 def constrain(input: Array, sharding: SimpleNamespace, unspecified_dims: Sizes) -> Any:
     wanted = sharding.source
-    if wanted is None or (isinstance(wanted, bytes | bytearray) and not wanted):
+    if wanted is None or (isinstance(wanted, str | bytes | bytearray) and not wanted):
         return input
     try:
         if not isinstance(wanted, Sharding | PartitionSpec):

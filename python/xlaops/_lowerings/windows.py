@@ -47,13 +47,17 @@ class Slide:
         is_vast = isinstance(self.span, int) and self.span + abs(self.edges[0]) >= 2**31
         numbers: Any = np if is_vast else jnp
         places = numbers.arange(self.size) * self.dilation - self.edges[0]
-        at, rest = divmod(numbers.arange(self.count)[:, None] * self.stride + places, self.base_dilation)
+        at, rest = divmod(
+            numbers.arange(self.count)[:, None] * self.stride + places, self.base_dilation
+        )
         return numbers.where((rest == 0) & (at >= 0) & (at < self.length), at, self.length)
 
 
 def _pool(x: Array, init_value: Any, reducer: Any, slides: list[Slide]) -> Array:
     # XLA can abort on negative padding.
-    x, config = trimmed(x, [(each.edges[0], each.edges[1], each.base_dilation - 1) for each in slides])
+    x, config = trimmed(
+        x, [(each.edges[0], each.edges[1], each.base_dilation - 1) for each in slides]
+    )
     if x.size == 0:
         return lax.broadcast(init_value, [each.count for each in slides])
     result: Array = mended(lax.reduce_window)(
@@ -114,7 +118,11 @@ def reduce_window(
 
     is_dense = all(dilation == 1 for dilation in window_dilations)
     has_gradient = monoid.name == "add" or (monoid.name != "mul" and is_dense)
-    op = pooled if has_gradient and not _is_mostly_holes(slides) else with_gradient_of(pooled, folded)
+    op = (
+        pooled
+        if has_gradient and not _is_mostly_holes(slides)
+        else with_gradient_of(pooled, folded)
+    )
     return monoid.finish(op(*with_shared_axes([input, monoid.identity])), init_value)
 
 

@@ -4,14 +4,28 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array, lax
 
 from xlaops._native import refusal
+from xlaops._primitives.sums import in_summable_dtype
 
 
 def effects_of(axis_name: Hashable) -> Any:
     """The effects that mark an equation as using the axis."""
     return set(jax.make_jaxpr(lambda: lax.axis_index(axis_name))().effects)
+
+
+def varying(*tensors: Any) -> frozenset[Any]:
+    """The mesh axes over which any of these varies, in a `shard_map` that tracks it."""
+    return frozenset[Any]().union(*(jax.typeof(x).manual_axis_type.varying for x in tensors))
+
+
+def made_to_vary(tensor: Any, axes: frozenset[Any]) -> Any:
+    if not (added := tuple(sorted(axes - varying(tensor), key=str))):
+        return tensor
+    # Its gradient is a sum.
+    return in_summable_dtype(lambda x: lax.pcast(x, added, to="varying"), jnp.asarray(tensor))
 
 
 def with_shared_axes(
@@ -21,18 +35,10 @@ def with_shared_axes(
 
     Without this cast, the gradient of an input that does not vary would silently lack a sum.
     """
-
-    def varying(tensor: Any) -> frozenset[Any]:
-        return frozenset(jax.typeof(tensor).manual_axis_type.varying)
-
     if not jax.sharding.get_abstract_mesh().manual_axes:
         return tuple(tensors)
-    others = [] if axis_name is None else [lax.axis_index(axis_name)]
-    axes = frozenset[Any]().union(*map(varying, [*tensors, *others]))
-    return tuple(
-        lax.pcast(tensor, tuple(sorted(axes - varying(tensor), key=str)), to="varying")
-        for tensor in tensors
-    )
+    axes = varying(*tensors, *([] if axis_name is None else [lax.axis_index(axis_name)]))
+    return tuple(made_to_vary(tensor, axes) for tensor in tensors)
 
 
 def is_replica_axis(axis_data: Any, axis_name: Hashable) -> bool:
@@ -46,4 +52,4 @@ def is_replica_axis(axis_data: Any, axis_name: Hashable) -> bool:
 def batch_first(tensor: Array, dimension: int | None, size: int) -> Array:
     if dimension is None:
         return lax.broadcast(tensor, (size,))
-    return jax.numpy.moveaxis(tensor, dimension, 0)
+    return jnp.moveaxis(tensor, dimension, 0)

@@ -4,16 +4,20 @@ Those of `lax` refuse groups under any `vmap`, and so under `jacfwd`. This one c
 `vmap` along as data, and does the exchange itself where the `vmap` is the axis of replicas.
 """
 
+import functools
 from collections.abc import Hashable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from xlaops._jax import explicit
 from xlaops._primitives.axes import batch_first, effects_of, is_replica_axis, with_shared_axes
-from xlaops._primitives.patterns import Pattern
+from xlaops._primitives.mended import mended
+from xlaops._primitives.patterns import Pattern, Sum
 from xlaops._primitives.stacked import on_stacked
 
 collective_p = Primitive("xlaops_collective")
@@ -33,7 +37,14 @@ def _abstract_eval(x: Any, *, pattern: Pattern, axis_name: Hashable, purpose: st
 def _on_devices(x: Array, *, pattern: Pattern, axis_name: Hashable, purpose: str) -> Any:
     if x.size == 0:
         return jnp.zeros(pattern.result_shape(x.shape), x.dtype)
+    if lacks_routes() and not pattern.is_regular:
+        return pattern.through_whole_axis(x, axis_name)
     return pattern.on_devices(x, axis_name)
+
+
+def lacks_routes() -> bool:
+    mesh = jax.sharding.get_abstract_mesh()
+    return getattr(mesh.abstract_device, "device_kind", None) == "TPU v5 lite" and mesh.size > 16
 
 
 def _jvp(tangent: Array, x: Array, **parameters: Any) -> Any:
@@ -47,7 +58,11 @@ def _transpose(cotangent: Any, x: Any, *, pattern: Pattern, **parameters: Any) -
 def _batch(axis_data: Any, values: Any, dimensions: Any, *, pattern: Pattern, **rest: Any) -> Any:
     (x,), (dimension,) = values, dimensions
     if is_replica_axis(axis_data, rest["axis_name"]):
-        return on_stacked(pattern, batch_first(x, dimension, axis_data.size)), 0
+        x = batch_first(x, dimension, axis_data.size)
+        if isinstance(pattern, Sum) and len(pattern.groups) == 1:
+            # As from lax.psum, a result that is the same everywhere has no batch.
+            return mended(lax.reduce_sum)(x, (0,)), None
+        return explicit.by_compiler(functools.partial(on_stacked, pattern), axis_data, x), 0
     if dimension is None:
         return collective_p.bind(x, pattern=pattern, **rest), None
     x = batch_first(x, dimension, axis_data.size)

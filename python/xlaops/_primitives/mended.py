@@ -14,8 +14,8 @@ from jax.extend.core import Primitive, jaxpr_as_fun
 from jax.extend.core.primitives import copy_p
 from jax.interpreters import ad, batching, mlir
 
-from xlaops._jax.rewriting import rewritten
 from xlaops._jax.partitioning import is_partitioned
+from xlaops._jax.rewriting import rewritten
 from xlaops._primitives.workarounds import WATCHED, WORKAROUNDS, Site
 
 Arguments = ParamSpec("Arguments")
@@ -72,8 +72,8 @@ def _abstract_eval(*avals: Any, original: Primitive, **parameters: Any) -> Any:
 
 def _jvp(primals: Any, tangents: Any, **parameters: Any) -> Any:
     places = [at for at, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)]
-    moving = ([each[at] for at in places] for each in (primals, tangents))
-    return mended(jax.jvp)(_of_some(places, primals, parameters), *moving)
+    points, steps = ([each[at] for at in places] for each in (primals, tangents))
+    return mended(jax.jvp)(_of_some(places, primals, parameters), points, steps)
 
 
 def _transpose(cotangents: Any, *tensors: Any, original: Primitive, **parameters: Any) -> Any:

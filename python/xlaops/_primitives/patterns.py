@@ -1,14 +1,18 @@
 """The linear collectives. Each runs on devices through `lax`, or on one array of all replicas."""
 
+import functools
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.extend.core.primitives import psum_p
 
+from xlaops._primitives.mended import mended
+from xlaops._primitives.sums import in_summable_dtype
 from xlaops._types import Rows, Sizes
 
 
@@ -63,7 +67,28 @@ class Pattern(ABC):
 
     def to_each_member(self, x: Array) -> Array:
         """`x` has one tensor for each group."""
-        return self.by_replica(jnp.repeat(x[:, None], self.size, axis=1))
+        return self.by_replica(mended(jnp.repeat)(x[:, None], self.size, axis=1))
+
+    def totals(self, x: Array) -> Array:
+        """The sum of each group."""
+        return mended(lax.reduce_sum)(self.by_group(x), (1,))
+
+    def place(self, axis_name: Any) -> tuple[Array, Array]:
+        """This replica's group, and its position there."""
+        places = jnp.asarray(np.argsort(np.ravel(self.groups)), np.int32)
+        return jnp.divmod(places[lax.axis_index(axis_name)], self.size)
+
+    @property
+    def is_regular(self) -> bool:
+        """Whether the groups are ascending and alike but for their start, as a mesh's axes are."""
+        steps = np.diff(self.groups)
+        return len(self.groups) == 1 or bool((steps == steps[0]).all() and (steps > 0).all())
+
+    def through_whole_axis(self, x: Array, axis_name: Any) -> Array:
+        """On a v5e slice where not all chips have a route, XLA aborts on irregular groups."""
+        group, position = self.place(axis_name)
+        members = lax.all_gather(x, axis_name)[jnp.asarray(self.groups)[group]]
+        return replace(self, groups=(tuple(range(self.size)),)).on_stacked(members)[position]
 
 
 def _scaled(shape: Sizes, dimension: int, times: int, over: int) -> Sizes:
@@ -113,15 +138,29 @@ class ReduceScatter(Pattern):
         return _scaled(shape, self.dimensions[0], 1, self.size)
 
     def on_devices(self, x: Array, axis_name: Any) -> Any:
+        options: Any = {"scatter_dimension": self.dimensions[0], "axis_index_groups": self.groups}
+
+        def native(x: Array) -> Any:
+            return lax.psum_scatter(x, axis_name, tiled=True, **options)
+
+        def add(x: Array) -> Any:
+            if x.dtype.itemsize < 8 or x.dtype == np.complex64:
+                return native(x)
+            return lax.platform_dependent(
+                x, tpu=lambda x: self.by_sum(x, axis_name), default=native
+            )
+
+        return in_summable_dtype(add, x)
+
+    def by_sum(self, x: Array, axis_name: Any) -> Any:
+        """A TPU emulates 64-bit numbers, and only in some collectives."""
         (d,) = self.dimensions
-        return lax.psum_scatter(
-            x, axis_name, scatter_dimension=d, axis_index_groups=self.groups, tiled=True
-        )
+        blocks = cut(Sum(self.groups).on_devices(x, axis_name), d, self.size)
+        return lax.dynamic_index_in_dim(blocks, self.place(axis_name)[1], d, keepdims=False)
 
     def on_stacked(self, x: Array) -> Array:
         d = self.dimensions[0] + 1
-        totals = lax.reduce_sum(self.by_group(x), (1,))
-        return self.by_replica(jnp.moveaxis(cut(totals, d, self.size), d, 1))
+        return self.by_replica(jnp.moveaxis(cut(self.totals(x), d, self.size), d, 1))
 
     def transposed(self) -> Pattern:
         return AllGather(self.groups, self.dimensions)
@@ -131,20 +170,35 @@ class Sum(Pattern):
     def on_devices(self, x: Array, axis_name: Any) -> Any:
         # lax.psum refuses groups in a shard_map that tracks which values vary.
         axes = axis_name if isinstance(axis_name, tuple) else (axis_name,)
-        return psum_p.bind(x, axes=axes, axis_index_groups=self.groups)
+        add = functools.partial(psum_p.bind, axes=axes, axis_index_groups=self.groups)
+        return in_summable_dtype(add, x)
 
     def on_stacked(self, x: Array) -> Array:
-        return self.to_each_member(lax.reduce_sum(self.by_group(x), (1,)))
+        return self.to_each_member(self.totals(x))
 
     def transposed(self) -> Pattern:
         return self
 
 
+def in_mesh_order(axis_name: Any, ids: Rows) -> tuple[Any, Any]:
+    """`lax.ppermute` numbers replicas as the mesh orders its axes, whatever order they come in."""
+    if not isinstance(axis_name, tuple):
+        return axis_name, ids
+    ordered = sorted(axis_name, key=jax.sharding.get_abstract_mesh().axis_names.index)
+    grid = np.arange(lax.axis_size(axis_name)).reshape(list(map(lax.axis_size, ordered)))
+    renumbered = grid.transpose(list(map(ordered.index, axis_name))).ravel()
+    return tuple(ordered), renumbered[np.array(ids)].tolist()
+
+
 class Permute(Pattern):
     """`groups` are pairs of a source and a target."""
 
+    is_regular = True
+
     def on_devices(self, x: Array, axis_name: Any) -> Any:
-        return lax.ppermute(x, axis_name, self.groups) if self.groups else jnp.zeros_like(x)
+        if not self.groups:
+            return jnp.zeros_like(x)
+        return lax.ppermute(x, *in_mesh_order(axis_name, self.groups))
 
     def on_stacked(self, x: Array) -> Array:
         sources = np.full(len(x), len(x))

@@ -1,4 +1,4 @@
-"""A derivative that does not exist, in some places."""
+"""The derivative of a decomposition's vectors, where it does not exist."""
 
 from typing import Any
 
@@ -12,37 +12,48 @@ from jax.interpreters import ad, batching, mlir
 from xlaops._primitives.axes import batch_first
 
 undefined_p = Primitive("xlaops_undefined")
+undefined_p.multiple_results = True
 
 
 @jax.custom_jvp
-def without_derivative(x: Array, where: Array) -> Array:
-    """`x`. A derivative that depends on `x[where]` is NaN, and no other is."""
-    return x
+def without_derivative(vectors: Array, values: Array, where: Array) -> tuple[Array, Array]:
+    """The same. A derivative that depends on the columns at `where` is NaN, and no other is."""
+    return vectors, values
 
 
 @without_derivative.defjvp
+def _rule(primals: Any, tangents: Any) -> Any:
+    return primals[:2], tuple(undefined_p.bind(*tangents[:2], primals[2]))
+
+
+def _spoiled(vectors: Array, values: Array, where: Array) -> list[Array]:
+    return [jnp.where(where[..., None, :], np.nan, vectors), values]
+
+
+def _transpose(cotangents: Any, vectors: Any, values: Any, where: Array) -> Any:
+    """A product with NaN would also spoil the gradient of a loss that uses only other columns."""
+    if isinstance(cotangents[0], ad.Zero):
+        return None, cotangents[1], None
+    vectors, values = map(ad.instantiate_zeros, cotangents)
+    # A column that is scaled by a value of zero gets no cotangent, but its value does.
+    beyond = [(0, 0)] * (values.ndim - 1) + [(0, where.shape[-1] - values.shape[-1])]
+    is_used = (vectors != 0).any(-2) | jnp.pad(values != 0, beyond)
+    return *_spoiled(vectors, values, where & is_used), None
+
+
 def _jvp(primals: Any, tangents: Any) -> Any:
-    x, where = primals
-    return x, undefined_p.bind(tangents[0], jnp.broadcast_to(where, x.shape), is_forward=True)
+    moved = map(ad.instantiate_zeros, tangents[:2])
+    return undefined_p.bind(*primals), undefined_p.bind(*moved, primals[2])
 
 
-def _apply(x: Array, where: Array, *, is_forward: bool) -> Array:
-    # A product with NaN would also spoil the gradient of a loss that does not use these places.
-    return jnp.where(where if is_forward else where & (x != 0), np.nan, x)
-
-
-def _transpose(cotangent: Any, x: Any, where: Array, *, is_forward: bool) -> Any:
-    return undefined_p.bind(ad.instantiate_zeros(cotangent), where, is_forward=not is_forward), None
-
-
-def _batch(values: Any, dimensions: Any, **parameters: Any) -> Any:
+def _batch(values: Any, dimensions: Any) -> Any:
     size = next(x.shape[d] for x, d in zip(values, dimensions, strict=True) if d is not None)
-    return undefined_p.bind(*map(batch_first, values, dimensions, [size] * 2), **parameters), 0
+    return undefined_p.bind(*map(batch_first, values, dimensions, [size] * 3)), (0, 0)
 
 
-undefined_p.def_impl(_apply)
-undefined_p.def_abstract_eval(lambda x, where, **_: x)
-mlir.register_lowering(undefined_p, mlir.lower_fun(_apply, multiple_results=False))
-ad.defjvp(undefined_p, lambda t, x, where, **rest: undefined_p.bind(t, where, **rest), None)
+undefined_p.def_impl(_spoiled)
+undefined_p.def_abstract_eval(lambda vectors, values, where: (vectors, values))
+mlir.register_lowering(undefined_p, mlir.lower_fun(_spoiled, multiple_results=True))
+ad.primitive_jvps[undefined_p] = _jvp
 ad.primitive_transposes[undefined_p] = _transpose
 batching.primitive_batchers[undefined_p] = _batch

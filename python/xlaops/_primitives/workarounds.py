@@ -6,10 +6,10 @@ Each takes a site and the function that would run there, and gives the one that 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from importlib.metadata import version
 from typing import Any
 
 import jax.numpy as jnp
-import jaxlib
 import numpy as np
 from jax import Array, lax
 
@@ -17,7 +17,7 @@ from xlaops._jax.partitioning import keep_whole
 
 Run = Callable[..., Sequence[Array]]
 
-HAS_FAULTY_YNN = tuple(map(int, jaxlib.__version__.split(".")[:3])) < (0, 12, 1)
+HAS_FAULTY_YNN = tuple(map(int, version("jaxlib").split(".")[:3])) < (0, 12, 1)
 #: XLA hands a reduction to the YNNPACK library from this many elements on.
 YNN_ELEMENTS = 4096
 #: Past this XLA's own size arithmetic can overflow, which aborts the process.
@@ -159,7 +159,9 @@ def keep_irregular_convolution_whole(site: Site, run: Run) -> Run:
 
 
 def _with_whole(run: Run, operands: Sequence[Collection[int]], results: Collection[int]) -> Run:
-    return lambda *tensors: [keep_whole(x, results) for x in run(*map(keep_whole, tensors, operands))]
+    return lambda *tensors: [
+        keep_whole(x, results) for x in run(*map(keep_whole, tensors, operands))
+    ]
 
 
 WORKAROUNDS = (

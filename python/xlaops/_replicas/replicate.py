@@ -10,15 +10,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.extend.core import jaxpr_as_fun
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from xlaops._analysis.replicas import warning_of_divergence
+from xlaops._analysis.replicas import warn_of_divergence
 from xlaops._arguments.tensors import cast_exactly, is_traced
 from xlaops._jax import explicit
+from xlaops._jax.empty import unread_if_empty
+from xlaops._jax.errors import is_out_of_memory
 from xlaops._jax.fusion import aware_of_neighbours
 from xlaops._native import MAX_REPLICAS, refusal
 from xlaops._replicas import processes
 from xlaops._replicas.axes import BINDINGS, DEFAULT_AXIS, Binding, Debugger
+from xlaops._replicas.rules import with_rules_among_replicas
 
 OP = "replicate"
 ARRAYS = (jax.Array, np.ndarray, np.generic, float, complex)
@@ -27,6 +31,9 @@ KEPT_DTYPES = frozenset(
     map(np.dtype, ("?", "i1", "i2", "i4", "u1", "u2", "u4", "f2", "f4", "c8", jnp.bfloat16))
 )
 MAX_MESHES = 64
+#: Of one result on one device.
+VAST_BYTES = 8 << 30
+_config: Any = jax.config
 
 
 class Layout(NamedTuple):
@@ -87,17 +94,20 @@ def replicate(
         if isinstance(mesh, Mesh):
             shardings = (NamedSharding(mesh, spec) for spec in layout.specs(axis_name))
             arrays = list(map(_placed, arrays, shardings))
-        return program(layout, mesh, *arrays)
+        results = program(layout, mesh, *arrays)
+        vast.update(_vast_results(results, 1 if mesh is None else count))
+        return results
 
     launch.__name__ = program.__name__
-    cached = _cached(launch, count, axis_name)
+    vast: set[str] = set()
+    cached = _guarded(_cached(launch, count, axis_name), vast)
     if debugger is None:
         return functools.wraps(fn, updated=())(cached)
 
     @functools.wraps(fn, updated=())
     def debugged(*args: Any, **kwargs: Any) -> Any:
         with debugger.watching():
-            results, done = launch(*args, **kwargs)
+            results, done = _guarded(launch, vast)(*args, **kwargs)
             jax.block_until_ready(list(map(_value, jax.tree.leaves((results, done)))))
         return results
 
@@ -107,6 +117,33 @@ def replicate(
 def _never_empty(fn: Callable[..., Any]) -> Callable[..., Any]:
     """With one more result to wait for, so that checks run even if `fn` gives nothing."""
     return functools.wraps(fn, updated=())(lambda *args, **kwargs: (fn(*args, **kwargs), False))
+
+
+def _vast_results(results: Any, devices: int) -> list[str]:
+    sizes = ((x, x.size * x.dtype.itemsize) for x in jax.tree.leaves(results))
+    return [
+        f"{x.dtype}{x.shape}" for x, n in sizes if isinstance(n, int) and n >= VAST_BYTES * devices
+    ]
+
+
+def _guarded(run: Callable[..., Any], vast: set[str]) -> Callable[..., Any]:
+    """Once a result has been vast, waits for results, so that running out of memory raises here."""
+
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        try:
+            results = run(*args, **kwargs)
+            if vast:
+                jax.block_until_ready(list(map(_value, jax.tree.leaves(results))))
+        except jax.errors.JaxRuntimeError as error:
+            if vast and is_out_of_memory(error):
+                shown = ", ".join(sorted(vast)[:4])
+                raise MemoryError(
+                    f"{OP}: the results are too large to allocate: {shown}"
+                ) from error
+            raise
+        return results
+
+    return guarded
 
 
 def _cached(launch: Callable[..., Any], count: int, axis_name: Hashable) -> Callable[..., Any]:
@@ -172,14 +209,21 @@ def stage(fn: Callable[..., Any], count: int, binding: Binding) -> Any:
     """The jitted `program(layout, mesh, *arrays)`. With no mesh, the replicas share a device."""
 
     def program(layout: Layout, mesh: Any, *arrays: Any) -> Any:
-        @warning_of_divergence((binding.name, count), layout.is_stacked)
-        def one_replica(*arrays: Any) -> Any:
+        def call(*arrays: Any) -> Any:
             args, kwargs = layout.rebuild(arrays)
+            return fn(*args, **kwargs)
+
+        def one_replica(*arrays: Any) -> Any:
             with BINDINGS((*BINDINGS.value, binding)):
-                return fn(*args, **kwargs)
+                if _config.jax_disable_jit:
+                    return call(*arrays)
+                jaxpr, shapes = jax.make_jaxpr(call, return_shape=True)(*arrays)
+                warn_of_divergence(jaxpr, (binding.name, count), layout.is_stacked)
+                run = jaxpr_as_fun(with_rules_among_replicas(jaxpr, (binding.name, count)))
+                return jax.tree.unflatten(jax.tree.structure(shapes), run(*arrays))
 
         def one_device(*blocks: Any) -> Any:
-            pairs = zip(blocks, layout.is_stacked, strict=True)
+            pairs = zip(map(unread_if_empty, blocks), layout.is_stacked, strict=True)
             results = one_replica(*(lax.squeeze(x, [0]) if stacked else x for x, stacked in pairs))
             return jax.tree.map(lambda x: jnp.expand_dims(x, 0), results)
 

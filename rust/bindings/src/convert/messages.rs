@@ -19,6 +19,10 @@ pub fn read(
     if let Ok(bytes) = value.cast::<PyBytes>() {
         return Message::decode(schema, bytes.as_bytes(), name);
     }
+    // TensorFlow's default for a serialized message.
+    if value.cast::<PyString>().is_ok_and(|text| text.is_empty().unwrap_or(false)) {
+        return Ok(Message::empty(schema));
+    }
     if let Some(message) = jax_forms::read(name, value, schema, indices)? {
         return Ok(message);
     }

@@ -8,7 +8,7 @@ pub mod numbers;
 mod tensors;
 
 use pyo3::prelude::*;
-use pyo3::types::{PyList, PyString, PyTuple};
+use pyo3::types::{PyBytes, PyList, PyString, PyTuple};
 use smallvec::SmallVec;
 use xlaops_core::limits::{MAX_OPERANDS, MAX_TEXT_BYTES};
 use xlaops_core::{
@@ -121,14 +121,17 @@ fn operand_list<'a, 'py>(name: &str, value: &'a Bound<'py, PyAny>) -> Result<Seq
 
 fn text(name: &str, value: &Bound<PyAny>) -> Result<Text> {
     let too_long = || past_limit(name, MAX_TEXT_BYTES, "bytes");
-    let text = value.cast::<PyString>().map_err(|_| wrong_type(name, "a string", value))?;
-    if value.len().is_ok_and(|characters| characters > MAX_TEXT_BYTES) {
-        return Err(too_long());
-    }
-    match text.to_str() {
-        Ok(text) if text.len() > MAX_TEXT_BYTES => Err(too_long()),
-        Ok(text) => Ok(Text(text.to_owned().into())),
-        Err(_) => Err(wrong_type(name, "valid Unicode", value)),
+    let text = match (value.cast::<PyString>(), value.cast::<PyBytes>()) {
+        (Err(_), Err(_)) => return Err(wrong_type(name, "a string", value)),
+        _ if value.len().is_ok_and(|length| length > MAX_TEXT_BYTES) => return Err(too_long()),
+        (Ok(text), _) => text.to_str().ok(),
+        // TensorFlow keeps its strings as bytes.
+        (_, Ok(bytes)) => str::from_utf8(bytes.as_bytes()).ok(),
+    };
+    match text {
+        Some(text) if text.len() > MAX_TEXT_BYTES => Err(too_long()),
+        Some(text) => Ok(Text(text.to_owned().into())),
+        None => Err(wrong_type(name, "valid Unicode", value)),
     }
 }
 

@@ -237,11 +237,18 @@ impl Reader<'_> {
 
     fn dtype(&self, dtype: &Bound<PyAny>, owner: &Bound<PyAny>) -> Result<DType> {
         dtype.cast::<PyArrayDescr>().ok().and_then(dtypes::from_numpy).ok_or_else(|| {
-            let message = format_args!(
-                "{} must have a dtype that XLA has, got {}",
-                self.name,
-                describe(owner)
-            );
+            let is_foreign = !dtype.is_instance_of::<PyArrayDescr>()
+                && !owner.hasattr(intern!(owner.py(), "aval")).unwrap_or(false);
+            let (name, shown) = (self.name, describe(owner));
+            let message = if is_foreign {
+                // It may live on a device, or carry a gradient, that a copy would silently leave.
+                format!(
+                    "{name} is another library's {shown}, which is not copied unasked; \
+                     convert it with np.asarray or jnp.from_dlpack"
+                )
+            } else {
+                format!("{name} must have a dtype that XLA has, got {shown}")
+            };
             Error::invalid("dtype", message)
         })
     }

@@ -34,7 +34,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         "int32 or int64",
     )?;
 
-    // specs/ops/dynamic_slice.yaml:25
+    // specs/ops/dynamic_slice.yaml:26
     require("sizes_length", size_indices.length().equals(&input.rank()), || {
         format!(
             "size_indices {size_indices} must have one entry per dimension of input {}",
@@ -42,7 +42,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         )
     })?;
 
-    // specs/ops/dynamic_slice.yaml:29
+    // specs/ops/dynamic_slice.yaml:30
     require("starts_shape", start_indices.shape.equals(&list([size_indices.length()])), || {
         format!(
             "start_indices must have shape [{}], got {}",
@@ -51,7 +51,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         )
     })?;
 
-    // specs/ops/dynamic_slice.yaml:33
+    // specs/ops/dynamic_slice.yaml:34
     for (size, limit) in each("slice_fits", &zip(size_indices, &input.shape))? {
         require("slice_fits", Known(0).at_most(size).and(size.at_most(limit)), || {
             format!(
@@ -61,6 +61,6 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         })?;
     }
 
-    // specs/ops/dynamic_slice.yaml:40
+    // specs/ops/dynamic_slice.yaml:41
     results([tensor(T, size_indices)])
 }

@@ -31,25 +31,25 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         "int32 or int64",
     )?;
 
-    // specs/ops/dynamic_update_slice.yaml:25
+    // specs/ops/dynamic_update_slice.yaml:26
     require("update_rank", update.rank().equals(&input.rank()), || {
         format!("update {} must have the rank of input {}", update.shape, input.shape)
     })?;
 
     let rank = first_known(&input.rank(), &update.rank());
 
-    // specs/ops/dynamic_update_slice.yaml:30
+    // specs/ops/dynamic_update_slice.yaml:31
     require("indices_shape", indices.shape.equals(&list([rank])), || {
         format!("indices must have shape [{rank}], got {}", indices.shape)
     })?;
 
-    // specs/ops/dynamic_update_slice.yaml:34
+    // specs/ops/dynamic_update_slice.yaml:35
     for (size, limit) in each("update_fits", &zip(&update.shape, &input.shape))? {
         require("update_fits", size.at_most(limit), || {
             format!("update {} must fit in input {}", update.shape, input.shape)
         })?;
     }
 
-    // specs/ops/dynamic_update_slice.yaml:41
+    // specs/ops/dynamic_update_slice.yaml:42
     results([tensor(T, &zip(&update.shape, &input.shape).map(|(_, limit)| limit))])
 }

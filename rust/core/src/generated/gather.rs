@@ -49,7 +49,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
     let start_index_map = dimension_numbers.start_index_map;
     let index_vector_dim = dimension_numbers.index_vector_dim;
 
-    // specs/ops/gather.yaml:45
+    // specs/ops/gather.yaml:46
     require("slice_rank", slice_sizes.length().equals(&operand.rank()), || {
         format!(
             "slice_sizes {slice_sizes} must have one entry per dimension of operand {}",
@@ -57,7 +57,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         )
     })?;
 
-    // specs/ops/gather.yaml:49
+    // specs/ops/gather.yaml:50
     for (size, limit) in each("slice_fits", &zip(slice_sizes, &operand.shape))? {
         require("slice_fits", Known(0).at_most(size).and(size.at_most(limit)), || {
             format!(
@@ -69,7 +69,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
 
     let dropped = collapsed.concat(operand_batching);
 
-    // specs/ops/gather.yaml:55
+    // specs/ops/gather.yaml:56
     require(
         "slice_dimensions_assigned",
         (offset_dims.length() + dropped.length()).equals(&slice_sizes.length()),
@@ -83,7 +83,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         },
     )?;
 
-    // specs/ops/gather.yaml:61
+    // specs/ops/gather.yaml:62
     require("dropped_dimensions", distinct_indexes(&dropped, slice_sizes.length()), || {
         format!(
             "collapsed_slice_dims {collapsed} and operand_batching_dims \
@@ -93,17 +93,17 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         )
     })?;
 
-    // specs/ops/gather.yaml:67
+    // specs/ops/gather.yaml:68
     require("collapsed_sorted", is_sorted(collapsed), || {
         format!("collapsed_slice_dims {collapsed} must be sorted")
     })?;
 
-    // specs/ops/gather.yaml:71
+    // specs/ops/gather.yaml:72
     require("operand_batching_sorted", is_sorted(operand_batching), || {
         format!("operand_batching_dims {operand_batching} must be sorted")
     })?;
 
-    // specs/ops/gather.yaml:75
+    // specs/ops/gather.yaml:76
     for d in each("dropped_sizes", &dropped)? {
         require("dropped_sizes", slice_sizes.at(d).at_most(Known(1)), || {
             format!(
@@ -116,7 +116,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
 
     let index_shape = start_indices.shape.concat(&list([Known(1)]));
 
-    // specs/ops/gather.yaml:84
+    // specs/ops/gather.yaml:85
     require(
         "index_vector_dim_in_range",
         Known(0).at_most(index_vector_dim).and(index_vector_dim.below(index_shape.length())),
@@ -130,7 +130,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         },
     )?;
 
-    // specs/ops/gather.yaml:90
+    // specs/ops/gather.yaml:91
     require(
         "index_vector_length",
         start_index_map.length().equals(&index_shape.at(index_vector_dim)),
@@ -143,7 +143,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         },
     )?;
 
-    // specs/ops/gather.yaml:96
+    // specs/ops/gather.yaml:97
     require(
         "indexed_dimensions",
         distinct_indexes(&start_index_map.concat(operand_batching), operand.rank()),
@@ -157,7 +157,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         },
     )?;
 
-    // specs/ops/gather.yaml:103
+    // specs/ops/gather.yaml:104
     require(
         "indices_batching_dimensions",
         distinct_indexes(indices_batching, start_indices.rank()),
@@ -170,7 +170,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         },
     )?;
 
-    // specs/ops/gather.yaml:109
+    // specs/ops/gather.yaml:110
     require("index_vector_not_batched", !indices_batching.contains(&index_vector_dim), || {
         format!(
             "start_indices_batching_dims {indices_batching} must not include \
@@ -178,7 +178,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         )
     })?;
 
-    // specs/ops/gather.yaml:115
+    // specs/ops/gather.yaml:116
     require(
         "batching_paired",
         operand_batching.length().equals(&indices_batching.length()),
@@ -190,7 +190,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         },
     )?;
 
-    // specs/ops/gather.yaml:121
+    // specs/ops/gather.yaml:122
     for (d, partner) in each("batching_sizes", &zip(operand_batching, indices_batching))? {
         require(
             "batching_sizes",
@@ -209,7 +209,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
     let batch_shape = without(&start_indices.shape, &list([index_vector_dim]));
     let output_rank = batch_shape.length() + offset_dims.length();
 
-    // specs/ops/gather.yaml:131
+    // specs/ops/gather.yaml:132
     require(
         "offset_dimensions",
         is_sorted(offset_dims).and(distinct_indexes(offset_dims, output_rank)),
@@ -222,6 +222,6 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         },
     )?;
 
-    // specs/ops/gather.yaml:139
+    // specs/ops/gather.yaml:140
     results([tensor(T, &place(&without(slice_sizes, &dropped), offset_dims, &batch_shape))])
 }

@@ -289,6 +289,7 @@ pub static OP_SHARDING: Schema = Schema {
         },
         Field { name: "iota_reshape_dims", repeated: true, variants: &[] },
         Field { name: "iota_transpose_perm", repeated: true, variants: &[] },
+        Field { name: "named_sharding", repeated: false, variants: &[] },
         Field { name: "partition_spec_length", repeated: false, variants: &[] },
     ],
     decode: OpSharding::decode,
@@ -302,6 +303,7 @@ pub(crate) struct OpSharding<'a> {
     pub last_tile_dims: &'a List<Int>,
     pub iota_reshape_dims: &'a List<Int>,
     pub iota_transpose_perm: &'a List<Int>,
+    pub named_sharding: Int,
     pub partition_spec_length: Int,
 }
 
@@ -316,6 +318,7 @@ impl<'a> OpSharding<'a> {
             decoded(wire.last_tile_dims),
             decoded(wire.iota_reshape_dims),
             decoded(wire.iota_transpose_perm),
+            decoded([wire.named_sharding.is_some()]),
             decoded([0]),
         ])
     }
@@ -330,7 +333,8 @@ impl<'a> OpSharding<'a> {
             last_tile_dims: &fields[4],
             iota_reshape_dims: &fields[5],
             iota_transpose_perm: &fields[6],
-            partition_spec_length: fields[7].at(Known(0)),
+            named_sharding: fields[7].at(Known(0)),
+            partition_spec_length: fields[8].at(Known(0)),
         })
     }
 }
@@ -426,5 +430,7 @@ mod wire {
         pub iota_reshape_dims: Vec<i64>,
         #[prost(int64, repeated, tag = "10")]
         pub iota_transpose_perm: Vec<i64>,
+        #[prost(bytes, optional, tag = "14")]
+        pub named_sharding: Option<Vec<u8>>,
     }
 }

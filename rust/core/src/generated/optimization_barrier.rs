@@ -14,6 +14,6 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
     let [Argument::Tensors(ref input)] = *arguments else { return Err(wrong_kinds()) };
     let input = input.as_ref();
 
-    // specs/ops/optimization_barrier.yaml:14
+    // specs/ops/optimization_barrier.yaml:15
     list_of_results(input)
 }

@@ -34,12 +34,12 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
     let T =
         shared_dtype(&[("input", input), ("padding_value", padding_value)], DTypeSet::ANY, "any")?;
 
-    // specs/ops/pad.yaml:30
+    // specs/ops/pad.yaml:31
     require("padding_value_scalar", padding_value.rank().equals(&Known(0)), || {
         format!("padding_value must be a scalar, got shape {}", padding_value.shape)
     })?;
 
-    // specs/ops/pad.yaml:35
+    // specs/ops/pad.yaml:36
     require(
         "padding_lengths",
         padding_low
@@ -54,7 +54,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         },
     )?;
 
-    // specs/ops/pad.yaml:41
+    // specs/ops/pad.yaml:42
     require("padding_rank", padding_low.length().equals(&input.rank()), || {
         format!(
             "padding_low {padding_low} must have one entry per dimension of input {}",
@@ -62,7 +62,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         )
     })?;
 
-    // specs/ops/pad.yaml:45
+    // specs/ops/pad.yaml:46
     for interior in each("interior_not_negative", padding_interior)? {
         require("interior_not_negative", interior.at_least(Known(0)), || {
             format!("padding_interior must not be negative, got {padding_interior}")
@@ -73,13 +73,13 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         |(size, low, high, interior)| low + size + max(size - Known(1), Known(0)) * interior + high,
     );
 
-    // specs/ops/pad.yaml:54
+    // specs/ops/pad.yaml:55
     for (d, size) in each("padded_size_not_negative", &enumerate(&padded_shape))? {
         require("padded_size_not_negative", size.at_least(Known(0)), || {
             format!("padding shrinks dimension {d} of input {} to {size}", input.shape)
         })?;
     }
 
-    // specs/ops/pad.yaml:61
+    // specs/ops/pad.yaml:62
     results([tensor(T, &padded_shape)])
 }

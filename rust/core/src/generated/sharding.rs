@@ -48,9 +48,16 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         )
     })?;
 
+    // specs/ops/sharding.yaml:42
+    require("tiles_not_names", sharding.named_sharding.equals(&Known(0)), || {
+        "sharding has the field named_sharding; give its tiles, or a NamedSharding of \
+             JAX's"
+            .into()
+    })?;
+
     let tiled = sharding.type_.equals(&Known(3));
 
-    // specs/ops/sharding.yaml:42
+    // specs/ops/sharding.yaml:47
     require("replicated_or_tiled", sharding.type_.equals(&Known(0)).or(tiled), || {
         format!(
             "sharding must be of type 0 (REPLICATED) or 3 (OTHER, tiled), got {}",
@@ -58,7 +65,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         )
     })?;
 
-    // specs/ops/sharding.yaml:46
+    // specs/ops/sharding.yaml:51
     for subgroup in each("subgroups_replicated", sharding.last_tile_dims)? {
         require("subgroups_replicated", subgroup.equals(&Known(0)), || {
             format!(
@@ -74,7 +81,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         .equals(&Known(0))
         .choose(&sharding.last_tile_dims.length(), &Known(1));
 
-    // specs/ops/sharding.yaml:53
+    // specs/ops/sharding.yaml:58
     require(
         "tile_rank",
         (!tiled).or(tiles
@@ -92,7 +99,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
 
     let iota = sharding.iota_reshape_dims;
 
-    // specs/ops/sharding.yaml:59
+    // specs/ops/sharding.yaml:64
     for count in each("tiles_positive", &tiles.concat(iota))? {
         require("tiles_positive", count.at_least(Known(1)), || {
             format!("the tiles {tiles} and iota_reshape_dims {iota} of sharding must be positive")
@@ -102,25 +109,25 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
     let devices = sharding.tile_assignment_devices;
     let device_count = iota.length().equals(&Known(0)).choose(&devices.length(), &product(iota));
 
-    // specs/ops/sharding.yaml:66
+    // specs/ops/sharding.yaml:71
     require("one_device_per_tile", (!tiled).or(product(tiles).equals(&device_count)), || {
         format!("sharding has the tiles {tiles}, but {device_count} devices")
     })?;
 
-    // specs/ops/sharding.yaml:70
+    // specs/ops/sharding.yaml:75
     require("devices_distinct", distinct_indexes(devices, devices.length()), || {
         format!("sharding must name each device below {} once, got {devices}", devices.length())
     })?;
 
     let order = sharding.iota_transpose_perm;
 
-    // specs/ops/sharding.yaml:75
+    // specs/ops/sharding.yaml:80
     require(
         "iota_permutation",
         order.length().equals(&iota.length()).and(distinct_indexes(order, iota.length())),
         || format!("sharding.iota_transpose_perm {order} must permute iota_reshape_dims {iota}"),
     )?;
 
-    // specs/ops/sharding.yaml:81
+    // specs/ops/sharding.yaml:86
     results([input.clone()])
 }

@@ -8,6 +8,7 @@ pub(super) static OP: Op = Op {
         Parameter { name: "input", kind: Kind::Tensors { like: None }, default: None },
         Parameter { name: "cond", kind: Kind::Function, default: None },
         Parameter { name: "body", kind: Kind::Function, default: None },
+        Parameter { name: "max_iterations", kind: Kind::Int, default: Some(Fallback::Absent) },
     ],
     public: true,
     check,
@@ -15,20 +16,32 @@ pub(super) static OP: Op = Op {
 };
 
 fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
-    let [Argument::Tensors(ref input), Argument::Function(ref cond), Argument::Function(ref body)] =
-        *arguments
+    let [
+        Argument::Tensors(ref input),
+        Argument::Function(ref cond),
+        Argument::Function(ref body),
+        Argument::Int(max_iterations),
+    ] = *arguments
     else {
         return Err(wrong_kinds());
     };
     let input = input.as_ref();
+
+    // specs/ops/while.yaml:30
+    require(
+        "max_iterations_in_range",
+        Known(0).at_most(max_iterations).and(max_iterations.at_most(Known(2147483647))),
+        || format!("max_iterations must be from 0 to 2147483647, got {max_iterations}"),
+    )?;
+
     let verdict = cond.call(input)?;
 
-    // specs/ops/while.yaml:25
+    // specs/ops/while.yaml:35
     require("cond_returns_one", verdict.length().equals(&Known(1)), || {
         format!("cond must return one tensor, got {verdict}")
     })?;
 
-    // specs/ops/while.yaml:30
+    // specs/ops/while.yaml:40
     require(
         "cond_can_be_false",
         verdict
@@ -41,7 +54,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
 
     let next_state = body.call(input)?;
 
-    // specs/ops/while.yaml:35
+    // specs/ops/while.yaml:45
     require("body_keeps_types", next_state.equals(input), || {
         format!(
             "body must return the dtypes and shapes it is given, {input}, got \
@@ -49,6 +62,6 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         )
     })?;
 
-    // specs/ops/while.yaml:41
+    // specs/ops/while.yaml:51
     list_of_results(&first_known(input, &next_state))
 }

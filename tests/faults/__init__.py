@@ -1,0 +1,1 @@
+"""Calls that XLA or JAX gets wrong, and that xlaops must not."""
