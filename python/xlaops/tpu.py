@@ -20,7 +20,7 @@ from xlaops._native import refusal as _refusal
 from xlaops._preflight import hlo as _hlo
 from xlaops._preflight.hlo import Collective
 from xlaops._replicas import axes as _axes
-from xlaops._replicas import replicate as _replicate
+from xlaops._replicas import staging as _staging
 
 __all__ = ["Collective", "Memory", "Report", "compile"]
 
@@ -80,8 +80,8 @@ def compile(
         _jax.ShapeDtypeStruct((mesh.size, *shape), leaf.dtype, sharding=sharding)
         for leaf, shape in zip(leaves, shapes, strict=True)
     ]
-    program = _replicate.stage(fn, mesh.size, _axes.Binding(axis_name, None))
-    layout = _replicate.Layout(tree, (True,) * len(leaves))
+    program = _staging.stage(fn, mesh.size, _axes.Binding(axis_name, None))
+    layout = _staging.Layout(tree, (True,) * len(leaves))
     with _without_warnings():
         traced = program.trace(layout, mesh, *structs)
     findings = _findings_of(traced.jaxpr)

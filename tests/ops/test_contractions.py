@@ -169,6 +169,11 @@ class XlaEinsum(Case):
         equation = f"{dots}{terms[0]},{dots}{terms[1]}->{''.join(output)}{dots}"
         return dict(a=operand(terms[0]), b=operand(terms[1]), equation=equation)
 
+    @classmethod
+    def takes_nan(cls, call):
+        """An infinity tells whether a letter of one operand is summed before the product."""
+        return False
+
     def reference(self, a, b, equation):
         inputs, output = equation.split("->")
         letters, dots = output.removesuffix("..."), "..." * output.endswith("...")

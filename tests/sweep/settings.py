@@ -95,11 +95,12 @@ def custom_jvp(fn, random):
     return jax.jit(wrapped)
 
 
-def _sharded(fn, random, mesh):
+def _sharded(fn, random, mesh, first):
     def placed(x):
         spec = [None] * x.ndim
         for name, count in mesh.shape.items():
             free = [d for d, n in enumerate(x.shape) if n and not n % count and not spec[d]]
+            free = [d for d in free if d >= first]
             if free and count > 1 and random.random() < 0.8:
                 spec[random.choice(free)] = name
         return jax.device_put(x, NamedSharding(mesh, PartitionSpec(*spec)))
@@ -177,7 +178,8 @@ def in_setting(sample, name, is_differentiated):
     # JAX's own gradients need an explicit mesh to be set.
     is_set = random.flag() or (is_differentiated and name == "sharded_by_type")
     with jax.set_mesh(mesh) if is_set else contextlib.nullcontext():
-        yield _sharded(fn, random, mesh)
+        # vmap wants the axis of replicas to be sharded alike in all its arguments.
+        yield _sharded(fn, random, mesh, first=bool(sample.replicas and sample.arrays[1:]))
 
 
 def _unsharded(sample, setting):

@@ -33,7 +33,8 @@ ELEMENTWISE = {*tables.ELEMENTWISE, "add_any", "integer_pow", "is_finite", "redu
 
 
 def results(equation: Any, operands: Sequence[Value], is_backward: bool) -> Sequence[Value]:
-    name, count = equation.primitive.name, len(equation.outvars)
+    # One of ours may stand in for one of JAX's.
+    name, count = equation.params.get("original", equation.primitive).name, len(equation.outvars)
     if name in IDENTITIES and count == len(operands):
         return operands
     if name in OPAQUE or not count:

@@ -1,12 +1,9 @@
 """The look that `replicate` takes at a function while it traces it."""
 
-import functools
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
-
-import jax
 
 from xlaops._analysis import causes
 from xlaops._analysis.collectives import Axis

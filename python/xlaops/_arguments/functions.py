@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -27,10 +27,13 @@ class Traced:
     name: str
     function: Callable[..., list[jax.Array]]
     jaxpr: ClosedJaxpr
+    #: The jaxpr holds only under the mesh that was set when it was traced.
+    mesh: object = field(default_factory=jax.sharding.get_abstract_mesh)
 
     def __call__(self, *arguments: Any) -> list[jax.Array]:
         given = [_placement(jax.typeof(argument)) for argument in arguments]
-        if given == list(map(_placement, self.jaxpr.in_avals)):
+        is_same_mesh = self.mesh == jax.sharding.get_abstract_mesh()
+        if is_same_mesh and given == list(map(_placement, self.jaxpr.in_avals)):
             return list(jaxpr_as_fun(self.jaxpr)(*arguments))
         # In a user's shard_map, types also say which axes a value varies over.
         return self.function(*arguments)

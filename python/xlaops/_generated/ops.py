@@ -93,6 +93,7 @@ OPS = {
         collective=True,
         per_replica=False,
         effectful=False,
+        opaque=False,
     ),
     "MoeDispatch": Op(
         ["x", "order", "addresses", "slices", "group_assignment", "capacity", "wire_dtype"],
@@ -100,6 +101,7 @@ OPS = {
         collective=True,
         per_replica=False,
         effectful=False,
+        opaque=False,
     ),
     "MoeRoute": Op(
         ["expert_ids", "priority", "group_assignment", "num_experts", "capacity"],
@@ -107,6 +109,7 @@ OPS = {
         collective=True,
         per_replica=False,
         effectful=False,
+        opaque=False,
     ),
     "RaggedAllToAll": Op(
         [
@@ -131,6 +134,7 @@ OPS = {
         collective=False,
         per_replica=False,
         effectful=False,
+        opaque=False,
     ),
     "XlaAllReduce": Op(
         ["input", "group_assignment", "reduce_op", "mode"],

@@ -8,7 +8,6 @@ import functools
 from collections.abc import Hashable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import Primitive
@@ -18,6 +17,7 @@ from xlaops._jax import explicit
 from xlaops._primitives.axes import batch_first, effects_of, is_replica_axis, with_shared_axes
 from xlaops._primitives.mended import mended
 from xlaops._primitives.patterns import Pattern, Sum
+from xlaops._primitives.ragged_tpu import has_direct_routes
 from xlaops._primitives.stacked import on_stacked
 
 collective_p = Primitive("xlaops_collective")
@@ -37,14 +37,17 @@ def _abstract_eval(x: Any, *, pattern: Pattern, axis_name: Hashable, purpose: st
 def _on_devices(x: Array, *, pattern: Pattern, axis_name: Hashable, purpose: str) -> Any:
     if x.size == 0:
         return jnp.zeros(pattern.result_shape(x.shape), x.dtype)
-    if lacks_routes() and not pattern.is_regular:
-        return pattern.through_whole_axis(x, axis_name)
     return pattern.on_devices(x, axis_name)
 
 
-def lacks_routes() -> bool:
-    mesh = jax.sharding.get_abstract_mesh()
-    return getattr(mesh.abstract_device, "device_kind", None) == "TPU v5 lite" and mesh.size > 16
+def _lower_for_tpu(
+    context: Any, x: Any, *, pattern: Pattern, axis_name: Hashable, purpose: str
+) -> Any:
+    run: Any = functools.partial(_on_devices, pattern=pattern, purpose=purpose)
+    mesh, is_empty = context.module_context.axis_context.mesh, 0 in context.avals_in[0].shape
+    if not (is_empty or pattern.is_regular or has_direct_routes(mesh, pattern.groups, axis_name)):
+        run = pattern.through_whole_axis
+    return mlir.lower_fun(run, multiple_results=False)(context, x, axis_name=axis_name)
 
 
 def _jvp(tangent: Array, x: Array, **parameters: Any) -> Any:
@@ -71,6 +74,7 @@ def _batch(axis_data: Any, values: Any, dimensions: Any, *, pattern: Pattern, **
 
 collective_p.def_effectful_abstract_eval(_abstract_eval)
 mlir.register_lowering(collective_p, mlir.lower_fun(_on_devices, multiple_results=False))
+mlir.register_lowering(collective_p, _lower_for_tpu, platform="tpu")
 ad.defjvp(collective_p, _jvp)
 ad.primitive_transposes[collective_p] = _transpose
 batching.fancy_primitive_batchers[collective_p] = _batch

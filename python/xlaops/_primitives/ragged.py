@@ -11,6 +11,7 @@ from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from xlaops._jax import explicit
 from xlaops._primitives import ragged_kernels as kernels
 from xlaops._primitives import ragged_tpu
 from xlaops._primitives.axes import batch_first, effects_of, is_replica_axis, with_shared_axes
@@ -102,9 +103,13 @@ def _batch(axis_data: Any, values: Any, dimensions: Any, **parameters: Any) -> A
     operand, output, *vectors = map(batch_first, values, dimensions, [count] * len(values))
     slices = Slices(*vectors)
     if is_ours:
-        if parameters["overlap"] is Overlap.WRITES:
-            return kernels.add_stacked(operand, output, slices, groups), 0
-        return Ragged(groups)(operand, output, *slices), 0
+
+        def exchange(operand: Array, output: Array, *vectors: Array) -> Any:
+            if parameters["overlap"] is Overlap.WRITES:
+                return kernels.add_stacked(operand, output, Slices(*vectors), groups)
+            return Ragged(groups)(operand, output, *vectors)
+
+        return explicit.by_compiler(exchange, axis_data, operand, output, *slices), 0
 
     # A foreign batch becomes more rows, and more slices for each member.
     def merged(vector: Array, rows: int) -> Array:

@@ -2,59 +2,21 @@
 
 import functools
 import operator
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from contextlib import nullcontext
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
-from jax.extend.core import jaxpr_as_fun
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh, NamedSharding
 
-from xlaops._analysis.replicas import warn_of_divergence
-from xlaops._arguments.tensors import cast_exactly, is_traced
-from xlaops._jax import explicit
-from xlaops._jax.empty import unread_if_empty
-from xlaops._jax.errors import is_out_of_memory
-from xlaops._jax.fusion import aware_of_neighbours
+from xlaops._arguments.tensors import cast_exactly
 from xlaops._native import MAX_REPLICAS, refusal
 from xlaops._replicas import processes
 from xlaops._replicas.axes import BINDINGS, DEFAULT_AXIS, Binding, Debugger
-from xlaops._replicas.rules import with_rules_among_replicas
-
-OP = "replicate"
-ARRAYS = (jax.Array, np.ndarray, np.generic, float, complex)
-#: JAX takes these as they are, with or without `jax_enable_x64`.
-KEPT_DTYPES = frozenset(
-    map(np.dtype, ("?", "i1", "i2", "i4", "u1", "u2", "u4", "f2", "f4", "c8", jnp.bfloat16))
-)
-MAX_MESHES = 64
-#: Of one result on one device.
-VAST_BYTES = 8 << 30
-_config: Any = jax.config
-
-
-class Layout(NamedTuple):
-    """How a call's arguments are rebuilt from its arrays."""
-
-    tree: Any
-    #: For each array, whether it has a leading axis of replicas.
-    is_stacked: tuple[bool, ...]
-    #: The position, type and value of each leaf that is no array. The type tells 1 from True.
-    constants: tuple[tuple[int, type, Hashable], ...] = ()
-
-    def rebuild(self, arrays: Sequence[Any]) -> Any:
-        leaves = list(arrays)
-        for position, _, value in self.constants:
-            leaves.insert(position, value)
-        return jax.tree.unflatten(self.tree, leaves)
-
-    def specs(self, axis_name: Hashable) -> tuple[PartitionSpec, ...]:
-        return tuple(
-            PartitionSpec(axis_name) if is_ else PartitionSpec() for is_ in self.is_stacked
-        )
+from xlaops._replicas.calls import ARRAYS, cached, concrete, reporting_memory, setting, vast_results
+from xlaops._replicas.staging import OP, Layout, stage
 
 
 def replicate(
@@ -95,20 +57,20 @@ def replicate(
             shardings = (NamedSharding(mesh, spec) for spec in layout.specs(axis_name))
             arrays = list(map(_placed, arrays, shardings))
         results = program(layout, mesh, *arrays)
-        vast.update(_vast_results(results, 1 if mesh is None else count))
+        vast.update(vast_results(results, 1 if mesh is None else count))
         return results
 
     launch.__name__ = program.__name__
     vast: set[str] = set()
-    cached = _guarded(_cached(launch, count, axis_name), vast)
+    replicated = reporting_memory(cached(launch, count, axis_name), vast)
     if debugger is None:
-        return functools.wraps(fn, updated=())(cached)
+        return functools.wraps(fn, updated=())(replicated)
 
     @functools.wraps(fn, updated=())
     def debugged(*args: Any, **kwargs: Any) -> Any:
         with debugger.watching():
-            results, done = _guarded(launch, vast)(*args, **kwargs)
-            jax.block_until_ready(list(map(_value, jax.tree.leaves((results, done)))))
+            results, done = reporting_memory(launch, vast)(*args, **kwargs)
+            jax.block_until_ready(list(map(concrete, jax.tree.leaves((results, done)))))
         return results
 
     return debugged
@@ -117,134 +79,6 @@ def replicate(
 def _never_empty(fn: Callable[..., Any]) -> Callable[..., Any]:
     """With one more result to wait for, so that checks run even if `fn` gives nothing."""
     return functools.wraps(fn, updated=())(lambda *args, **kwargs: (fn(*args, **kwargs), False))
-
-
-def _vast_results(results: Any, devices: int) -> list[str]:
-    sizes = ((x, x.size * x.dtype.itemsize) for x in jax.tree.leaves(results))
-    return [
-        f"{x.dtype}{x.shape}" for x, n in sizes if isinstance(n, int) and n >= VAST_BYTES * devices
-    ]
-
-
-def _guarded(run: Callable[..., Any], vast: set[str]) -> Callable[..., Any]:
-    """Once a result has been vast, waits for results, so that running out of memory raises here."""
-
-    def guarded(*args: Any, **kwargs: Any) -> Any:
-        try:
-            results = run(*args, **kwargs)
-            if vast:
-                jax.block_until_ready(list(map(_value, jax.tree.leaves(results))))
-        except jax.errors.JaxRuntimeError as error:
-            if vast and is_out_of_memory(error):
-                shown = ", ".join(sorted(vast)[:4])
-                raise MemoryError(
-                    f"{OP}: the results are too large to allocate: {shown}"
-                ) from error
-            raise
-        return results
-
-    return guarded
-
-
-def _cached(launch: Callable[..., Any], count: int, axis_name: Hashable) -> Callable[..., Any]:
-    """Runs `launch` under `jit`, so once for each kind of call, unless it needs the values."""
-
-    def launch_rebuilt(layout: Layout, *arrays: Any) -> Any:
-        args, kwargs = layout.rebuild(arrays)
-        return launch(*args, **kwargs)
-
-    launch_rebuilt.__name__ = launch.__name__
-    with_arrays = jax.jit(launch, inline=True)
-    with_constants = jax.jit(launch_rebuilt, static_argnums=0, inline=True)
-    # Replicas that share a device take any JAX array, so its type is all there is to look at.
-    array_types: set[type] = set()
-
-    def replicated(*args: Any, **kwargs: Any) -> Any:
-        if array_types and not kwargs and array_types.issuperset(map(type, args)):
-            return with_arrays(*args)
-        is_alone, mesh = _setting(count, axis_name)
-        if not is_alone:
-            return launch(*args, **kwargs)
-        leaves, tree = jax.tree_util.tree_flatten((args, kwargs))
-        arrays, constants = [], []
-        for position, leaf in enumerate(leaves):
-            if _jit_can_take(leaf, mesh):
-                arrays.append(leaf)
-                if mesh is None and type(leaf) is not np.ndarray:
-                    array_types.add(type(leaf))
-            elif isinstance(leaf, ARRAYS) or not isinstance(leaf, Hashable):
-                return launch(*args, **kwargs)
-            else:
-                constants.append((position, type(leaf), leaf))
-        if constants:
-            return with_constants(Layout(tree, (), tuple(constants)), *arrays)
-        return with_arrays(*args, **kwargs)
-
-    return replicated
-
-
-def _jit_can_take(leaf: Any, mesh: Mesh | None) -> bool:
-    """Whether it is an array with no value to check, on no device that it must be moved from."""
-    if isinstance(leaf, jax.Array):
-        return mesh is None or (not is_traced(leaf) and _may_stay(leaf, mesh))
-    return type(leaf) is float or (type(leaf) is np.ndarray and leaf.dtype in KEPT_DTYPES)
-
-
-def _may_stay(array: Any, mesh: Mesh) -> bool:
-    if isinstance(array.sharding, NamedSharding):
-        return bool(array.sharding.mesh == mesh)
-    return not array.committed or (mesh.size == 1 and array.device == mesh.devices[0])
-
-
-@functools.lru_cache(MAX_MESHES)
-def _setting(count: int, axis_name: Hashable) -> tuple[bool, Mesh | None]:
-    """Whether this is the only process, and the mesh of the replicas if each can have a device."""
-    is_alone = jax.process_count() == 1
-    if is_alone and count > jax.device_count():
-        return True, None
-    return is_alone, Mesh(np.array(jax.devices()[:count]), (axis_name,))
-
-
-def stage(fn: Callable[..., Any], count: int, binding: Binding) -> Any:
-    """The jitted `program(layout, mesh, *arrays)`. With no mesh, the replicas share a device."""
-
-    def program(layout: Layout, mesh: Any, *arrays: Any) -> Any:
-        def call(*arrays: Any) -> Any:
-            args, kwargs = layout.rebuild(arrays)
-            return fn(*args, **kwargs)
-
-        def one_replica(*arrays: Any) -> Any:
-            with BINDINGS((*BINDINGS.value, binding)):
-                if _config.jax_disable_jit:
-                    return call(*arrays)
-                jaxpr, shapes = jax.make_jaxpr(call, return_shape=True)(*arrays)
-                warn_of_divergence(jaxpr, (binding.name, count), layout.is_stacked)
-                run = jaxpr_as_fun(with_rules_among_replicas(jaxpr, (binding.name, count)))
-                return jax.tree.unflatten(jax.tree.structure(shapes), run(*arrays))
-
-        def one_device(*blocks: Any) -> Any:
-            pairs = zip(map(unread_if_empty, blocks), layout.is_stacked, strict=True)
-            results = one_replica(*(lax.squeeze(x, [0]) if stacked else x for x, stacked in pairs))
-            return jax.tree.map(lambda x: jnp.expand_dims(x, 0), results)
-
-        specs = layout.specs(binding.name)
-        if not isinstance(mesh, Mesh):
-            wanted = specs if mesh else [PartitionSpec()] * len(specs)
-            arrays = tuple(map(explicit.resharded, arrays, wanted))
-        if mesh is None:
-            axes = tuple(0 if stacked else None for stacked in layout.is_stacked)
-            shared = jax.vmap(one_replica, axes, axis_name=binding.name, axis_size=count)
-            return aware_of_neighbours(shared)(*arrays)
-        return jax.shard_map(
-            one_device,
-            mesh=mesh,
-            in_specs=specs,
-            out_specs=PartitionSpec(binding.name),
-            check_vma=False,
-        )(*arrays)
-
-    program.__name__ = getattr(fn, "__name__", OP)
-    return jax.jit(program, static_argnums=(0, 1))
 
 
 def _checked_count(num_replicas: Any) -> int:
@@ -278,7 +112,7 @@ def _mesh(count: int, axis_name: Hashable) -> Any:
         return current if dict(current.shape) == {axis_name: count} else None
     if jax.process_count() > 1:
         return Mesh(np.array(processes.devices_for(count)), (axis_name,))
-    return _setting(count, axis_name)[1]
+    return setting(count, axis_name)[1]
 
 
 def _flattened(args: Any, kwargs: Any, in_axes: Any, count: int) -> tuple[Layout, list[Any]]:
@@ -343,14 +177,9 @@ def _narrowed(name: str, leaf: Any) -> Any:
     return cast_exactly(OP, name, leaf, jax.dtypes.canonicalize_dtype(leaf.dtype.newbyteorder("=")))
 
 
-def _value(array: Any) -> Any:
-    """The numbers behind an array, which `grad` has and `jit` lacks."""
-    return array.to_concrete_value() if is_traced(array) else array
-
-
 def _placed(array: Any, sharding: NamedSharding) -> Any:
     """`jit` would refuse an array that is committed to other devices."""
-    if _value(array) is None:
+    if concrete(array) is None:
         return array
     if jax.process_count() > 1:
         return processes.placed(array, sharding)
