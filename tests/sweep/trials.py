@@ -44,6 +44,7 @@ class Trial(NamedTuple):
                 return has_room and tensors[0].dtype.itemsize > 1 and case.takes_nan(call)
             if self.check == "gradient":
                 floats = {x.dtype.name for x in tensors if is_inexact(x.dtype)}
+                floats |= {str(call.get("preferred_element_type", "float32"))} if floats else set()
                 return floats and floats <= {"float32", "float64"} and case.has_gradient(call)
             return True
 
