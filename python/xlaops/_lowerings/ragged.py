@@ -1,12 +1,10 @@
 """The ragged exchange, and the ragged product."""
 
 from types import SimpleNamespace
-from typing import Any
 
 import jax
 from jax import Array
 
-from xlaops._jax.explicit import is_sharded_by_type
 from xlaops._lowerings.debugging import checked_slices
 from xlaops._lowerings.registry import Context, lowers
 from xlaops._primitives.ragged import Overlap, ragged
@@ -44,21 +42,19 @@ def ragged_dot(
     rhs: Array,
     group_sizes: Array,
     precision_config: SimpleNamespace,
-) -> Any:
+) -> Array:
     # JAX's default is read now, as lax reads it. It may be another when the program is lowered.
     precision = jax.default_matmul_precision.value
     if names := precision_config.operand_precision:
         precision = tuple(jax.lax.Precision[name] for name in (*names, "DEFAULT")[:2])
-
-    def product(lhs: Array, rhs: Array, group_sizes: Array) -> Array:
-        sizes, dtype = clamped(group_sizes, len(lhs)), context.results[0].dtype
-        return grouped_product(lhs, rhs, sizes, form=Form.ROWS, dtype=dtype, precision=precision)
-
-    if not (sharded := list(filter(is_sharded_by_type, (lhs, rhs, group_sizes)))):
-        return product(lhs, rhs, group_sizes)
-    # JAX has no rule for this. Rows stay sharded as they were, or else columns do.
+    # Rows stay sharded as they were, or else columns do.
     rows, columns = jax.typeof(lhs).sharding.spec[0], jax.typeof(rhs).sharding.spec[2]
-    mesh = jax.typeof(sharded[0]).sharding.mesh
-    sharding = jax.NamedSharding(mesh, jax.P(rows, None if rows else columns))
-    with jax.sharding.use_abstract_mesh(mesh):
-        return jax.sharding.auto_axes(product, out_sharding=sharding)(lhs, rhs, group_sizes)
+    return grouped_product(
+        lhs,
+        rhs,
+        clamped(group_sizes, len(lhs)),
+        form=Form.ROWS,
+        dtype=context.results[0].dtype,
+        precision=precision,
+        spec=jax.P(rows, None if rows else columns) if rows or columns else None,
+    )

@@ -11,6 +11,7 @@ from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from xlaops._jax.sharded_rules import lower_with
 from xlaops._native import refusal
 from xlaops._primitives.axes import batch_first, effects_of, is_replica_axis, with_shared_axes
 from xlaops._primitives.ragged import Overlap, ragged
@@ -118,7 +119,7 @@ def _batch(axis_data: Any, values: Any, dimensions: Any, **parameters: Any) -> A
 
 
 deliver_p.def_effectful_abstract_eval(_abstract_eval)
-mlir.register_lowering(deliver_p, mlir.lower_fun(_on_devices, multiple_results=False))
+mlir.register_lowering(deliver_p, lower_with(_on_devices))
 ad.defjvp(deliver_p, _jvp, None, None)
 ad.primitive_transposes[deliver_p] = _transpose
 batching.fancy_primitive_batchers[deliver_p] = _batch

@@ -10,8 +10,10 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
-from jax.sharding import PartitionSpec
+from jax.sharding import NamedSharding, PartitionSpec
 
+from xlaops._jax import explicit
+from xlaops._jax.sharded_rules import lower_with
 from xlaops._primitives import ragged_dot_kernels as kernels
 from xlaops._primitives.axes import batch_first, with_shared_axes
 from xlaops._primitives.placement import count
@@ -22,36 +24,41 @@ product_p = Primitive("xlaops_ragged_dot")
 
 
 def grouped_product(
-    a: Array, b: Array, sizes: Array, *, form: Form, dtype: Any, precision: Any
+    a: Array, b: Array, sizes: Array, *, form: Form, dtype: Any, precision: Any, spec: Any = None
 ) -> Array:
-    """`sizes` must be `clamped`."""
-    tensors = with_shared_axes([a, b, sizes])
-    result: Array = product_p.bind(*tensors, form=form, dtype=np.dtype(dtype), precision=precision)
+    """`sizes` must be `clamped`. `spec` is how the result is sharded along explicit mesh axes."""
+    parameters = dict(form=form, dtype=np.dtype(dtype), precision=precision, spec=spec)
+    result: Array = product_p.bind(*with_shared_axes([a, b, sizes]), **parameters)
     return result
 
 
 def clamped(sizes: Array, rows: int) -> Array:
     """As int32 that are not negative, and add up to no more than `rows`."""
-    wide = jnp.asarray(sizes).astype(np.int32 if sizes.dtype.itemsize < 4 else sizes.dtype)
+    wide = _whole(jnp.asarray(sizes)).astype(np.int32 if sizes.dtype.itemsize < 4 else sizes.dtype)
     sums = jnp.cumsum(wide.clip(0, rows).astype(np.uint32), dtype=np.uint32)
     # A sum passes `rows` before it can wrap.
     ends = lax.cummax(jnp.minimum(sums, rows)).astype(np.int32)
     return ends - jnp.append(np.int32(0), ends)[:-1]
 
 
-def _abstract_eval(a: Any, b: Any, sizes: Any, *, form: Form, dtype: Any, precision: Any) -> Any:
+def _whole(x: Array) -> Any:
+    return explicit.resharded(x, PartitionSpec()) if explicit.is_sharded_by_type(x) else x
+
+
+def _abstract_eval(a: Any, b: Any, sizes: Any, *, form: Form, dtype: Any, **rest: Any) -> Any:
     shape = form.result_shape(a, b, sizes)
-    sharding = a.sharding.update(spec=PartitionSpec(*[None] * len(shape)))
+    mesh = next((x.sharding.mesh for x in (b, sizes) if not x.sharding.mesh.empty), a.sharding.mesh)
+    sharding = NamedSharding(mesh, rest["spec"] or PartitionSpec(*[None] * len(shape)))
     return a.update(shape=shape, dtype=dtype, weak_type=False, sharding=sharding)
 
 
 def _lowering(kernel: Callable[..., Array]) -> Any:
-    def run(a: Array, b: Array, sizes: Array, *, form: Form, dtype: Any, precision: Any) -> Array:
+    def run(a: Array, b: Array, sizes: Array, *, form: Form, dtype: Any, **rest: Any) -> Array:
         if a.size == 0 or b.size == 0 or sizes.size == 0:
             return jnp.zeros(form.result_shape(a, b, sizes), dtype)
-        return kernel(a, b, sizes, form, dtype, precision)
+        return kernel(a, b, sizes, form, dtype, rest["precision"])
 
-    return mlir.lower_fun(run, multiple_results=False)
+    return lower_with(run)
 
 
 def _eagerly(*tensors: Array, **parameters: Any) -> Any:
@@ -59,13 +66,13 @@ def _eagerly(*tensors: Array, **parameters: Any) -> Any:
         return _jitted(*tensors, **parameters)
 
 
-@functools.partial(jax.jit, static_argnames=("form", "dtype", "precision"))
+@functools.partial(jax.jit, static_argnames=("form", "dtype", "precision", "spec"))
 def _jitted(*tensors: Array, **parameters: Any) -> Any:
     return product_p.bind(*tensors, **parameters)
 
 
 def _transpose(
-    cotangent: Any, a: Any, b: Any, sizes: Array, *, form: Form, dtype: Any, precision: Any
+    cotangent: Any, a: Any, b: Any, sizes: Array, *, form: Form, precision: Any, **_: Any
 ) -> list[Any]:
     ct, is_for_a = ad.instantiate_zeros(cotangent), ad.is_undefined_primal(a)
     left, right, other_form = {
@@ -73,14 +80,25 @@ def _transpose(
         Form.ROWS_BY_TRANSPOSE: [(ct, a, Form.MATRICES), (ct, b, Form.ROWS)],
         Form.MATRICES: [(a, ct, Form.ROWS), (b, ct, Form.ROWS_BY_TRANSPOSE)],
     }[form][is_for_a]
-    dtype = (a if is_for_a else b).aval.dtype
-    result = grouped_product(left, right, sizes, form=other_form, dtype=dtype, precision=precision)
+    aval = (a if is_for_a else b).aval
+    like = dict(dtype=aval.dtype, spec=aval.sharding.spec if any(aval.sharding.spec) else None)
+    result = grouped_product(left, right, sizes, form=other_form, precision=precision, **like)
     return [result, None, None] if is_for_a else [None, result, None]
 
 
-def _batch(values: Any, dimensions: Any, *, form: Form, **parameters: Any) -> Any:
-    """Sorts the rows of the whole batch by the matrix that they meet, for one larger product."""
-    batch = next(x.shape[d] for x, d in zip(values, dimensions, strict=True) if d is not None)
+def _batch(axis_data: Any, values: Any, dimensions: Any, *, spec: Any, **parameters: Any) -> Any:
+    if all(d is None for d in dimensions):
+        return product_p.bind(*values, spec=spec, **parameters), None
+    result = _as_one_product(list(map(_whole, values)), dimensions, axis_data.size, **parameters)
+    if spec or axis_data.explicit_mesh_axis:
+        result = explicit.resharded(
+            result, PartitionSpec(axis_data.explicit_mesh_axis, *spec or ())
+        )
+    return result, 0
+
+
+def _as_one_product(values: Any, dimensions: Any, batch: int, form: Form, **parameters: Any) -> Any:
+    """Sorts the rows of a whole batch by the matrix that they meet."""
     a, b, sizes = map(batch_first, values, dimensions, [batch] * 3)
     rows, shares_matrices = a.shape[1], form is not Form.MATRICES and dimensions[1] is None
     if shares_matrices:
@@ -102,8 +120,8 @@ def _batch(values: Any, dimensions: Any, *, form: Form, **parameters: Any) -> An
         b = permuted(b, order, places)
     result = grouped_product(a, b, new_sizes.astype(np.int32), form=form, **parameters)
     if form is Form.MATRICES:
-        return result.reshape(*sizes.shape, *result.shape[1:]), 0
-    return permuted(result, places, order).reshape(batch, rows, result.shape[1]), 0
+        return result.reshape(*sizes.shape, *result.shape[1:])
+    return permuted(result, places, order).reshape(batch, rows, result.shape[1])
 
 
 product_p.def_impl(_eagerly)
@@ -117,4 +135,4 @@ ad.defjvp(
     None,
 )
 ad.primitive_transposes[product_p] = _transpose
-batching.primitive_batchers[product_p] = _batch
+batching.fancy_primitive_batchers[product_p] = _batch

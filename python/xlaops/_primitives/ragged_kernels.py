@@ -74,19 +74,21 @@ def write_in_chunks(
     lines = slices.send_sizes.reshape(size, -1).sum(1, np.int32)
     longest, landings = _with_largest(exchange, lines.max(), slices.output_offsets)
 
-    def rows_in_line(offsets: Array, sizes: Array, first: Array) -> tuple[Array, Array]:
-        """The row at each place of each member's chunk, and whether there is one."""
+    def rows_in_line(offsets: Array, sizes: Array, places: Array) -> Array:
+        """The row at each of these consecutive places in each member's line."""
         offsets, sizes = offsets.reshape(size, -1), sizes.reshape(size, -1)
-        places = first + jnp.arange(chunk, dtype=np.int32)
+        if sizes.shape[1] == 1:
+            return offsets + places
         shifts = jnp.diff(offsets - starts(sizes), prepend=np.int32(0))
-        edges = np.arange(size, dtype=np.int32)[:, None], jnp.maximum(starts(sizes) - first, 0)
+        edges = np.arange(size, dtype=np.int32)[:, None], jnp.maximum(starts(sizes) - places[0], 0)
         steps = jnp.zeros((size, chunk), np.int32).at[edges].add(shifts, mode="drop")
-        is_filled = places < sizes.sum(1, np.int32, keepdims=True)
-        return (places + jnp.cumsum(steps, 1, np.int32)).ravel(), is_filled.ravel()
+        return places + jnp.cumsum(steps, 1, np.int32)
 
     def one_round(number: Array, result: Array) -> Array:
-        sources, _ = rows_in_line(slices.input_offsets, slices.send_sizes, number * chunk)
-        targets, is_filled = rows_in_line(landings, slices.recv_sizes, number * chunk)
+        places = number * chunk + jnp.arange(chunk, dtype=np.int32)
+        sources = rows_in_line(slices.input_offsets, slices.send_sizes, places)
+        targets = rows_in_line(landings, slices.recv_sizes, places)
+        is_filled = places < slices.recv_sizes.reshape(size, -1).sum(1, np.int32, keepdims=True)
         arrived = exchange(operand.at[sources].get(mode="clip"))
         return result.at[jnp.where(is_filled, targets, len(output))].set(arrived, mode="drop")
 

@@ -9,6 +9,7 @@ from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from xlaops._jax.sharded_rules import lower_with
 from xlaops._primitives.axes import batch_first, with_shared_axes
 
 take_p = Primitive("xlaops_take_rows")
@@ -90,7 +91,7 @@ def _batch(values: Any, dimensions: Any, **parameters: Any) -> Any:
 
 take_p.def_impl(jax.jit(_take, static_argnames="has_gaps"))
 take_p.def_abstract_eval(_abstract_eval)
-mlir.register_lowering(take_p, mlir.lower_fun(_take, multiple_results=False))
+mlir.register_lowering(take_p, lower_with(_take))
 ad.defjvp(take_p, _jvp, None, None)
 ad.primitive_transposes[take_p] = _transpose
 batching.primitive_batchers[take_p] = _batch
