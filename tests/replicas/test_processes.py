@@ -54,6 +54,11 @@ def test_a_result_can_be_passed_on_and_differentiated(outcomes):
     assert joined(outcomes, "gradient") == joined(outcomes, "jitted") == [[4]] * 4
 
 
+def test_an_expert_layer_agrees_with_the_dense_one(outcomes):
+    errors = [error for outcome in outcomes for error in outcome["experts"]]
+    assert len(errors) == 12 and max(errors) < 1e-5
+
+
 @pytest.mark.parametrize(
     ("name", "phrases"),
     [

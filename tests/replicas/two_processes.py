@@ -1,5 +1,6 @@
 """One of two processes: `two_processes.py ID PORT SCENARIO`. It prints what happened as JSON."""
 
+import functools
 import json
 import os
 import sys
@@ -38,6 +39,34 @@ def routed_twice():
     return local_rows(run(run(np.arange(8).reshape(4, 2))))
 
 
+def experts():
+    """How far an expert layer and its gradients are from a dense layer's, in the rows held here."""
+    random = np.random.default_rng(0)
+    x, matrices = (random.normal(size=s).astype("f4") for s in ((4, 5, 3), (4, 2, 3, 3)))
+
+    def sparse(x, matrices):
+        gates, ids = jax.lax.top_k(jax.numpy.tile(x, 3)[:, :8] * np.arange(8), 2)
+        plan = xlaops.moe.route(ids, num_experts=8)
+        rows = xlaops.ragged_dot(xlaops.moe.dispatch(x, plan), matrices, plan.group_sizes)
+        return xlaops.moe.combine(rows, plan, gates)
+
+    def dense(x, matrices):
+        gates, ids = jax.lax.top_k(jax.numpy.tile(x, 3)[..., :8] * np.arange(8), 2)
+        return jax.numpy.einsum("rtd,rtkdf,rtk->rtf", x, matrices.reshape(8, 3, 3)[ids], gates)
+
+    def with_gradients(layer, *arrays):
+        y, pull = jax.vjp(layer, *arrays)
+        return y, *pull(y)
+
+    got = xlaops.replicate(functools.partial(with_gradients, sparse), 4)(x, matrices)
+    expected = jax.jit(functools.partial(with_gradients, dense))(x, matrices)
+    return [
+        float(abs(np.array(row) - whole[replica]).max() / abs(whole).max())
+        for result, whole in zip(got, map(np.asarray, expected), strict=True)
+        for replica, row in local_rows(result).items()
+    ]
+
+
 def gradient():
     total = xlaops.replicate(xlaops.cross_replica_sum, 4)
     return local_rows(jax.grad(lambda x: total(x).sum())(total(np.ones((4, 1), "float32"))))
@@ -69,6 +98,7 @@ def disagreements():
         "one has too many": lambda: exchange(replicas=4 + 4 * PROCESS),
         "fewer": lambda: exchange(replicas=2),
         "routed": routed_twice,
+        "experts": experts,
         "gradient": gradient,
         "jitted": lambda: jitted("Add"),
         "under jit": lambda: jitted(["Min", "Max"][PROCESS]),

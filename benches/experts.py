@@ -1,0 +1,80 @@
+"""An expert layer with `xlaops.moe`, beside one written by hand and a dense one.
+
+`python -m benches.experts` prints the figures of `docs/moe.md`. Those of TPUs need libtpu.
+"""
+
+import itertools
+import timeit
+from importlib.util import find_spec
+
+from .racing import IS_SMALL, ratio, speed_against
+
+TOPOLOGIES = "v5e:4x4", "v5p:2x2x4", "v6e:4x4"
+WIRES = "bfloat16", "float8_e4m3fn"
+
+
+def for_tpu(topology: str, wire: str) -> list[tuple[int, int]]:
+    """The temporaries and the exchanges with xlaops, and by hand."""
+    from .models.expert_layers import by_hand, compiled_for_tpu, with_xlaops
+
+    return [compiled_for_tpu(layer, topology, wire) for layer in (with_xlaops, by_hand)]
+
+
+class OnCpu:
+    params = (8, 64)
+    param_names = ("experts",)
+    timeout = 300
+
+    @ratio
+    def track_time_against_dense(self, experts: int) -> float:
+        from .models.expert_layers import steps_on_cpu
+
+        ours, theirs = steps_on_cpu(experts)
+        return 1 / speed_against([theirs], ours, rounds=5)
+
+
+class ForTpu:
+    params = (TOPOLOGIES, WIRES)
+    param_names = ("topology", "wire")
+    timeout = 900
+
+    def setup(self, *_: str) -> None:
+        if IS_SMALL or not find_spec("libtpu"):
+            raise NotImplementedError("this needs libtpu, and has no small size")
+
+    @ratio
+    def track_temporaries_against_hand(self, topology: str, wire: str) -> float:
+        (ours, _), (theirs, _) = for_tpu(topology, wire)
+        return ours / theirs
+
+
+def main() -> None:
+    from .models import expert_layers as layers
+
+    def row(*cells: object) -> None:
+        print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+    def gib(count: int) -> str:
+        return f"{count / 2**30:.2f} GiB"
+
+    row("experts", "xlaops", "dense")
+    for experts in OnCpu.params:
+        times = (timeit.repeat(step, number=1, repeat=6) for step in layers.steps_on_cpu(experts))
+        row(experts, *(f"{min(seconds[1:]) * 1000:.0f} ms" for seconds in times))
+    row("replicas", "scratch")
+    for replicas in (4096, 16384):
+        row(replicas, f"{layers.scratch_on_one_device(replicas) / 2**20:.1f} MiB")
+    row("wire", "kept by xlaops", "kept by hand")
+    for wire in WIRES:
+        kept = (layers.kept_for_backward(f, wire) for f in (layers.with_xlaops, layers.by_hand))
+        row(wire, *map(gib, kept))
+    if not find_spec("libtpu"):
+        print("libtpu is not installed, so the table of TPUs is skipped")
+        return
+    row("slice", "wire", "xlaops", "by hand")
+    for case in itertools.product(TOPOLOGIES, WIRES):
+        row(*case, *(f"{gib(size)}, {count} exchanges" for size, count in for_tpu(*case)))
+
+
+if __name__ == "__main__":
+    main()
