@@ -229,6 +229,10 @@ DIVERGENT = {
     "a random key for each": when(
         lambda x: jax.random.bernoulli(jax.random.fold_in(jax.random.key(0), me()))
     ),
+    "the position, in a large array": when(lambda x: local(jnp.full((128, 128), me()))),
+    "in a branch that this call does not take": when(
+        lambda x: False, lambda x: lax.cond(local(x), total, abs, x)
+    ),
     "a seed for each": when(lambda x: jax.random.bernoulli(jax.random.key(me()))),
     "position against an agreed value": when(lambda x: me() < total(x.sum())),
     "agreed in other groups": when(lambda x: local(total(x, groups=CROSSED)), in_pairs),
@@ -246,6 +250,9 @@ DIVERGENT = {
     "after a halo exchange": when(lambda x: local(x + shift(x))),
     "zeros for the device that nobody sends to": when(lambda x: local(shift(total(x), RING[:3]))),
     "chosen by a local cond": when(lambda x: lax.cond(local(x), lambda: 1, lambda: 2) > 1),
+    "a counter that the branches advance unlike": when(
+        lambda x: lax.cond(local(x), lambda n: n + 1, lambda n: n + 2, total(x[0])) > 0
+    ),
     "counted by a local loop": when(
         lambda x: lax.while_loop(lambda n: n < x[0], lambda n: n + 1, 0) > 3
     ),
@@ -263,6 +270,7 @@ DIVERGENT = {
         lambda x: jax.grad(lambda w: lax.cond(local(x), lambda: loss(w, x), x.sum))(1.0)
     ),
     "under grad": gradient(when(local, sine_of_total, grid)),
+    "a backward pass outside the shard_map": gradient(when(local, with_vjp(jnp.sin, total))),
     "nested shard_maps": nested(local),
     "flags that are an argument": flagged(lambda x: x[:4]),
     "flags that are a constant": flagged(lambda x: np.array([1, 1, 0, 1])),
@@ -385,6 +393,18 @@ CLEAN = {
     "the agreed result of a scan": when(
         lambda x: lax.scan(lambda c, x: ((c[0] + 1, c[1] + x), None), (0, 0.0), x)[0][0] > 2
     ),
+    "a counter that both branches advance": when(
+        lambda x: lax.cond(local(x), lambda n: n + 1, lambda n: n + 1, total(x[0])) > 0
+    ),
+    "a value that both branches close over": when(
+        lambda x: (lambda n: lax.cond(local(x), lambda: (n, x), lambda: (n, -x)))(agreed(x))[0]
+    ),
+    "agreed in a loop that runs at least once": when(
+        lambda x: (
+            lax.while_loop(lambda c: c[0], lambda c: (agreed(c[1]), total(x)), (True, x))[1][0] > 0
+        )
+    ),
+    "one of a set of groups": when(lambda x: jnp.isin(me(), jnp.array([0, 1])), in_pairs),
     "a counter that is made to vary": steps(lambda x: 0 * x[0].astype(int), lambda x: 3),
     "other bounds, as many steps": steps(lambda x: 8 * me(), lambda x: 8 * me() + 8),
     "as many steps within a group": steps(lambda x: 0, lambda x: me() // 2, in_pairs),
@@ -401,6 +421,7 @@ CLEAN = {
         )
     ),
     "nested shard_maps": nested(lambda x: local(over_e(x))),
+    "nested shard_maps, under grad": gradient(nested(lambda x: local(over_e(x)))),
     "flags that are a broadcast": flagged(lambda x: jnp.full(4, x.sum()) + 1),
     "flags that are one constant": flagged(lambda x: np.ones(4)),
     "flags that an earlier shard_map agreed": flagged(

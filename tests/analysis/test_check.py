@@ -73,7 +73,7 @@ def test_a_finding_has_the_line_of_the_collective_and_names_that_of_the_cond():
     error, warning = xlaops.check(jax.jit(line(body, (P("i"), P()))), X)
     assert error.source == marked("psum")
     assert f"cond at {marked('cond')}" in error.message and "members 0 and 3" in error.message
-    assert str(warning).startswith(f"{marked('output')}: warning: output 1 is declared replicated")
+    assert str(warning).startswith(f"{marked('output')}: warning: an output float32[] is declared")
 
 
 @pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
@@ -91,11 +91,13 @@ def test_abstract_meshes_and_arguments(axis_type):
 
 def test_it_runs_nothing_and_passes_other_leaves_as_they_are():
     def program(x, *, options):
-        assert options == {"mode": "train", "depth": 2}
+        assert options == {"mode": "train", "depth": 2, "dtype": np.float32}
         jax.debug.callback(pytest.fail, "ran")
         return when(local)(x), "no array"
 
-    (finding,) = xlaops.check(program, X, options={"mode": "train", "depth": 2})
+    (finding,) = xlaops.check(
+        program, X, options={"mode": "train", "depth": 2, "dtype": np.float32}
+    )
     assert finding.rule == "divergent_collective"
 
 

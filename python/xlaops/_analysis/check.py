@@ -81,7 +81,8 @@ class _Program:
 
 
 def _is_traced(leaf: Any) -> bool:
-    return isinstance(leaf, float | complex) or (hasattr(leaf, "shape") and hasattr(leaf, "dtype"))
+    is_array = hasattr(leaf, "shape") and hasattr(leaf, "dtype") and not isinstance(leaf, type)
+    return is_array or isinstance(leaf, float | complex)
 
 
 def _traceable(leaf: Any) -> Any:

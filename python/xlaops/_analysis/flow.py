@@ -8,6 +8,7 @@ import numpy as np
 from jax.extend.core import Literal
 
 from xlaops._analysis import causes, collectives, exchanges, local, rules, tables
+from xlaops._analysis.branches import shared_results
 from xlaops._analysis.collectives import Axes, Collective, Kind
 from xlaops._analysis.findings import Findings
 from xlaops._analysis.rules import Site
@@ -178,18 +179,22 @@ class Flow:
             if index.table:
                 chosen = np.clip(index.table.rows, 0, len(branches) - 1) == number
                 if not chosen.any():
+                    # Another call, with another integer argument, may take it.
+                    self.walk(branch, operands, scope, {})
                     continue
                 is_taken = known(Table(chosen, index.table.axes))
             inner: Sites = {}
             outcomes.append(self.walk(branch, operands, scope, inner))
             rules.divergent_collective(self._findings, inner.values(), is_taken.causes, scope.place)
             sites.update(inner)
-        results = []
-        for variable, *options in zip(equation.outvars, *outcomes, strict=True):
-            result = either(options, variable.aval)
-            # Only equal constants are known to stay the same whichever branch runs.
-            results.append(result if result.table else depending_on(result, index.causes))
-        return results
+        options = zip(equation.outvars, *outcomes, strict=True)
+        results = [either(values, variable.aval) for variable, *values in options]
+        if not index.causes:
+            return results
+        return [
+            result if is_shared or result.table else depending_on(result, index.causes)
+            for result, is_shared in zip(results, shared_results(equation), strict=True)
+        ]
 
     def _scan(self, step: Step) -> Values:
         equation, operands, scope, sites, _ = step
@@ -223,6 +228,9 @@ class Flow:
             return self.walk(parameters["body_jaxpr"], [*operands[split:end], *carry], scope, inner)
 
         carry, predicates = list(operands[end:]), []
+        if (first := test(carry).table) and first.rows.all():
+            # No device leaves with what it came with.
+            carry = list(advance(carry))
         for _ in range(MAX_ROUNDS):
             predicates.append(predicate := test(carry))
             if predicate.table and not predicate.table.rows.any():
@@ -259,25 +267,32 @@ class Flow:
         def layout(spec: Any, atom: Any) -> Any:
             return exchanges.layout_of(spec, len(shape_of(atom.aval)), sizes)
 
-        blocks = [
-            AGREED
-            if value.is_counter and jaxprs.is_pmap(equation)
-            else exchanges.one_block(value, layout(spec, atom))
-            for value, spec, atom in zip(operands, parameters["in_specs"], body.invars, strict=True)
-        ]
+        def entering(value: Value, spec: Any, atom: Any) -> Value:
+            if value.is_counter and jaxprs.is_pmap(equation):
+                return AGREED
+            # Autodiff saves even an agreed predicate as a block for each device.
+            if scope.is_backward and not value.blocks and _is_index(atom.aval):
+                return AGREED
+            return exchanges.one_block(value, layout(spec, atom))
+
+        blocks = list(map(entering, operands, parameters["in_specs"], body.invars))
         order = list(parameters["mesh"].shape.items())
         axes = tuple(sorted(scope.axes + bound, key=order.index))
         outputs = self.walk(parameters["jaxpr"], blocks, scope._replace(axes=axes), sites)
         results, makers = [], {id(each): maker for maker in body.eqns for each in maker.outvars}
         triples = zip(outputs, parameters["out_specs"], body.outvars, strict=True)
-        for index, (value, spec, atom) in enumerate(triples):
+        for value, spec, atom in triples:
             if value.causes and not parameters["check_vma"]:
                 named = {*itertools.chain(*jaxprs.partitions(spec)), *spec.unreduced}
                 promised = tuple(axis for axis in bound if axis[0] not in named)
                 place = (makers.get(id(atom), equation), *scope.place)
-                rules.unreplicated_output(self._findings, index, value, promised, place)
+                rules.unreplicated_output(self._findings, atom.aval, value, promised, place)
             results.append(exchanges.all_blocks(value, layout(spec, atom), bound))
         return results
+
+
+def _is_index(aval: Any) -> bool:
+    return getattr(getattr(aval, "dtype", None), "kind", None) in ("b", "i", "u")
 
 
 def _either(carry: Values, results: Values, variables: Sequence[Any]) -> list[Value]:

@@ -21,6 +21,8 @@ OPAQUE = {
     *("pallas_call", "core_map", "mpmd_map", "xlaops_call_host"),
 }
 ONLY_NAME_AN_AXIS = {"xlaops_arrivals"}
+#: Primitives that start like this give different results for different operands.
+KEEP_APART = ("broadcast_in_dim", "random_", "threefry")
 JOINS = {"concatenate", "stack", "pad", "dynamic_update_slice", "scatter", "scatter-add"}
 SLICES = {"slice", "dynamic_slice", "gather", "split", "unstack"}
 #: After these a gradient is still a gradient: it has been moved, scaled or clipped.
@@ -65,7 +67,7 @@ def _result(name: str, equation: Any, operands: Sequence[Value]) -> Value:
     causes = result.causes
     if not causes:
         return result
-    if len(given) == len(operands) and not name.startswith(("random_", "threefry")):
+    if len(given) == len(operands) and not name.startswith(KEEP_APART):
         causes = with_extent(causes, Extent.DOUBTFUL)
     elif name in JOINS:
         everywhere = causes.intersection(*(operand.causes for operand in operands[:2]))

@@ -46,16 +46,16 @@ def divergent_collective(
 
 
 def unreplicated_output(
-    findings: Findings, index: int, value: Value, promised: Axes, place: Place
+    findings: Findings, aval: Any, value: Value, promised: Axes, place: Place
 ) -> None:
     """A `shard_map` that does not check says that its output is the same along `promised`."""
     found = {axis: disagreement(value.causes, Members((axis,))) for axis in promised}
     if broken := tuple(axis for axis, each in found.items() if each and not each.may_be_ring):
         along = Members(broken)
         message = (
-            f"output {index} is declared replicated along {along}, but it can differ there, and "
-            "with check_vma=False the caller silently gets one device's value. Fix: reduce it, as "
-            f"with lax.psum(..., {along}), or name the axis in out_specs"
+            f"an output {aval.dtype}{list(aval.shape)} is declared replicated along {along}, but "
+            "it can differ there, and with check_vma=False the caller silently gets one device's "
+            f"value. Fix: reduce it, as with lax.psum(..., {along}), or name the axis in out_specs"
         )
         findings.add("unreplicated_output", "warning", message, place)
 

@@ -133,6 +133,7 @@ PER_DEVICE: dict[str, Callable[..., Any]] = {
     "concatenate": lambda p, *xs: np.concatenate(xs, p["dimension"]),
     "dynamic_slice": _dynamic_slice,
     "gather": _gather,
+    "cumsum": lambda p, x: None if p["reverse"] else np.cumsum(x, p["axis"]),
     "integer_pow": lambda p, x: x ** p["y"],
     "iota": lambda p: np.indices(p["shape"])[p["dimension"]],
     "reduce_and": _reduction(np.bitwise_and.reduce),
@@ -144,6 +145,7 @@ PER_DEVICE: dict[str, Callable[..., Any]] = {
     "slice": _slice,
     "squeeze": lambda p, x: x,
     "stack": lambda p, *xs: np.stack(xs, p["axis"]),
+    "transpose": lambda p, x: x.transpose(p["permutation"]),
 }
 
 
