@@ -118,6 +118,16 @@ def test_an_exchange_that_only_some_groups_reach_waits_for_no_other():
     assert_array_equal(got[: 2 * CAPACITY], exchange.output[: 2 * CAPACITY])
 
 
+def test_outside_jit_too_there_is_a_line_and_rows_that_are_read_twice_add_up():
+    exchange = Exchange()
+    run, arrays = on_grid(exchange.on_one_device, False), (exchange.operand, exchange.output)
+    with pytest.raises(Exception, match=f"{LINE}.*writes_disjoint"):
+        run(*arrays, *broken(exchange, 2, 0)).block_until_ready()
+    back = jax.vjp(lambda x: run(x, exchange.output, *exchange.flat_vectors()), arrays[0])[1]
+    expected = jax.jit(lambda: jax.vjp(exchange.expected, *arrays)[1](exchange.output))()[0]
+    assert_allclose(back(exchange.output)[0], expected, rtol=1e-5)
+
+
 def test_pmap_and_offsets_of_any_integer_type():
     def body(x):
         ones, me = jnp.ones(2, "uint8"), lax.axis_index("i")
@@ -126,6 +136,14 @@ def test_pmap_and_offsets_of_any_integer_type():
 
     x = np.array([[True, True], [False, True]])
     assert_array_equal(jax.pmap(body, "i")(x), x.T)
+
+
+def test_an_axis_that_is_left_to_the_compiler():
+    exchange = Exchange()
+    run = on_grid(exchange.on_one_device, in_specs=P("e"), out_specs=P("e"), axis_names={"e"})
+    arrays = exchange.operand, exchange.output
+    halves = (array[: len(array) // 2] for array in (*arrays, *exchange.flat_vectors()))
+    assert_array_equal(jax.jit(run)(*halves), exchange.expected(*arrays)[: 2 * CAPACITY])
 
 
 def test_shapes_go_through_the_spec():

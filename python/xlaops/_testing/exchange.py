@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.extend import source_info_util
 from jax.interpreters import mlir
 from jax.sharding import PartitionSpec
 
@@ -26,6 +27,9 @@ from xlaops._types import Rows
 OP = "lax.ragged_all_to_all"
 #: Each transposition puts an exchange in one more scope of this name.
 REVERSED = "xlaops_reversed"
+# Part of the key of every jit, so two lines do not share one compiled exchange.
+_EAGER_ORIGIN: Any = jax.make_user_context(None)
+ragged_p: Any = lax.ragged_all_to_all_p
 
 
 class Tally:
@@ -44,14 +48,27 @@ TALLY = Tally()
 
 def install() -> None:
     # A cached lowering would give every exchange the line of the first.
-    mlir.register_lowering(lax.ragged_all_to_all_p, _lower, platform="cpu", cacheable=False)
+    mlir.register_lowering(ragged_p, _lower, platform="cpu", cacheable=False)
+    ragged_p.bind = functools.partial(_bind_with_origin, ragged_p.bind)
+
+
+def _origin(traceback: Any, name_stack: Any) -> tuple[str, bool]:
+    """The user's line, and whether the exchange runs backwards."""
+    return user_line([traceback]) or "an unknown line", str(name_stack).count(REVERSED) % 2 == 1
+
+
+def _bind_with_origin(bind: Any, *operands: Any, **parameters: Any) -> Any:
+    """Outside `jit`, JAX compiles the exchange during this call, and as a program of its own."""
+    here = source_info_util.current()
+    with _EAGER_ORIGIN(_EAGER_ORIGIN.value or _origin(here.traceback, here.name_stack)):
+        return bind(*operands, **parameters)
 
 
 def _lower(context: Any, *operands: Any, **parameters: Any) -> Any:
     sizes = context.module_context.axis_context.mesh.shape
     exchange = collectives.read("ragged_all_to_all", parameters, sizes)
     assert exchange
-    source = user_line([context.traceback]) or "an unknown line"
+    source, is_reversed = _EAGER_ORIGIN.value or _origin(context.traceback, context.name_stack)
     if found := specs.breach(exchange, parameters, context.avals_in):
         raise refusal(OP, found.rule, f"{source}: {found.message} [{found.rule}]")
     manual = context.module_context.axis_context.manual_axes
@@ -67,7 +84,7 @@ def _lower(context: Any, *operands: Any, **parameters: Any) -> Any:
         # at all, a look beyond the group would itself wait for ever.
         None if may_be_skipped() else others,
         source,
-        str(context.name_stack).count(REVERSED) % 2 == 1,
+        is_reversed,
     )
     return mlir.lower_fun(run, multiple_results=False)(context, *operands)
 

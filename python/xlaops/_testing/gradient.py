@@ -16,9 +16,8 @@ from jax.interpreters import ad, batching, mlir
 from xlaops._jax.versions import HAS_OLD_RAGGED_RULES
 from xlaops._primitives.axes import with_shared_axes
 from xlaops._primitives.ragged_kernels import Slices
-from xlaops._testing.exchange import REVERSED
+from xlaops._testing.exchange import REVERSED, ragged_p
 
-ragged_p: Any = lax.ragged_all_to_all_p
 #: `(output_offsets, send_sizes)`. On CPU, sends empty slices to the row `beyond`.
 hide_empty_p = Primitive("xlaops_hide_empty_slices")
 
