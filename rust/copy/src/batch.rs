@@ -20,7 +20,7 @@ pub fn fill_each(
     let bytes: usize = targets.iter().map(|target| target.len()).sum();
     let mut inner = *tuning;
     if bytes >= tuning.stream_bytes {
-        inner.stream_bytes = tuning.stream_bytes.min(tuning.tile_bytes);
+        inner.stream_bytes = tuning.stream_bytes.min(tuning.thread_bytes);
     }
     if bytes <= tuning.thread_bytes || targets.len() / TARGETS_PER_THREAD < available(threads) {
         let mut numbered = targets.iter_mut().enumerate();

@@ -1,19 +1,28 @@
 //! The copy engine. It moves bytes as a [`Plan`] or a list of [`Span`]s says, and knows no op.
 //!
-//! A plan is checked against the buffers (`plan`), reduced to the fewest axes (`simplify`), cut
-//! into cache-sized tiles (`tiling`), each with a `recipe`, and run (`execute`) by the `kernels` on
-//! the `threads` that the caller chooses.
+//! A plan is checked against the buffers (`plan`) and reduced to the fewest axes (`simplify`). Then
+//! `execute` has the `kernels` run it, on the `threads` that the caller chooses, in one of three ways:
+//!
+//! - `untiled`: as it is, if it is tiny or has long runs and stays in the cache;
+//! - `sweep`: as a `sheet` cut into `bands`, if it is a transpose with sides of a line or more;
+//! - `tiled`: cut into cache-sized tiles (`tiling`), each with a `recipe`.
 
+mod bands;
 mod batch;
+mod caches;
 mod execute;
+mod job;
 mod kernels;
 mod passes;
 mod plan;
 mod pool;
 mod recipe;
+mod sheet;
 mod simplify;
 mod spans;
+mod sweep;
 mod threads;
+mod tiled;
 mod tiling;
 mod transposes;
 mod tuning;

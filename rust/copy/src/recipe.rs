@@ -2,8 +2,8 @@
 
 use crate::kernels::{LINE, Runs};
 use crate::passes::{Matrix, Pass};
-use crate::simplify::{Nest, SOURCE, Side, TARGET};
-use crate::tiling::{PerLoop, Tile};
+use crate::simplify::{Nest, PerLoop, SOURCE, Side, TARGET};
+use crate::tiling::Tile;
 use crate::transposes;
 
 /// Streaming a run costs a little at each end, so shorter ones are joined in a stage first.

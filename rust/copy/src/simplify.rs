@@ -9,6 +9,9 @@ pub(crate) type Side = usize;
 pub(crate) const SOURCE: Side = 0;
 pub(crate) const TARGET: Side = 1;
 
+/// One number for each loop of a nest.
+pub(crate) type PerLoop = SmallVec<[usize; 8]>;
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Loop {
     pub size: usize,
@@ -82,6 +85,23 @@ impl<'a> Nest<'a> {
 
     pub fn run(&self) -> usize {
         self.loops[0].size
+    }
+
+    /// The steps of these loops, taken as one.
+    pub fn volume(&self, loops: &[usize]) -> usize {
+        loops.iter().map(|&index| self.loops[index].size).product()
+    }
+
+    /// The loops in each side's memory order, innermost first.
+    pub fn orders(&self) -> [PerLoop; 2] {
+        let target_order: PerLoop = (0..self.loops.len()).collect();
+        let mut source_order = target_order.clone();
+        source_order[1..].sort_unstable_by_key(|&index| {
+            let each = &self.loops[index];
+            // A broadcast loop reads nothing new, so it cannot lengthen a read.
+            (each.strides[SOURCE] == 0, each.strides[SOURCE].unsigned_abs())
+        });
+        [source_order, target_order]
     }
 
     pub fn group_count(&self) -> usize {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::execute::Buffers;
+use crate::job::Buffers;
 use crate::kernels::{Carry, Kernels, Prefetch, Runs};
 use crate::plan::PlanError;
 use crate::threads::{Threads, share};

@@ -1,12 +1,9 @@
 //! Cuts a loop nest into tiles that are long on both sides and small enough to stay in cache.
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::smallvec;
 
-use crate::simplify::{Nest, SOURCE, Side, TARGET};
+use crate::simplify::{Nest, PerLoop, SOURCE, Side, TARGET};
 use crate::tuning::Tuning;
-
-/// One number for each loop of a nest.
-pub(crate) type PerLoop = SmallVec<[usize; 8]>;
 
 /// Memory is slow in stretches shorter than this, so a tile may grow to reach it.
 const SHORT_SEGMENT: usize = 4096;
@@ -31,14 +28,7 @@ pub(crate) struct Tile {
 
 impl Tiling {
     pub fn new(nest: &Nest, tuning: &Tuning) -> Self {
-        let target_order: PerLoop = (0..nest.loops.len()).collect();
-        let mut source_order = target_order.clone();
-        source_order[1..].sort_unstable_by_key(|&index| {
-            let each = &nest.loops[index];
-            // A broadcast loop reads nothing new, so it cannot lengthen a read.
-            (each.strides[SOURCE] == 0, each.strides[SOURCE].unsigned_abs())
-        });
-        let orders = [source_order, target_order];
+        let orders = nest.orders();
         let extents = grow(nest, &orders, tuning);
         let blocks = nest.loops.iter().zip(&extents).map(|(each, &n)| each.size.div_ceil(n));
         let count = blocks.product::<usize>() * nest.group_count();

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use crate::passes::Matrix;
-use crate::tiling::PerLoop;
+use crate::simplify::PerLoop;
 
 /// Each step transposes this many dense matrices.
 pub(crate) type Transposes = SmallVec<[(usize, Matrix); 3]>;

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::execute::Buffers;
+use crate::job::Buffers;
 use crate::kernels::{Kernels, LINE};
 use crate::simplify::{Loop, Nest, SOURCE, TARGET};
 use crate::threads::{Threads, share};

@@ -7,7 +7,7 @@ use std::cell::RefCell;
 use fastrand::Rng;
 use reference::copy_naively;
 use xlaops_copy::{
-    Axis, Invitation, Plan, PlanError, Source, Span, Threads, Tuning, copy, copy_spans,
+    Axis, Invitation, Plan, PlanError, Source, Span, Threads, Tuning, copy, copy_spans, fill_each,
 };
 
 /// Dense strides for `sizes`, with the axes in `order`, innermost first. Also the total bytes.
@@ -140,6 +140,54 @@ fn every_register_transpose_matches_a_plain_loop() {
                 }
             }
         }
+    }
+}
+
+/// Random plans seldom have sides long enough for several bands, or strides that are whole lines.
+#[test]
+fn large_sheets_match_a_plain_loop() {
+    let mut rng = Rng::with_seed(5);
+    for _ in 0..600 {
+        let width = *rng.choice(&[1, 1, 2, 2, 4, 4, 8, 8, 16, 16, 24, 32, 64, 72, 320]).unwrap();
+        let (line, most) = (64usize.div_ceil(width), (250_000 / width).isqrt());
+        let side = |rng: &mut Rng| match rng.u8(..4) {
+            0 => rng.usize(line..=most),
+            1 => 1 << rng.u32(line.ilog2()..=most.ilog2()),
+            _ => line * rng.usize(1..=most / line),
+        };
+        let group_size = rng.usize(1..=2);
+        let sizes = [side(&mut rng), side(&mut rng), group_size, group_size];
+        let members: &[usize] = if group_size == 1 { &[0] } else { &[1, 0] };
+        let orders = [[0, 1], [1, 0]].map(|[inner, other]| {
+            let mut order = [inner, other, 2, 3];
+            rng.shuffle(&mut order[1..]);
+            order
+        });
+        // A gap of a page puts every row, or every column, in one set of the cache.
+        let gaps = [0, 1].map(|side| match rng.u8(..6) {
+            0 if group_size == 1 => 4096 - sizes[side] * width % 4096,
+            _ => 0,
+        });
+        let case = case(width, &sizes, members, [&orders[0], &orders[1]], gaps);
+        let tile_bytes = *rng.choice(&[64, 1000, 4096, 32 << 10, 48 << 10]).unwrap();
+        let stream_bytes = *rng.choice(&[0, 0, 0, usize::MAX]).unwrap();
+        let tuning = Tuning { tile_bytes, stream_bytes, ..random_tuning(&mut rng) };
+        assert_agrees(&case, tuning, &mut rng);
+    }
+}
+
+#[test]
+fn each_target_of_a_batch_is_filled_once() {
+    let tuning = Tuning { thread_bytes: 10, ..*Tuning::native() };
+    for count in [1, 3, 100] {
+        let mut memory = vec![0; 50 * count];
+        let mut targets: Vec<_> = memory.chunks_mut(50).collect();
+        let filled = fill_each(&mut targets, &tuning, Threads::Pool, |number, target, _, _| {
+            target.iter_mut().for_each(|byte| *byte += number as u8 + 1);
+            if number + 1 == count { Err(PlanError::Groups) } else { Ok(()) }
+        });
+        assert_eq!(filled, Err(PlanError::Groups));
+        assert!(memory.iter().enumerate().all(|(at, &byte)| usize::from(byte) == at / 50 + 1));
     }
 }
 

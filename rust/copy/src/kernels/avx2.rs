@@ -4,11 +4,20 @@ use std::arch::x86_64::*;
 
 use super::shuffle::{self, Register};
 use super::stream::{self, Bypass};
-use super::{Carry, Kernels, Prefetch, Runs, Steps, portable};
+use super::{Ahead, Carry, Columns, Kernels, Prefetch, Runs, Steps, Strip, portable, squares};
 use crate::passes::Pass;
 
-pub(super) static KERNELS: Kernels =
-    Kernels { strided, gather, stream, streams: true, transpose, fence };
+pub(super) static KERNELS: Kernels = Kernels {
+    strided,
+    gather,
+    stream,
+    streams: true,
+    transpose,
+    strip: strip::<false>,
+    stream_strip: strip::<true>,
+    stream_columns,
+    fence,
+};
 
 #[target_feature(enable = "avx2")]
 unsafe fn strided(source: *const u8, target: *mut u8, bytes: usize, steps: &Steps) {
@@ -32,6 +41,23 @@ unsafe fn stream(runs: Runs, target: *mut u8, carry: &mut Carry, prefetch: &mut 
 unsafe fn transpose(pass: &Pass, source: *const u8, target: *mut u8, prefetch: &mut Prefetch) {
     // SAFETY: the same contract, and these kernels are chosen only with AVX2.
     unsafe { shuffle::transpose::<__m256i>(pass, source, target, prefetch) }
+}
+
+#[target_feature(enable = "avx2")]
+unsafe fn strip<const STREAM: bool>(strip: Strip, target: *mut u8, ahead: Option<Ahead>) {
+    // SAFETY: the same contract, and these kernels are chosen only with AVX2.
+    unsafe { squares::strip::<__m256i, STREAM>(strip, target, ahead) }
+}
+
+#[target_feature(enable = "avx2")]
+unsafe fn stream_columns(
+    staged: Runs,
+    columns: Columns,
+    carry: &mut Carry,
+    prefetch: &mut Prefetch,
+) {
+    // SAFETY: the same contract, and these kernels are chosen only with AVX2.
+    unsafe { stream::stream_columns::<__m256i>(staged, columns, carry, prefetch) }
 }
 
 fn fence() {
@@ -63,6 +89,20 @@ impl Register for __m256i {
     unsafe fn store(self, [low, high]: [*mut u8; 2], offset: isize) {
         // SAFETY: the caller gives 16 writable bytes at each address.
         unsafe { _mm256_storeu2_m128i(high.offset(offset).cast(), low.offset(offset).cast(), self) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_line<const STREAM: bool>([low, high, ..]: [Self; 4], target: *mut u8) {
+        // SAFETY: the caller gives 64 writable bytes, which are aligned if they are streamed.
+        unsafe {
+            if STREAM {
+                _mm256_stream_si256(target.cast(), low);
+                _mm256_stream_si256(target.add(32).cast(), high);
+            } else {
+                _mm256_storeu_si256(target.cast(), low);
+                _mm256_storeu_si256(target.add(32).cast(), high);
+            }
+        }
     }
 
     #[inline(always)]

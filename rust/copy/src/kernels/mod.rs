@@ -10,6 +10,8 @@ mod portable;
 mod prefetch;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 mod shuffle;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+mod squares;
 mod stream;
 
 pub(crate) use portable::copy_run;
@@ -22,6 +24,14 @@ use crate::tuning::Tuning;
 pub(crate) const LINE: usize = 64;
 /// The bytes within which a vector instruction can shuffle, on every instruction set.
 pub(crate) const VECTOR: usize = 16;
+
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+pub(crate) struct Line(#[expect(dead_code, reason = "reached through pointers")] [u8; LINE]);
+
+impl Line {
+    pub const ZERO: Self = Self([0; LINE]);
+}
 
 /// Stretches of `bytes` bytes at `offsets` from `base`.
 #[derive(Clone, Copy)]
@@ -42,6 +52,36 @@ impl Runs<'_> {
     }
 }
 
+/// Some columns of some rows of a sheet, a line or more each way.
+#[derive(Clone, Copy)]
+pub(crate) struct Strip<'a> {
+    pub source: *const u8,
+    /// From `source` to each row.
+    pub rows: &'a [isize],
+    /// From the target to each column.
+    pub columns: &'a [isize],
+    /// The bytes in one element.
+    pub width: usize,
+}
+
+/// A strip that will soon be moved, and that is best asked for now. It need not be readable.
+#[derive(Clone, Copy)]
+pub(crate) struct Ahead<'a> {
+    pub source: *const u8,
+    pub rows: &'a [isize],
+}
+
+/// Where a staged strip goes.
+#[derive(Clone, Copy)]
+pub(crate) struct Columns<'a> {
+    pub target: *mut u8,
+    pub offsets: &'a [isize],
+    /// Whether the sheet has no rows before these.
+    pub is_top: bool,
+    /// Whether it has none after them.
+    pub is_bottom: bool,
+}
+
 /// Three loops, innermost first. Each is a count, and a stride in the source and in the target.
 pub(crate) type Steps = [(usize, [isize; 2]); 3];
 
@@ -57,6 +97,14 @@ pub(crate) struct Kernels {
     /// Whether `stream` differs from `gather`.
     pub streams: bool,
     pub transpose: unsafe fn(&Pass, *const u8, *mut u8, &mut Prefetch),
+    /// Transposes a strip.
+    pub strip: unsafe fn(Strip, *mut u8, Option<Ahead>),
+    /// The same, past the cache. Each column must be whole lines of the target.
+    pub stream_strip: unsafe fn(Strip, *mut u8, Option<Ahead>),
+    /// Streams each run to its column. A line that two strips share is the upper one's, so a run is
+    /// read past its end, to the end of the target's line. Runs must be a line or more, and two at
+    /// the bottom unless they start on a line or at the top.
+    pub stream_columns: unsafe fn(Runs, Columns, &mut Carry, &mut Prefetch),
     pub fence: fn(),
 }
 

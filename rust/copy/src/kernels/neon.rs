@@ -5,7 +5,7 @@ use std::arch::asm;
 
 use super::shuffle::{self, Register};
 use super::stream::{self, Bypass};
-use super::{Kernels, portable};
+use super::{Kernels, portable, squares};
 
 pub(super) static KERNELS: Kernels = Kernels {
     strided: portable::strided,
@@ -13,6 +13,9 @@ pub(super) static KERNELS: Kernels = Kernels {
     stream: stream::stream::<uint8x16_t>,
     streams: true,
     transpose: shuffle::transpose::<uint8x16_t>,
+    strip: squares::strip::<uint8x16_t, false>,
+    stream_strip: squares::strip::<uint8x16_t, true>,
+    stream_columns: stream::stream_columns::<uint8x16_t>,
     // A non-temporal store is ordered like any other here.
     fence: || (),
 };
@@ -23,13 +26,7 @@ impl Bypass for uint8x16_t {
         // SAFETY: the caller gives 64 bytes on each side.
         unsafe {
             let uint8x16x4_t(a, b, c, d) = vld1q_u8_x4(source);
-            asm!(
-                "stnp {a:q}, {b:q}, [{target}]",
-                "stnp {c:q}, {d:q}, [{target}, #32]",
-                a = in(vreg) a, b = in(vreg) b, c = in(vreg) c, d = in(vreg) d,
-                target = in(reg) target,
-                options(nostack, preserves_flags),
-            );
+            Self::store_line::<true>([a, b, c, d], target);
         }
     }
 }
@@ -54,6 +51,23 @@ impl Register for uint8x16_t {
     unsafe fn store(self, [target, _]: [*mut u8; 2], offset: isize) {
         // SAFETY: the caller gives 16 writable bytes.
         unsafe { vst1q_u8(target.offset(offset), self) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_line<const STREAM: bool>([a, b, c, d]: [Self; 4], target: *mut u8) {
+        // SAFETY: the caller gives 64 writable bytes.
+        unsafe {
+            if !STREAM {
+                return vst1q_u8_x4(target, uint8x16x4_t(a, b, c, d));
+            }
+            asm!(
+                "stnp {a:q}, {b:q}, [{target}]",
+                "stnp {c:q}, {d:q}, [{target}, #32]",
+                a = in(vreg) a, b = in(vreg) b, c = in(vreg) c, d = in(vreg) d,
+                target = in(reg) target,
+                options(nostack, preserves_flags),
+            );
+        }
     }
 
     #[inline(always)]

@@ -2,11 +2,32 @@
 
 use std::ptr::copy_nonoverlapping;
 
-use super::{Carry, Kernels, LINE, Prefetch, Runs, Steps};
+use super::stream::{self, Bypass};
+use super::{Ahead, Carry, Kernels, LINE, Prefetch, Runs, Steps, Strip};
 use crate::passes::{Matrix, Pass};
 
-pub(super) static KERNELS: Kernels =
-    Kernels { strided, gather, stream: gather, streams: false, transpose, fence: || () };
+pub(super) static KERNELS: Kernels = Kernels {
+    strided,
+    gather,
+    stream: gather,
+    streams: false,
+    transpose,
+    strip,
+    stream_strip: strip,
+    stream_columns: stream::stream_columns::<ThroughCache>,
+    fence: || (),
+};
+
+/// Plain Rust has no way past the cache.
+struct ThroughCache;
+
+impl Bypass for ThroughCache {
+    #[inline(always)]
+    unsafe fn line(source: *const u8, target: *mut u8) {
+        // SAFETY: the caller gives a line on each side.
+        unsafe { copy_nonoverlapping(source, target, LINE) }
+    }
+}
 
 /// Evaluates `$body` with `$copy` bound to the quickest way to copy `$bytes` bytes, so that a loop
 /// in the body makes that choice once.
@@ -168,4 +189,20 @@ unsafe fn down_columns<const N: usize>(
         }
     }
     *prefetch = ahead;
+}
+
+#[inline(always)]
+pub(super) unsafe fn strip(strip: Strip, target: *mut u8, _: Option<Ahead>) {
+    let Strip { source, rows, columns, width } = strip;
+    // SAFETY: the loops visit each element of the strip, and its place in the target.
+    unsafe {
+        with_copier!(width, |copy| for (column, &offset) in columns.iter().enumerate() {
+            let (from, mut to) =
+                (source.wrapping_add(column * width), target.wrapping_offset(offset));
+            for &row in rows {
+                copy(from.wrapping_offset(row), to, width);
+                to = to.add(width);
+            }
+        })
+    }
 }

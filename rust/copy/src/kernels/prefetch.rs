@@ -35,7 +35,7 @@ impl<'a> Prefetch<'a> {
 }
 
 #[inline(always)]
-fn request(line: *const u8) {
+pub(super) fn request(line: *const u8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch reads nothing and accepts any address.
     unsafe {

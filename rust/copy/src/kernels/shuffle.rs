@@ -13,6 +13,8 @@ pub(super) trait Register: Copy {
     const BLOCKS: usize;
     unsafe fn load(sources: [*const u8; 2], offset: isize) -> Self;
     unsafe fn store(self, targets: [*mut u8; 2], offset: isize);
+    /// Stores as many of `registers` as fill a line. To `STREAM` past the cache, it must be aligned.
+    unsafe fn store_line<const STREAM: bool>(registers: [Self; LINE / VECTOR], target: *mut u8);
     /// Interleaves elements of `W` bytes.
     unsafe fn zip<const W: usize>(self, other: Self) -> [Self; 2];
     /// The inverse of `zip`.
@@ -34,7 +36,7 @@ macro_rules! unrolled {
 
 /// Shuffles `2 * HALF` registers, zipping or unzipping `rounds` times.
 #[inline(always)]
-unsafe fn shuffle<R: Register, const W: usize, const HALF: usize, const ZIP: bool>(
+pub(super) unsafe fn shuffle<R: Register, const W: usize, const HALF: usize, const ZIP: bool>(
     mut registers: [[R; 2]; HALF],
     rounds: u32,
 ) -> [[R; 2]; HALF] {

@@ -1,6 +1,6 @@
 //! Writes whole cache lines past the cache, wherever the target starts and ends.
 
-use super::{LINE, Prefetch, Runs, copy_run};
+use super::{Columns, LINE, Prefetch, Runs, copy_run};
 
 pub(super) trait Bypass {
     /// Copies a line past the cache. The source may be anywhere; the target is aligned.
@@ -91,6 +91,38 @@ pub(super) unsafe fn stream<B: Bypass>(
                 carry.append::<B>(source, target, runs.bytes, &mut ahead);
             }
             target = target.add(runs.bytes);
+        }
+    }
+    *prefetch = ahead;
+}
+
+/// # Safety
+/// As for `Kernels::stream_columns`, on a CPU that has `B`'s instructions.
+#[inline(always)]
+pub(super) unsafe fn stream_columns<B: Bypass>(
+    staged: Runs,
+    Columns { target, offsets, is_top, is_bottom }: Columns,
+    carry: &mut Carry,
+    prefetch: &mut Prefetch,
+) {
+    let mut ahead = *prefetch;
+    for (from, &offset) in staged.starts().zip(offsets) {
+        let to = target.wrapping_offset(offset);
+        let next_line = |at: usize| at + (to.addr() + at).wrapping_neg() % LINE;
+        let start = if is_top { 0 } else { next_line(0) };
+        let end = if is_bottom { staged.bytes } else { next_line(staged.bytes) };
+        // SAFETY: the caller vouches for these bytes, which are whole lines or more than one.
+        unsafe {
+            if ((to.addr() + start) | (end - start)).is_multiple_of(LINE) {
+                let mut at = start;
+                while at < end {
+                    ahead.lines(1);
+                    B::line(from.add(at), to.add(at));
+                    at += LINE;
+                }
+            } else {
+                carry.append::<B>(from.add(start), to.add(start), end - start, &mut ahead);
+            }
         }
     }
     *prefetch = ahead;

@@ -1,0 +1,78 @@
+//! Reads a loop nest as matrices whose rows and columns may each take in several loops.
+//!
+//! Short loops, which one at a time would waste registers and cache lines, thus add up to long ones.
+
+use std::ops::Range;
+
+use crate::simplify::{Nest, PerLoop, SOURCE, Side, TARGET};
+
+/// Past this length, a stretch of memory gets no faster.
+const LONG: usize = 8 << 10;
+
+/// A matrix at each step of the outer loops. Its elements are the nest's runs. A row is contiguous in
+/// the source, and a column in the target.
+pub(crate) struct Sheet {
+    /// The loops that count the rows, innermost first.
+    pub rows: PerLoop,
+    pub columns: PerLoop,
+    pub outer: PerLoop,
+}
+
+impl Sheet {
+    /// The sheet with the fewest ends of rows and of columns, if the nest has any.
+    pub fn of(nest: &Nest) -> Option<Self> {
+        let orders = nest.orders();
+        let [across, down] = [SOURCE, TARGET].map(|side| contiguous(nest, side, &orders[side]));
+        // A loop that is contiguous on both sides can serve only one of them.
+        let cuts = (1..=across.len()).map(|taken| {
+            let free = down.iter().take_while(|index| !across[..taken].contains(index)).count();
+            [&down[..free], &across[..taken]]
+        });
+        let ends = |loops: &[usize]| 64 * LONG / (nest.volume(loops) * nest.run()).min(LONG);
+        let [rows, columns] = cuts
+            .filter(|[rows, _]| !rows.is_empty())
+            .min_by_key(|[rows, columns]| ends(rows) + ends(columns))?;
+        let is_outer = |index: &usize| !rows.contains(index) && !columns.contains(index);
+        let outer = orders[TARGET][1..].iter().copied().filter(is_outer).collect();
+        Some(Self { rows: rows.into(), columns: columns.into(), outer })
+    }
+}
+
+/// The loops after the run that are contiguous on `side`, given its order.
+fn contiguous<'a>(nest: &Nest, side: Side, order: &'a [usize]) -> &'a [usize] {
+    let continues = |&at: &usize| nest.loops[order[at]].continues(side, nest.volume(&order[..at]));
+    &order[1..][..(1..order.len()).take_while(continues).count()]
+}
+
+/// Loops of a nest taken as one, on one side and for one group.
+#[derive(Clone, Copy)]
+pub(crate) struct Joined<'a> {
+    pub nest: &'a Nest<'a>,
+    pub loops: &'a [usize],
+    pub side: Side,
+    pub group: &'a [usize],
+}
+
+impl Joined<'_> {
+    pub fn offset(self, mut step: usize) -> isize {
+        let part = |&index: &usize| {
+            let each = &self.nest.loops[index];
+            let at = step % each.size;
+            step /= each.size;
+            each.offset(self.side, at, self.group)
+        };
+        self.loops.iter().map(part).sum()
+    }
+
+    /// Makes `offsets` those of `steps`.
+    pub fn list(self, steps: Range<usize>, offsets: &mut Vec<isize>) {
+        let (inner, laps) =
+            (&self.nest.loops[self.loops[0]], Self { loops: &self.loops[1..], ..self });
+        offsets.clear();
+        for lap in steps.start / inner.size..steps.end.div_ceil(inner.size) {
+            let (origin, first) = (laps.offset(lap), lap * inner.size);
+            let within = steps.start.saturating_sub(first)..inner.size.min(steps.end - first);
+            offsets.extend(within.map(|at| origin + inner.offset(self.side, at, self.group)));
+        }
+    }
+}
