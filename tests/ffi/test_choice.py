@@ -13,6 +13,7 @@ from xlaops._primitives import stacked
 
 COUNT = 16
 LARGE = jax.ShapeDtypeStruct((COUNT, 1024, 1024), np.float32)
+LAYOUT = "NCW", "OIW", "NCW"
 
 
 def exchange(x):
@@ -41,15 +42,17 @@ PROGRAMS = {
     "in a jit": (True, jax.jit(exchange)),
     "in a custom_vjp": (True, with_own_gradient),
     "between products": (True, lambda x: exchange(x @ x) @ x),
+    "before a convolution": (
+        True,
+        lambda x: xlaops.conv(exchange(x)[None], x[:1, :, None], [1], [(0, 0)], [1], [1], LAYOUT),
+    ),
     "before steps in place": (True, lambda x: jax.nn.relu(exchange(x) * 3)),
-    "a gather of a sum": (True, lambda x: xlaops.all_gather(x[:64] + 1)),
     "after a step": (False, lambda x: exchange(x + 1)),
     "after a step outside its jit": (False, lambda x: jax.jit(exchange)(x + 1)),
     "after a step in a jit": (False, lambda x: exchange(jax.jit(jnp.sin)(x))),
     "after a transpose": (False, lambda x: exchange(x.T)),
     "before a sum": (False, lambda x: jax.jit(exchange)(x).sum()),
     "before a cast": (False, lambda x: exchange(x).astype(np.int8)),
-    "a gather of which little is read": (False, lambda x: xlaops.all_gather(x)[0]),
     "in a loop": (False, lambda x: lax.fori_loop(0, 9, lambda _, x: exchange(x), x)),
 }
 
@@ -66,23 +69,27 @@ def test_one_function_in_two_places_is_judged_in_each():
 
 
 @pytest.mark.parametrize(
-    ("shape", "can_ask", "expected"),
+    ("shape", "expected"),
     [
-        ((16, 64, 1024), True, False),
-        ((16, 512, 1024), False, True),
-        ((16, 1024, 16), False, True),
-        ((16, 512, 16), True, False),
-        ((12, 1 << 16, 12), True, True),
-        ((12, 1 << 16, 12), False, False),
-        ((12, 1 << 14, 12), True, False),
+        ((16, 511, 1024), False),
+        ((16, 512, 1024), True),
+        ((16, 1023, 16), False),
+        ((16, 1024, 16), True),
+        ((16, 1024, 64), False),
     ],
 )
-def test_sizes_and_runs(shape, can_ask, expected, monkeypatch):
+def test_sizes_and_runs(shape, expected):
     def fn(x):
         return xlaops.all_to_all(x, split_dimension=1, concat_dimension=0)
 
+    assert has_call(lowered(fn, jax.ShapeDtypeStruct(shape, "f4"))) == expected
+
+
+@pytest.mark.parametrize("can_ask", [False, True])
+def test_a_gather_wins_only_by_its_huge_pages(can_ask, monkeypatch):
     monkeypatch.setattr(stacked, "gets_huge_pages_by_asking", lambda: can_ask)
-    assert has_call(lowered(fn, jax.ShapeDtypeStruct(shape, "f4"), count=shape[0])) == expected
+    assert has_call(lowered(lambda x: xlaops.all_gather(x[:64] + 1), LARGE)) == can_ask
+    assert not has_call(lowered(lambda x: xlaops.all_gather(x)[0], LARGE))
 
 
 @pytest.mark.parametrize(

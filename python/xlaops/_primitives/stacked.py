@@ -23,9 +23,10 @@ from xlaops._types import Rows, Sizes
 FRESH_BYTES = 32 << 20
 #: XLA's loop moves a run of fewer bytes than this element by element.
 SHORT_RUN = 16
-#: It unrolls that loop for smaller groups than this. For others it needs tiles once it is past the
-#: first caches, and has none.
-LARGE_GROUP, TILED_BYTES = 16, 1 << 20
+#: That loop has no tiles, which shows for groups and arrays of these sizes.
+LARGE_GROUP, TILED_BYTES = 8, 1 << 20
+#: Beside a result this many times its size, it costs little to write out an operand.
+MANY_COPIES = 4
 
 
 def on_stacked(pattern: Pattern, x: Array) -> Array:
@@ -68,18 +69,18 @@ class Dense(Exchange):
 
     def engine_wins(self, types: Sequence[Any], origins: Origins, is_kept: bool) -> bool:
         shape, dtype, pattern = types[0].shape, types[0].dtype, self.pattern
-        result_shape, is_gather = self.result_shape(shape), isinstance(pattern, AllGather)
-        # To write out an operand costs little where the result is many times its size.
-        if not is_kept or not (origins[0] is Origin.STORED or (is_gather and pattern.size >= 4)):
-            return False
+        result_shape, is_stored = self.result_shape(shape), origins[0] is Origin.STORED
+        size = bytes_of(result_shape, dtype)
+        if isinstance(pattern, AllGather):
+            # Only page faults make XLA's broadcast slow.
+            is_faster = size >= FRESH_BYTES and gets_huge_pages_by_asking()
+            return is_faster and is_kept and (is_stored or pattern.size >= MANY_COPIES)
         last = 1 + max(pattern.dimensions)
         run = min(bytes_of(each[last:], dtype) for each in (shape, result_shape))
-        if len(set(pattern.dimensions)) == 1 and not is_gather:
+        if len(set(pattern.dimensions)) == 1:
             run //= pattern.size
-        size, is_short = bytes_of(result_shape, dtype), run < SHORT_RUN
-        if is_short and pattern.size >= LARGE_GROUP and not is_gather:
-            return size >= TILED_BYTES
-        return size >= FRESH_BYTES and (not is_short or gets_huge_pages_by_asking())
+        needs_tiles = run < SHORT_RUN and pattern.size >= LARGE_GROUP
+        return is_kept and is_stored and size >= (TILED_BYTES if needs_tiles else FRESH_BYTES)
 
     def transposed(self) -> Exchange | None:
         back = self.pattern.transposed()
