@@ -67,11 +67,12 @@ def small_pages() -> Iterator[None]:
 
 
 def speed_over_xla(fn: Callable[..., Any], arrays: list[Any], rounds: int = 5) -> float:
-    """A plain `vmap` over the replicas runs the same function with no custom call."""
+    """An export is the same program with no custom call."""
     import jax
 
     arguments = jax.device_put(arrays)
-    ours, theirs = xlaops.replicate(fn, len(arrays[0])), jax.jit(jax.vmap(fn, axis_name="replica"))
+    ours = xlaops.replicate(fn, len(arrays[0]))
+    theirs = jax.jit(jax.export.export(jax.jit(ours))(*arguments).call)
     return speed_against(
         [lambda: jax.block_until_ready(theirs(*arguments))],
         lambda: jax.block_until_ready(ours(*arguments)),

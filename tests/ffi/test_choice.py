@@ -13,7 +13,7 @@ from xlaops._primitives import stacked
 
 COUNT = 16
 LARGE = jax.ShapeDtypeStruct((COUNT, 1024, 1024), np.float32)
-LAYOUT = "NCW", "OIW", "NCW"
+KERNEL, LAYOUT = np.ones((1, 1024, 1), "f4"), ("NCW", "OIW", "NCW")
 
 
 def exchange(x):
@@ -44,7 +44,7 @@ PROGRAMS = {
     "between products": (True, lambda x: exchange(x @ x) @ x),
     "before a convolution": (
         True,
-        lambda x: xlaops.conv(exchange(x)[None], x[:1, :, None], [1], [(0, 0)], [1], [1], LAYOUT),
+        lambda x: xlaops.conv(exchange(x)[None], KERNEL, [1], [(0, 0)], [1], [1], LAYOUT),
     ),
     "before steps in place": (True, lambda x: jax.nn.relu(exchange(x) * 3)),
     "after a step": (False, lambda x: exchange(x + 1)),
