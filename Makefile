@@ -6,6 +6,7 @@ BIN := $(abspath $(VENV))/bin
 # Where libtpu cannot be installed, the tests that compile for TPU are skipped, unless this is set.
 REQUIRE_LIBTPU ?=
 FUZZ_SECONDS ?= 600
+SWEEP_TRIALS ?= 10000
 BASE ?= HEAD~1
 NEW ?= HEAD
 COMMITS ?= HEAD~4..HEAD
@@ -85,13 +86,14 @@ fuzz: build
 	$(BIN)/python -m pip install --quiet --group fuzz
 	command -v cargo-fuzz || cargo install --locked cargo-fuzz
 	$(BIN)/python -m fuzzing.calls --broken 1000000 --accepted 5000
+	$(BIN)/python -m sweep --trials $(SWEEP_TRIALS)
 	$(BIN)/python -m fuzzing.guided specs -max_total_time=$(FUZZ_SECONDS)
 	$(BIN)/python -m fuzzing.guided shapes -max_total_time=$(FUZZ_SECONDS)
 	for target in copy_plan einsum ffi_call; do \
 		RUSTC_BOOTSTRAP=1 cargo fuzz run --fuzz-dir rust/fuzz $$target \
 			-- -max_total_time=$(FUZZ_SECONDS) -len_control=0 -max_len=256 || exit; \
 	done
-fuzz: export PYTHONPATH := python:tests
+fuzz: export PYTHONPATH := python:tests:.
 
 # asv builds each commit in a checkout of its own. This lets them share compiled dependencies.
 bench-compare site: export CARGO_TARGET_DIR := $(abspath .asv/target)

@@ -17,6 +17,9 @@ CASES = (
     "scatter-add",
     "sort",
     "svd",
+    "sum",
+    "max",
+    "dot",
 )
 
 
@@ -55,6 +58,20 @@ def case(name: str) -> tuple[Callable[..., Any], Callable[..., Any], list[Any]]:
         )
     if name == "sort":
         return xlaops.sort, lambda x: lax.sort(x, is_stable=False), [floats(scaled(1_000_000))]
+    if name in ("sum", "max"):
+        init, reducer = (0.0, lax.add) if name == "sum" else (-np.inf, lax.max)
+        return (
+            lambda x: xlaops.reduce(x, init, [1], reducer),
+            lambda x: lax.reduce(x, init, reducer, [1]),
+            [floats(scaled(4096), 4096)],
+        )
+    if name == "dot":
+        inner = (([1], [0]), ([], []))
+        return (
+            lambda a, b: xlaops.dot_general(a, b, inner),
+            lambda a, b: lax.dot_general(a, b, inner),
+            [floats(scaled(2048), 1024), floats(1024, 1024)],
+        )
     if name == "svd":
         return xlaops.svd, lax.linalg.svd, [floats(scaled(512), scaled(512))]
     table, ids = (

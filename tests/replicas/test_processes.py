@@ -49,6 +49,10 @@ def test_replicas_span_both_processes(outcomes, name, replicas):
     assert joined(outcomes, name) == references.all_to_all(x, [range(replicas)], 0, 0).tolist()
 
 
+def test_a_reduce_scatter_of_four_mib_each(outcomes):
+    assert [outcome["large sum"] for outcome in outcomes] == [[True, True]] * 2
+
+
 def test_a_result_can_be_passed_on_and_differentiated(outcomes):
     assert joined(outcomes, "routed") == [[5, 9], [2, 6], [3, 7], [4, 8]]
     assert joined(outcomes, "gradient") == joined(outcomes, "jitted") == [[4]] * 4

@@ -31,6 +31,13 @@ def reduce_scatter(op):
     )
 
 
+def large_sum():
+    x = (np.arange(4 << 22) % 251).astype("float32").reshape(4, -1)
+    shards = xlaops.replicate(xlaops.reduce_scatter, 4)(x).addressable_shards
+    expected = x.sum(0).reshape(4, -1)
+    return [np.array_equal(shard.data, expected[shard.index]) for shard in shards]
+
+
 def routed_twice():
     def step(rows):
         return xlaops.dispatch(rows, rows % 4, capacity=2)[0] + 1
@@ -88,6 +95,7 @@ def outcome(attempt):
 
 def disagreements():
     attempts = {
+        "large sum": large_sum,
         "first": exchange,
         "dtype": lambda: exchange(dtype=["float32", "int32"][PROCESS]),
         "split": lambda: exchange(split=PROCESS),

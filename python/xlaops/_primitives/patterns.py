@@ -144,16 +144,19 @@ class ReduceScatter(Pattern):
             return lax.psum_scatter(x, axis_name, tiled=True, **options)
 
         def add(x: Array) -> Any:
-            if x.dtype.itemsize < 8 or x.dtype == np.complex64:
-                return native(x)
-            return lax.platform_dependent(
-                x, tpu=lambda x: self.by_sum(x, axis_name), default=native
-            )
+            is_wide = x.dtype.itemsize >= 8 and x.dtype != np.complex64
+            faulty = {"tpu": is_wide, "cpu": jax.distributed.is_initialized()}
+            by_sum = functools.partial(self.by_sum, axis_name=axis_name)
+            others = {platform: by_sum for platform, is_faulty in faulty.items() if is_faulty}
+            return lax.platform_dependent(x, default=native, **others) if others else native(x)
 
         return in_summable_dtype(add, x)
 
     def by_sum(self, x: Array, axis_name: Any) -> Any:
-        """A TPU emulates 64-bit numbers, and only in some collectives."""
+        """A TPU emulates 64-bit numbers in only some collectives, and Gloo's has a race.
+
+        The race is https://github.com/jax-ml/jax/issues/40830.
+        """
         (d,) = self.dimensions
         blocks = cut(Sum(self.groups).on_devices(x, axis_name), d, self.size)
         return lax.dynamic_index_in_dim(blocks, self.place(axis_name)[1], d, keepdims=False)
