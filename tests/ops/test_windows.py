@@ -80,7 +80,15 @@ class XlaSelectAndScatter(Case):
         return False
 
     def prepared(self, call):
-        return call | {"init_value": neutral(call["scatter"], call["init_value"])}
+        operand = call["operand"]
+        if operand.dtype.itemsize >= 4:
+            # Which of equal elements is selected is XLA's choice.
+            places = self.shuffled(range(operand.size))
+            operand = np.array(places, operand.dtype).reshape(operand.shape)
+        return call | {
+            "operand": operand,
+            "init_value": neutral(call["scatter"], call["init_value"]),
+        }
 
     def reference(self, operand, source, init_value, select, scatter, **window):
         positions = np.arange(operand.size).reshape(operand.shape)
