@@ -15,7 +15,7 @@ import xlaops
 from helpers import in_own_shard_map, needs_libtpu, split
 from xlaops import TensorSpec
 from xlaops._lowerings import sorts
-from xlaops._primitives import patterns, sums
+from xlaops._primitives import patterns, wire
 
 SHUFFLED = np.random.default_rng(1).permutation(96).astype(np.float32)
 IRREGULAR = ((0, 1, 2, 4), (3, 5, 6, 7))
@@ -78,6 +78,18 @@ def test_bfloat16_in_a_partial_shard_map(op):
     jax.tree.map(assert_array_equal, *results)
 
 
+@pytest.mark.parametrize("dtype", [jnp.int4, jnp.uint2, jnp.float4_e2m1fn])
+def test_elements_narrower_than_a_byte_cross_between_devices(dtype):
+    def run(x):
+        swapped = xlaops.all_to_all(x, split_dimension=0, concat_dimension=0)
+        moved = xlaops.collective_permute(xlaops.all_gather(swapped), [[0, 1], [1, 0]])
+        return moved, xlaops.cross_replica_sum(x)
+
+    x = np.random.default_rng(0).integers(0, 2, (2, 2002), np.int8)
+    for got, expected in zip(*map(xlaops.replicate(run, 2), (x.astype(dtype), x)), strict=True):
+        assert_array_equal(np.asarray(got).astype(np.int8), expected)
+
+
 def test_a_state_or_a_branch_may_start_to_vary():
     def run(x):
         state = xlaops.while_loop(
@@ -114,7 +126,7 @@ def test_the_ways_round_the_tpu_compiler_give_the_same_values(pattern, expected)
         run = xlaops.replicate(functools.partial(way, axis_name="replica"), 8)
         assert_array_equal(run(x), expected(x, IRREGULAR))
     add = functools.partial(pattern.on_devices, axis_name="replica")
-    by_parts = xlaops.replicate(functools.partial(sums.by_parts, add), 8)
+    by_parts = xlaops.replicate(functools.partial(wire.by_parts, add), 8)
     assert_array_equal(by_parts(x * np.complex64(1 + 2j)), expected(x, IRREGULAR) * (1 + 2j))
 
 

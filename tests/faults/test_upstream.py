@@ -94,7 +94,7 @@ def test_refuse_impossible_size():
 
 
 @fault(Aborted)
-def test_widened_for_bfloat16():
+def test_in_summable_dtype():
     run_apart("""
 add = jax.shard_map(
     lambda x: lax.psum(x, "a"), mesh=mesh, in_specs=P("a"), out_specs=P(), axis_names={"a"}
@@ -103,11 +103,13 @@ jax.jit(add)(jnp.ones(4, "bfloat16")).block_until_ready()
 """)
 
 
-@fault(jax.errors.JaxRuntimeError)
-def test_widened_for_two_bits():
-    mesh = Mesh(jax.devices()[:2], "a")
-    add = jax.shard_map(lambda x: lax.psum(x, "a"), mesh=mesh, in_specs=P("a"), out_specs=P())
-    assert jax.jit(add)(jnp.ones(2, "uint2")).astype(int) == 2
+@fault(Aborted)
+def test_without_two_bits():
+    run_apart("""
+gather = lambda x: lax.all_gather(x, ("a", "b"), tiled=True)
+run = jax.shard_map(gather, mesh=mesh, in_specs=P(("a", "b")), out_specs=P(("a", "b")))
+jax.jit(run)(jnp.ones(1 << 26, "uint2")).block_until_ready()
+""")
 
 
 @fault()

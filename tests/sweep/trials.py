@@ -13,7 +13,7 @@ from every_op import OPS
 from fuzzing.breakage import tensors_of
 from helpers import HAS_LIBTPU
 from sweep import samples
-from sweep.settings import MOST_REPLICAS, SETTINGS, in_setting
+from sweep.settings import MOST_REPLICAS, SETTINGS, SHARDINGS, in_setting
 from xlaops._generated.dtypes import XLA_NAMES
 from xlaops._generated.ops import OPS as TRAITS
 
@@ -38,6 +38,9 @@ class Trial(NamedTuple):
         def suits(call):
             tensors = tensors_of(call)
             if not tensors or call.get("num_replicas", 0) > MOST_REPLICAS.get(self.setting, 99):
+                return False
+            if self.setting in SHARDINGS and any(map(_has_two_bits, tensors)):
+                # The collectives that XLA inserts corrupt memory, as docs/limits.md says.
                 return False
             if self.check == "nan":
                 has_room = is_inexact(tensors[0].dtype) and all(tensors[0].shape)
@@ -84,6 +87,10 @@ def trial(number):
     turn, index = divmod(rest, len(SWEPT))
     source, setting = random.Random(number), SETTINGS[(turn + index) % len(SETTINGS)]
     return Trial(SWEPT[index], setting, source.choice(CHECKS), source.choice(SCALES), seed)
+
+
+def _has_two_bits(spec):
+    return jax.dtypes.itemsize_bits(spec.dtype) == 2
 
 
 def _expected(sample, arrays):
@@ -173,7 +180,8 @@ def _check_gradient(sample, fn):
     for x, y in zip(results, above, strict=True):
         np.testing.assert_allclose(x, y, rtol=2e-3, atol=2e-3 * np.abs(y).max(initial=1))
     cotangents = [
-        jax.device_put(w.astype(x.dtype), x.sharding) for w, x in zip(weights, results, strict=True)
+        jax.device_put(w.astype(x.dtype), getattr(x, "sharding", None))
+        for w, x in zip(weights, results, strict=True)
     ]
     (gradients,) = pull_back(cotangents)
     got = sum((np.asarray(gradients[i]) * direction[i]).sum() for i in varied)

@@ -19,7 +19,7 @@ from xlaops._primitives import patterns
 from xlaops._primitives.axes import varying
 from xlaops._primitives.collective import collective
 from xlaops._primitives.mended import mended
-from xlaops._primitives.sums import in_summable_dtype
+from xlaops._primitives.wire import in_summable_dtype, without_two_bits
 from xlaops._replicas.axes import DEFAULT_AXIS, require_replicas
 from xlaops._types import Rows
 
@@ -133,7 +133,8 @@ def all_reduce(context: Context, /, input: Array, group_assignment: Rows, reduce
     block = reduce_scatter(context, flat, group_assignment, 0, reduce_op)
     if len(group_assignment) == 1 and block.size and varying(block):
         # Only this tells shard_map that every replica now has the same value.
-        by_replica = lax.all_gather(block, context.axis.name, to="invarying")
+        gather = functools.partial(lax.all_gather, axis_name=context.axis.name, to="invarying")
+        by_replica = without_two_bits(gather, block)
         whole: Array = by_replica[np.array(group_assignment[0])].ravel()
     else:
         whole = all_gather(context, block, group_assignment, 0)

@@ -12,7 +12,7 @@ from jax import Array, lax
 from jax.extend.core.primitives import psum_p
 
 from xlaops._primitives.mended import mended
-from xlaops._primitives.sums import in_summable_dtype
+from xlaops._primitives.wire import in_summable_dtype, without_two_bits
 from xlaops._types import Rows, Sizes
 
 
@@ -104,9 +104,8 @@ class AllToAll(Pattern):
 
     def on_devices(self, x: Array, axis_name: Any) -> Any:
         split, concat = self.dimensions
-        return lax.all_to_all(
-            x, axis_name, split, concat, axis_index_groups=self.groups, tiled=True
-        )
+        options: Any = {"axis_index_groups": self.groups, "tiled": True}
+        return without_two_bits(lambda x: lax.all_to_all(x, axis_name, split, concat, **options), x)
 
     def on_stacked(self, x: Array) -> Array:
         split, concat = (d + 2 for d in self.dimensions)
@@ -122,8 +121,8 @@ class AllGather(Pattern):
         return _scaled(shape, self.dimensions[0], self.size, 1)
 
     def on_devices(self, x: Array, axis_name: Any) -> Any:
-        (d,) = self.dimensions
-        return lax.all_gather(x, axis_name, axis_index_groups=self.groups, axis=d, tiled=True)
+        options: Any = {"axis_index_groups": self.groups, "axis": self.dimensions[0], "tiled": True}
+        return without_two_bits(lambda x: lax.all_gather(x, axis_name, **options), x)
 
     def on_stacked(self, x: Array) -> Array:
         d = self.dimensions[0] + 1
@@ -201,7 +200,9 @@ class Permute(Pattern):
     def on_devices(self, x: Array, axis_name: Any) -> Any:
         if not self.groups:
             return jnp.zeros_like(x)
-        return lax.ppermute(x, *in_mesh_order(axis_name, self.groups))
+        return without_two_bits(
+            lambda x: lax.ppermute(x, *in_mesh_order(axis_name, self.groups)), x
+        )
 
     def on_stacked(self, x: Array) -> Array:
         sources = np.full(len(x), len(x))

@@ -1,4 +1,4 @@
-"""The dtypes in which XLA cannot add among devices, one workaround for each."""
+"""The dtypes in which XLA cannot move or add among devices, one workaround for each."""
 
 import functools
 from collections.abc import Callable
@@ -9,27 +9,32 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-Add = Callable[[Array], Any]
+Collective = Callable[[Array], Any]
 
 
-def in_summable_dtype(add: Add, x: Array) -> Any:
+def without_two_bits(move: Collective, x: Array) -> Any:
+    """`move(x)`. On CPU, XLA writes past its buffers when it moves 2-bit integers."""
+    if jax.dtypes.itemsize_bits(x.dtype) == 2:
+        return lax.platform_dependent(x, cpu=functools.partial(widened, move), default=move)
+    return move(x)
+
+
+def in_summable_dtype(add: Collective, x: Array) -> Any:
     """`add(x)`, for a function that is linear and may add up among devices."""
-    if jnp.issubdtype(x.dtype, jnp.integer) and jnp.iinfo(x.dtype).bits < 8:
-        return widened(add, x)
     if jnp.issubdtype(x.dtype, jnp.complexfloating):
         return lax.platform_dependent(x, tpu=functools.partial(by_parts, add), default=add)
     is_partial = not jax.sharding.get_abstract_mesh().are_all_axes_manual
     if is_partial and jnp.issubdtype(x.dtype, jnp.floating) and x.dtype.itemsize < 4:
+        # XLA aborts on these in a partial shard_map.
         return lax.platform_dependent(x, cpu=functools.partial(widened, add), default=add)
-    return add(x)
+    return without_two_bits(add, x)
 
 
-def widened(add: Add, x: Array) -> Any:
-    """On CPU, XLA adds no 2-bit integers, and aborts on bfloat16 in a partial `shard_map`."""
+def widened(add: Collective, x: Array) -> Any:
     wide = np.int8 if jnp.issubdtype(x.dtype, jnp.integer) else np.float32
     return add(x.astype(wide)).astype(x.dtype)
 
 
-def by_parts(add: Add, x: Array) -> Array:
+def by_parts(add: Collective, x: Array) -> Array:
     """The TPU compiler has no sum of complex numbers among devices."""
     return lax.complex(add(x.real), add(x.imag))
