@@ -89,24 +89,14 @@ class Contenders:
         transpose = jax.jit(lambda x: x.reshape(self.blocks).transpose(self.order))
         return lambda: transpose(resident).block_until_ready()
 
-    def copy(self, is_new: bool) -> Run:
-        return self.x.copy if is_new else plain_copies(self.x, self.out)[self.x.nbytes > 8 << 20]
-
 
 class AllToAll:
-    params = (
-        NAMES,
-        ["new", "out"],
-        ["xlaops", "numpy", "torch", "xla", "copy"],
-    )
-    param_names = ("workload", "result", "contender")
+    params = (NAMES, ["new", "out"])
+    param_names = ("workload", "result")
     rounds, repeat = 1, 9
 
-    def setup(self, workload: str, result: str, contender: str) -> None:
-        self.run = getattr(Contenders(WORKLOADS[workload]), contender)(result == "new")
-        if self.run is None:
-            # This is how asv is told to skip.
-            raise NotImplementedError
+    def setup(self, workload: str, result: str) -> None:
+        self.run = Contenders(WORKLOADS[workload]).xlaops(result == "new")
         self.run()
 
     def time_shuffle(self, *_: str) -> None:
