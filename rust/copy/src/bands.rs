@@ -13,7 +13,7 @@ use crate::sheet::{Joined, Sheet};
 use crate::simplify::{Nest, SOURCE, Side, TARGET};
 use crate::tuning::Tuning;
 
-/// Runs of this length stream well as they are.
+/// Runs of this length stream well as they are, and those of over half of it copy well in cache.
 const LONG_RUN: usize = 8 * LINE;
 /// A band has at most this many columns, so that the TLB keeps the page of each for the next band.
 const MAX_COLUMNS: usize = 1024;
@@ -80,7 +80,8 @@ impl Banding {
     /// None if tiles suit the job better.
     pub fn new(job: &Job, tuning: &Tuning) -> Option<Self> {
         let (nest, width, cache) = (&job.nest, job.nest.run(), tuning.tile_bytes);
-        if width >= LONG_RUN || (width < VECTOR && !width.is_power_of_two()) {
+        let long_run = if job.stream { LONG_RUN } else { LONG_RUN / 2 + 1 };
+        if width >= long_run || (width < VECTOR && !width.is_power_of_two()) {
             return None;
         }
         let sheet = Sheet::of(nest)?;
@@ -95,6 +96,8 @@ impl Banding {
         let lead = first_row_on_a_line(job, &sheet, period);
         // A stage of 16 columns this long fills half of the first cache.
         let staged = cache / 32;
+        // A small band would cost more to place than to copy, so one of short rows is taller.
+        let least_lines = cache / 4 / (columns * LINE);
         let has_odd_ends = lead != Some(0) || !rows.is_multiple_of(period);
         let route = if !job.stream {
             Route::Cached
@@ -102,7 +105,7 @@ impl Banding {
             Route::StagedByRows
         } else if lead.is_some()
             && (!has_odd_ends || rows * width >= staged)
-            && sets(nest, &sheet.columns, TARGET) >= WRITTEN_SETS
+            && sets(nest, &sheet.columns, TARGET) * least_lines.clamp(1, 2) >= WRITTEN_SETS
         {
             Route::Direct
         } else if sets(nest, &sheet.rows, SOURCE) >= READ_SETS.min(rows) {

@@ -32,11 +32,13 @@ pub fn copy(
     let job = &Job { stream: kernels.streams && nest.bytes() >= cached, nest, buffers, kernels };
     // SAFETY: the plan was checked against both buffers, and writes no byte twice.
     unsafe {
-        if job.stream || !untiled::try_copy(&job.nest, buffers, kernels, tuning, threads) {
-            match Banding::new(job, tuning) {
-                Some(banding) => sweep::copy(job, &banding, tuning, threads),
-                None => tiled::copy(job, tuning, threads),
-            }
+        if !job.stream && untiled::try_tiny(job, tuning) {
+            return Ok(());
+        }
+        match Banding::new(job, tuning) {
+            Some(banding) => sweep::copy(job, &banding, tuning, threads),
+            None if !job.stream && untiled::try_long_runs(job, tuning, threads) => {}
+            None => tiled::copy(job, tuning, threads),
         }
     }
     Ok(())

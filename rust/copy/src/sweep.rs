@@ -12,6 +12,7 @@ use crate::tuning::Tuning;
 
 /// How far ahead the source is asked for: what memory delivers while it answers a few requests.
 const LOOKAHEAD: usize = 8 << 10;
+const SHORT_ROW: usize = 8 * LINE;
 
 /// # Safety
 /// The nest must fit the buffers, and write no byte twice. `banding` must be the job's.
@@ -58,6 +59,8 @@ struct Worker<'a> {
     /// Where each column of a strip is in the stage.
     slots: Vec<isize>,
     carry: Carry,
+    /// The offsets of the lines of the next band, if its rows are short.
+    lines: Vec<isize>,
 }
 
 impl<'a> Worker<'a> {
@@ -67,7 +70,16 @@ impl<'a> Worker<'a> {
         let count = if banding.route == Route::Cached { 0 } else { banding.strip + banding.line };
         stage.resize(stage.len().max(count * lines), Line::ZERO);
         let slots = (0..count).map(|column| (column * lines * LINE) as isize).collect();
-        Self { job, banding, columns: Vec::new(), listed: None, stage, slots, carry: Carry::EMPTY }
+        Self {
+            job,
+            banding,
+            columns: Vec::new(),
+            listed: None,
+            stage,
+            slots,
+            carry: Carry::EMPTY,
+            lines: Vec::new(),
+        }
     }
 
     fn joined(&self, loops: &'a [usize], side: Side, group: usize) -> Joined<'a> {
@@ -124,6 +136,10 @@ impl<'a> Worker<'a> {
         if route == Route::Direct
             && (target.addr() | (band.rows.len() * width)).is_multiple_of(LINE)
         {
+            if count * width <= SHORT_ROW {
+                // SAFETY: the band's first column is whole lines, and so all are.
+                return unsafe { self.stream_short_rows(band, next) };
+            }
             // From this column on, what lies ahead is the next band.
             let turn = if count >= lead + line { count - lead } else { 0 };
             for part in [0..turn, turn..count].into_iter().filter(|part| !part.is_empty()) {
@@ -143,6 +159,26 @@ impl<'a> Worker<'a> {
         for part in (0..strips.count).map(|index| strips.part(index)) {
             // SAFETY: the strip is the band's.
             unsafe { self.stage_and_stream(band, part.clone(), ahead(part.start)) };
+        }
+    }
+
+    /// Short rows mostly lie side by side, so the next band is best asked for row by row.
+    ///
+    /// # Safety
+    /// As for `copy`, and each column of the band must be whole lines.
+    unsafe fn stream_short_rows(&mut self, band: &Band, next: &Band) {
+        let (width, line) = (self.job.nest.run(), self.banding.line);
+        let strips = band.columns.len().div_ceil(line);
+        self.lines.resize(strips * next.offsets.len(), 0);
+        for (lines, &row) in self.lines.chunks_exact_mut(strips).zip(&next.offsets) {
+            lines.iter_mut().zip((row..).step_by(LINE)).for_each(|(line, at)| *line = at);
+        }
+        for (index, rows) in self.lines.chunks(next.offsets.len()).enumerate() {
+            let first = (index * line).min(band.columns.len() - line);
+            let strip = strip_of(band, &self.columns, first..first + line, width);
+            let ahead = Some(Ahead { source: next.corner.source, rows });
+            // SAFETY: the strip is the band's, for which the caller vouches.
+            unsafe { (self.job.kernels.stream_strip)(strip, band.corner.target, ahead) };
         }
     }
 

@@ -2,9 +2,9 @@
 
 use smallvec::SmallVec;
 
-use crate::job::Buffers;
+use crate::job::{Buffers, Job};
 use crate::kernels::{Kernels, LINE};
-use crate::simplify::{Loop, Nest, SOURCE, TARGET};
+use crate::simplify::{Loop, SOURCE, TARGET};
 use crate::threads::{Threads, share};
 use crate::tuning::Tuning;
 
@@ -13,27 +13,30 @@ const FEW_STREAMS: usize = 16;
 /// Threads share out the outermost loop, which must have enough steps to even out.
 const FEWEST_TASKS: usize = 4;
 
-/// Copies the nest if it is of such a kind, and says whether it was.
+/// Copies the nest if it is tiny, and says whether it was.
 ///
 /// # Safety
 /// The nest must fit the buffers, and write no byte twice.
 #[inline]
-pub(crate) unsafe fn try_copy(
-    nest: &Nest,
-    buffers: Buffers,
-    kernels: &Kernels,
-    tuning: &Tuning,
-    threads: Threads,
-) -> bool {
-    let (bytes, run) = (nest.bytes(), nest.run());
-    if bytes <= run.saturating_mul(tuning.untiled_runs) && bytes < tuning.thread_bytes {
-        for group in (0..nest.group_count()).map(|index| nest.group(index)) {
-            // SAFETY: the caller vouches for the nest.
-            unsafe { copy(&nest.loops, group, buffers, kernels) };
-        }
-        return true;
+pub(crate) unsafe fn try_tiny(Job { nest, buffers, kernels, .. }: &Job, tuning: &Tuning) -> bool {
+    let bytes = nest.bytes();
+    if bytes > nest.run().saturating_mul(tuning.untiled_runs) || bytes >= tuning.thread_bytes {
+        return false;
     }
-    if run < LINE || nest.loops.len() < 3 || tuning.untiled_runs == 0 {
+    for group in (0..nest.group_count()).map(|index| nest.group(index)) {
+        // SAFETY: the caller vouches for the nest.
+        unsafe { copy(&nest.loops, group, *buffers, kernels) };
+    }
+    true
+}
+
+/// Copies the nest if it has long runs in few streams, and says whether it has.
+///
+/// # Safety
+/// As for `try_tiny`.
+pub(crate) unsafe fn try_long_runs(job: &Job, tuning: &Tuning, threads: Threads) -> bool {
+    let Job { nest, buffers, kernels, .. } = job;
+    if nest.run() < LINE || nest.loops.len() < 3 || tuning.untiled_runs == 0 {
         return false;
     }
     let mut loops: SmallVec<[Loop; 8]> = nest.loops.clone();
@@ -44,8 +47,7 @@ pub(crate) unsafe fn try_copy(
     if loops[1].size > FEW_STREAMS || outer.size < FEWEST_TASKS || outer.by_member.is_some() {
         return false;
     }
-    let buffers = &buffers;
-    share(outer.size, bytes, tuning, threads, |claims| {
+    share(outer.size, nest.bytes(), tuning, threads, |claims| {
         let mut loops = loops.clone();
         for steps in claims {
             loops[nest.loops.len() - 1].size = steps.len();
