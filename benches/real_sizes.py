@@ -66,7 +66,7 @@ def case(name: str) -> tuple[Callable[..., Any], Callable[..., Any], list[Any]]:
             [floats(scaled(4096), 4096)],
         )
     if name == "dot":
-        inner = (([1], [0]), ([], []))
+        inner: Any = (([1], [0]), ([], []))
         return (
             lambda a, b: xlaops.dot_general(a, b, inner),
             lambda a, b: lax.dot_general(a, b, inner),

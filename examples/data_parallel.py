@@ -11,8 +11,22 @@ from jax.sharding import PartitionSpec as P
 import xlaops
 
 
+def gradient_of(weights: Array, rows: Array) -> Any:
+    return jax.grad(lambda w: jnp.mean((rows @ w - rows) ** 2))(weights)
+
+
+def careless_step(weights: Array, rows: Array) -> Any:
+    """Right until one device, and not the others, has a bad gradient."""
+    gradient = gradient_of(weights, rows)
+    return lax.cond(
+        jnp.isfinite(gradient).all(),
+        lambda: weights - 0.1 * lax.pmean(gradient, "data"),
+        lambda: weights,
+    )
+
+
 def step(weights: Array, rows: Array) -> Array:
-    gradient = jax.grad(lambda w: jnp.mean((rows @ w - rows) ** 2))(weights)
+    gradient = gradient_of(weights, rows)
     # Without the pmin, a device with a bad gradient would leave the others waiting in the pmean.
     all_are_finite = lax.pmin(jnp.isfinite(gradient).all(), "data")
     updated: Array = lax.cond(
@@ -21,11 +35,15 @@ def step(weights: Array, rows: Array) -> Array:
     return updated
 
 
-def build(mesh: Any) -> tuple[Any, tuple[Any, ...]]:
+def build(mesh: Any, step: Any = step) -> tuple[Any, tuple[Any, ...]]:
     """The program and its abstract arguments, as `xlaops check` wants them."""
     run = jax.shard_map(step, mesh=mesh, in_specs=(P(), P("data")), out_specs=P(), check_vma=False)
     shapes = (4096, 4096), (1 << 20, 4096)
     return jax.jit(run), tuple(jax.ShapeDtypeStruct(shape, "float32") for shape in shapes)
+
+
+def careless(mesh: Any) -> tuple[Any, tuple[Any, ...]]:
+    return build(mesh, careless_step)
 
 
 def main() -> None:

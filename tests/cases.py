@@ -34,21 +34,23 @@ def in_numpy(function):
     return np.maximum if function is larger else getattr(np, function.__name__)
 
 
-def lowest(like):
-    """Below all the data that the tests draw."""
-    dtype = like.dtype
-    if dtype == np.bool_:
-        return np.zeros_like(like)
-    least = (jnp.finfo if is_inexact(dtype) else jnp.iinfo)(dtype).min
-    return np.full_like(like, max(float(least), -4) if is_inexact(dtype) else least)
+def extreme(like, sign=-1):
+    """Below or above all the data that the tests draw."""
+    if like.dtype == np.bool_:
+        return np.full_like(like, sign > 0)
+    limits = (jnp.finfo if is_inexact(like.dtype) else jnp.iinfo)(like.dtype)
+    return np.full_like(like, min(max(sign * 8, float(limits.min)), float(limits.max)))
 
 
 def neutral(reducer, init_value):
-    """XLA may apply an initial value any number of times. Only max and min are sure to get it."""
+    """XLA may apply an initial value any number of times. Only plain max and min get it once."""
     identity = in_numpy(reducer).identity
-    if identity is None and reducer is not larger:
+    if identity is not None:
+        return np.full_like(init_value, identity)
+    dtype = init_value.dtype
+    if reducer is not larger and dtype.kind != "c" and dtype.itemsize > 1:
         return init_value
-    return lowest(init_value) if identity is None else np.full_like(init_value, identity)
+    return extreme(init_value, 1 if reducer is jnp.minimum else -1)
 
 
 def map_tensors(function, call):

@@ -130,3 +130,9 @@ def test_a_generous_bound_costs_nothing_without_a_gradient():
 
 def test_the_nuclear_norm_keeps_a_subgradient_at_low_rank():
     assert np.isfinite(jax.jit(jax.grad(lambda a: xlaops.svd(a)[0].sum()))(jnp.ones((4, 3)))).all()
+
+
+def test_any_reducer_under_vmap():
+    run = jax.vmap(jax.value_and_grad(lambda x: xlaops.reduce(x, 0.0, [0], jnp.hypot)))
+    assert_allclose(run(jnp.array([[3.0, 4.0]]))[1], [[0.6, 0.8]], rtol=1e-6)
+    assert jax.vmap(lambda x: xlaops.reduce(x, 0, [0], jnp.bitwise_xor))(jnp.array([[1, 2]])) == 3

@@ -120,3 +120,10 @@ def test_the_commands_json_stays_clean(source, key, tmp_path, capsys):
     call = ["input=f32[3]", "init_value=f32[]", "dimensions_to_reduce=[0]", "--json"]
     status = main(["infer", "XlaReduce", *call, f"reducer={tmp_path}/user.py:f"])
     assert (status, list(json.loads(capsys.readouterr().out))) == (key == "error", [key])
+
+
+def test_two_bit_integers_are_sorted_with_other_tensors():
+    keys, values = np.array([1, -2, 0], jnp.int2), np.array([5, 6, 7], jnp.bfloat16)
+    by_comparator = xlaops.variadic_sort([keys, values], 0, lambda a, b, *_: a < b)
+    for results in (xlaops.key_value_sort(keys, values), by_comparator):
+        assert [x.tolist() for x in results] == [[-2, 0, 1], [6, 7, 5]]

@@ -112,6 +112,12 @@ jax.jit(run)(jnp.ones(1 << 26, "uint2")).block_until_ready()
 """)
 
 
+@fault(jax.errors.JaxRuntimeError)
+def test_sortable():
+    keys, values = lax.sort((jnp.array([3, 1], "uint2"), jnp.array([5, 6], "bfloat16")))
+    assert (keys.tolist(), values.tolist()) == ([1, 3], [6, 5])
+
+
 @fault()
 def test_in_mesh_order():
     mesh, axes = Mesh(np.reshape(jax.devices()[:4], (2, 2)), ("a", "b")), ("b", "a")

@@ -2,7 +2,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import xlaops
-from cases import Case, in_numpy, larger, lowest, neutral, t
+from cases import Case, extreme, in_numpy, larger, neutral, t
 from xlaops import TensorSpec
 
 
@@ -51,7 +51,7 @@ class XlaVariadicReduceV2(Case):
 
     def prepared(self, call):
         name = list(call)[1]
-        return call | {name: list(map(lowest, call[name]))}
+        return call | {name: list(map(extreme, call[name]))}
 
     def reference(self, inputs, init_values, dimensions_to_reduce, **_):
         pairs = zip(inputs, init_values, strict=True)

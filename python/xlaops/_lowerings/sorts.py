@@ -29,10 +29,21 @@ def key_value_sort(keys: Array, values: Array) -> Any:
 def variadic_sort(inputs: list[Array], dimension: int, comparator: Traced, is_stable: bool) -> Any:
     dimension, region = dimension % inputs[0].ndim, comparator.as_region()
 
+    dtypes = [x.dtype for x in inputs for _ in "ab"]
+    comparison = region.jaxpr
+    if (sortable := list(map(_sortable, dtypes))) != dtypes:
+        scalars = [jax.ShapeDtypeStruct((), dtype) for dtype in sortable]
+        comparison = jax.make_jaxpr(lambda *xs: region(*map(jnp.astype, xs, dtypes)))(*scalars)
+
     def sorter(*tensors: Array) -> Sequence[Array]:
-        return sort_by(tensors, region.jaxpr, dimension, is_stable)
+        return sort_by(tensors, comparison, dimension, is_stable)
 
     return _differentiable(sorter, dimension)(*inputs)
+
+
+def _sortable(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """XLA cannot sort 2-bit integers along with other tensors."""
+    return np.dtype(np.int8) if jax.dtypes.itemsize_bits(dtype) == 2 else dtype
 
 
 def _by_first(keys: Array, *values: Array) -> Sequence[Array]:
@@ -73,11 +84,16 @@ def _flip_negatives(bits: Array) -> Array:
 
 def _differentiable(sorter: Sorter, dimension: int) -> Sorter:
     """`sorter` must carry along one more tensor than it compares, which gives the permutation."""
-    wrapped = jax.custom_jvp(lambda *tensors: tuple(sorter(*tensors)))
+
+    def run(*tensors: Array) -> tuple[Array, ...]:
+        results = sorter(*(x.astype(_sortable(x.dtype)) for x in tensors))
+        return tuple(y.astype(x.dtype) for x, y in zip(tensors, results, strict=True))
+
+    wrapped = jax.custom_jvp(run)
 
     def rule(primals: Any, tangents: Any) -> Any:
         positions = lax.broadcasted_iota(np.int32, primals[0].shape, dimension)
-        order = sorter(*lax.stop_gradient(primals), positions)[-1]
+        order = run(*lax.stop_gradient(primals), positions)[-1]
 
         def permute(*tensors: Array) -> tuple[Array, ...]:
             return tuple(jnp.take_along_axis(x, order, dimension, mode="clip") for x in tensors)

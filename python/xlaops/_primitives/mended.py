@@ -89,7 +89,7 @@ def _like(aval: Any) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(aval.shape, aval.dtype, **placement)
 
 
-def _batch(tensors: Any, dimensions: Any, **parameters: Any) -> Any:
+def _batch(tensors: Any, dimensions: Any, /, **parameters: Any) -> Any:
     results = mended(jax.vmap(functools.partial(_plain, **parameters), tuple(dimensions)))(*tensors)
     return results, [0] * len(results)
 
