@@ -1,4 +1,4 @@
-"""asv benchmarks. `docs/performance.md` says how to run them."""
+"""asv benchmarks. `docs/benchmarks.md` says how to run them."""
 
 import os
 

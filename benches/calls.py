@@ -52,6 +52,7 @@ class Call:
 
     params = (("XlaDot", "XlaGather"), ("infer", "eager"), ("xlaops", "jax"))
     param_names = ("op", "mode", "contender")
+    rounds = 1
 
     def setup(self, op: str, mode: str, contender: str) -> None:
         self.run = contenders(op, mode)[contender]
@@ -98,12 +99,15 @@ class Replicate:
 class Import:
     params = ("xlaops", "numpy")
     param_names = ("module",)
+    rounds = 1
 
     def timeraw_import(self, module: str) -> str:
         return f"import {module}"
 
 
 class Generate:
+    rounds, repeat = 1, 3
+
     def time_make_gen(self) -> None:
         # asv checks out the commit under test here, unless it runs in the working tree.
         root = Path(os.environ.get("ASV_BUILD_DIR") or Path(__file__).parent.parent)

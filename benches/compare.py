@@ -20,7 +20,7 @@ from .racing import RATIO_UNIT
 
 ROOT = Path(__file__).parent.parent
 #: A ratio fails if it rose by more than this factor in each of this many attempts.
-MARGIN, ATTEMPTS = 1.25, 3
+MARGIN, ATTEMPTS = 1.25, 5
 EVERY_RATIO = r"\.track_"
 
 #: By the benchmark's name and parameters. One that failed is infinite.

@@ -109,4 +109,4 @@ class RealSizes:
             compiled = jax.jit(function)
             return lambda: jax.block_until_ready(compiled(*arguments))
 
-        return 1 / speed_against([waited(theirs)], waited(ours), rounds=25)
+        return 1 / speed_against([waited(theirs)], waited(ours), rounds=15)

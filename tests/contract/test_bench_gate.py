@@ -21,9 +21,12 @@ def gate(base, new):
 
 
 def test_only_a_rise_that_repeats_fails():
-    base = {name: [1, 1, 1] for name in ("steady", "a blip", "slower(1)", "faster", "broken")}
-    new = {"steady": [1.1], "a blip": [3, 3, 1], "slower(1)": [2, 2, 2], "faster": [0.1]}
-    assert gate(base, new | {"broken": [math.inf] * 3}) == ["slower(1)", "broken"]
+    base = {
+        name: [1] * compare.ATTEMPTS
+        for name in ("steady", "a blip", "slower(1)", "faster", "broken")
+    }
+    new = {"steady": [1.1], "a blip": [3, 3, 1], "slower(1)": [2] * 9, "faster": [0.1]}
+    assert gate(base, new | {"broken": [math.inf] * 9}) == ["slower(1)", "broken"]
 
 
 def test_what_the_base_lacks_passes():
