@@ -104,6 +104,12 @@ def test_beside_an_axis_that_the_compiler_shards():
     assert_close(got, results(dense))
 
 
+def test_in_a_vmap_whose_batch_is_sharded_by_type():
+    with jax.set_mesh(jax.make_mesh((2,), ("a",), (AxisType.Explicit,))):
+        got = jax.jit(on_one_device(layer))(*jax.device_put(ARRAYS, [P("a"), P(), P("a")]))
+    assert_close(got, jax.jit(dense)(*ARRAYS))
+
+
 @pytest.mark.parametrize("place", [on_devices, on_one_device])
 def test_with_no_tokens(place):
     run = place(functools.partial(layer, wire_dtype="float8_e4m3fn"))

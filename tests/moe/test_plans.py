@@ -103,7 +103,9 @@ def test_debug_mode_names_the_first_stray_id(replicas):
     ids = np.full((replicas, 3, 2), -1)
     assert not run(ids).any()
     ids[1, 2] = 10, -2
-    with refused("ids_in_range", "from 0 to 9", "expert_ids[2, 0] of replica 1 is 10; 2 are"):
+    with refused(
+        "ids_in_range", "from 0 to 9", "expert_ids[2, 0] of replica 1 is 10 (stray id 1 of 2)"
+    ):
         run(ids)
 
 

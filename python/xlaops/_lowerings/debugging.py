@@ -67,7 +67,7 @@ def check_expert_ids(ids: Array, is_invalid: Array, num_experts: int, axis: Axis
             index = ", ".join(map(str, np.unravel_index(firsts[replica], shape)))
             message = (
                 f"expert_ids must be -1 or from 0 to {num_experts - 1}, but expert_ids[{index}] "
-                f"of replica {replica} is {values[replica]}; {counts.sum()} are out of range"
+                f"of replica {replica} is {values[replica]} (stray id 1 of {counts.sum()})"
             )
             raise refusal("MoeRoute", "ids_in_range", message)
 

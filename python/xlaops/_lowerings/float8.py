@@ -13,7 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from xlaops._primitives.rows import summing_dtype
+from xlaops._primitives.mended import mended
+from xlaops._primitives.rows import added_up, summing_dtype
 
 #: Every float8 holds the integers below 2**DIGIT_BITS exactly.
 DIGIT_BITS = 3
@@ -34,7 +35,8 @@ def encoded(x: Array, wire_dtype: Any) -> Array:
     working, wire = summing_dtype(x.dtype), jnp.finfo(wire_dtype)
     rows, least = lax.collapse(x, 1).astype(working), jnp.finfo(working).minexp
     is_finite = jnp.isfinite(rows)
-    _, magnitude = jnp.frexp(jnp.abs(rows).max(1, keepdims=True, initial=0, where=is_finite))
+    largest = mended(jnp.max)(jnp.abs(rows), 1, keepdims=True, initial=0, where=is_finite)
+    _, magnitude = jnp.frexp(largest)
     top = math.floor(math.log2(wire.max))
     exponent = jnp.maximum(magnitude - top, least)
     scaled = rows * _power_of_two(-exponent, working)
@@ -43,12 +45,14 @@ def encoded(x: Array, wire_dtype: Any) -> Array:
     is_last = is_finite & (magnitude >= jnp.finfo(x.dtype).maxexp)
     scaled = jnp.where(is_last, scaled.clip(-below_top, below_top), scaled)
     digits = ((exponent - least) >> _shifts(working)) % 2**DIGIT_BITS
-    return jnp.concatenate([scaled.astype(wire_dtype), digits.astype(wire_dtype)], 1)
+    return jnp.concatenate(
+        [part.astype(working).astype(wire_dtype) for part in (scaled, digits)], 1
+    )
 
 
 def decoded(packed: Array, row_shape: tuple[int, ...], dtype: Any) -> Array:
     working, width = summing_dtype(dtype), math.prod(row_shape)
-    digits = packed[:, width:].astype(np.int32) << _shifts(working)
-    exponent = digits.sum(1, np.int32, keepdims=True) + jnp.finfo(working).minexp
+    digits = packed[:, width:].astype(working).astype(np.int32) << _shifts(working)
+    exponent = added_up(digits.T)[:, None] + jnp.finfo(working).minexp
     rows = packed[:, :width].astype(working) * _power_of_two(exponent, working)
     return rows.astype(dtype).reshape(len(packed), *row_shape)

@@ -15,8 +15,9 @@ from xlaops._lowerings.collectives import cross_replica_sum
 from xlaops._lowerings.debugging import check_expert_ids
 from xlaops._lowerings.registry import Context, lowers
 from xlaops._primitives.delivery import deliver
+from xlaops._primitives.mended import mended
 from xlaops._primitives.placement import Arrivals, Quota, count, place
-from xlaops._primitives.rows import inverted, permuted, summing_dtype, take_rows
+from xlaops._primitives.rows import added_up, inverted, permuted, summing_dtype, take_rows
 from xlaops._types import Rows
 
 
@@ -33,6 +34,10 @@ def _widened(x: Array) -> Array:
 def _known(ids: Array, limit: int) -> Array:
     """`ids` as int32, with `limit` for all that are out of range."""
     return jnp.where((ids >= 0) & (ids < limit), ids, limit).astype(np.int32)
+
+
+def _how_many(mask: Array) -> Array:
+    return added_up(mask.ravel().astype(np.int32))
 
 
 def _lay_out(
@@ -72,8 +77,8 @@ def route(
         arrivals.group_sizes,
         cross_replica_sum(context, count(keys[0], num_experts), group_assignment),
         kept,
-        ((experts < num_experts) & ~kept).sum(dtype=np.int32),
-        is_invalid.sum(dtype=np.int32),
+        _how_many((experts < num_experts) & ~kept),
+        _how_many(is_invalid),
         order.reshape(ids.shape),
         *traffic,
     )
@@ -145,19 +150,20 @@ def combine(
     shape = _choices_of_each(order), len(order)
     terms = _returned(context, rows, order, addresses, slices, group_assignment)
     terms = terms.reshape(*shape, *rows.shape[1:])
-    working = summing_dtype(rows.dtype)
     if weights is None:
-        return lax.reduce_sum(terms.astype(working), (0,)).astype(rows.dtype)
+        return added_up(terms)
+    working = summing_dtype(rows.dtype)
     if weights.dtype == np.float64:
         working = np.promote_types(working, np.float64)
     factors = _in_turn(jnp.where(kept, unread_if_empty(weights).astype(working), 0))
-    return jnp.asarray(_weighted_sum(terms, factors.reshape(*shape, *[1] * (rows.ndim - 1))))
+    return jnp.asarray(_weighted_sum(terms, factors.reshape(shape)))
 
 
 # Without the checkpoint, the backward pass would keep the widened copy of `terms`.
 @functools.partial(jax.checkpoint, prevent_cse=False)
 def _weighted_sum(terms: Array, factors: Array) -> Array:
-    return lax.reduce_sum(terms.astype(factors.dtype) * factors, (0,)).astype(terms.dtype)
+    spread = mended(lax.broadcast_in_dim)(factors, terms.shape, (0, 1))
+    return added_up(terms.astype(factors.dtype) * spread).astype(terms.dtype)
 
 
 @lowers("Dispatch")

@@ -11,6 +11,7 @@ from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from xlaops._jax import explicit
 from xlaops._jax.sharded_rules import lower_with
 from xlaops._native import refusal
 from xlaops._primitives.axes import batch_first, effects_of, is_replica_axis, with_shared_axes
@@ -115,7 +116,7 @@ def _batch(axis_data: Any, values: Any, dimensions: Any, **parameters: Any) -> A
     move: Callable[..., Array] = functools.partial(_on_stacked, **parameters)
     for _ in range(slices.ndim - 3):
         move = jax.vmap(move, 1, 1)
-    return move(rows, addresses), 0
+    return explicit.by_compiler(move, axis_data, rows, addresses), 0
 
 
 deliver_p.def_effectful_abstract_eval(_abstract_eval)

@@ -16,10 +16,11 @@ from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
+from xlaops._jax import explicit
 from xlaops._primitives.axes import batch_first, effects_of, is_replica_axis, with_shared_axes
 from xlaops._primitives.collective import collective
 from xlaops._primitives.patterns import AllToAll
-from xlaops._primitives.rows import inverted, starts
+from xlaops._primitives.rows import added_up, inverted, starts
 from xlaops._types import Rows
 
 #: Gives back the `Arrivals` that it is handed, unless replicas share a device. Then it finds them
@@ -103,7 +104,7 @@ def place(
     positions = jnp.arange(len(experts), dtype=np.int32)
     is_kept = positions < of_each_choice(input_offsets + send_sizes)
     rows = jnp.where(is_kept, positions + of_each_choice(output_offsets - input_offsets), -1)
-    arrivals = Arrivals(rows, by_expert.sum(1, dtype=np.int32), ends[-1])
+    arrivals = Arrivals(rows, added_up(by_expert.T), ends[-1])
     tensors = with_shared_axes([experts, *arrivals], axis_name)
     return (
         Arrivals(*arrivals_p.bind(*tensors, quota=quota, groups=groups, axis_name=axis_name)),
@@ -149,7 +150,11 @@ def _batch(axis_data: Any, values: Any, dimensions: Any, **parameters: Any) -> A
     for _ in range(experts.ndim - 2):
         of_a_group = jax.vmap(of_a_group, 1, 1)
     pattern = AllToAll(parameters["groups"])
-    return list(map(pattern.by_replica, jax.vmap(of_a_group)(pattern.by_group(experts)))), [0] * 3
+
+    def of_all(experts: Array) -> Any:
+        return list(map(pattern.by_replica, jax.vmap(of_a_group)(pattern.by_group(experts))))
+
+    return explicit.by_compiler(of_all, axis_data, experts), [0] * 3
 
 
 def _abstract_eval(experts: Any, *arrivals: Any, axis_name: Hashable, **_: Any) -> Any:

@@ -38,7 +38,7 @@ def clamped(sizes: Array, rows: int) -> Array:
     sums = jnp.cumsum(wide.clip(0, rows).astype(np.uint32), dtype=np.uint32)
     # A sum passes `rows` before it can wrap.
     ends = lax.cummax(jnp.minimum(sums, rows)).astype(np.int32)
-    return ends - jnp.append(np.int32(0), ends)[:-1]
+    return jnp.diff(jnp.pad(ends, (1, 0)))
 
 
 def _whole(x: Array) -> Any:

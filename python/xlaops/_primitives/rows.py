@@ -1,5 +1,6 @@
 """Rearranging rows by an index whose inverse is known, so that the gradient is a gather too."""
 
+import functools
 from typing import Any
 
 import jax
@@ -9,8 +10,10 @@ from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from xlaops._jax import explicit
 from xlaops._jax.sharded_rules import lower_with
 from xlaops._primitives.axes import batch_first, with_shared_axes
+from xlaops._primitives.mended import mended
 
 take_p = Primitive("xlaops_take_rows")
 
@@ -50,6 +53,12 @@ def summing_dtype(dtype: Any) -> Any:
     return np.dtype(np.int8) if is_tiny else dtype
 
 
+def added_up(terms: Array) -> Array:
+    """The sum along the first dimension, taken in `summing_dtype`."""
+    wide = terms.astype(summing_dtype(terms.dtype))
+    return mended(lax.reduce_sum)(wide, (0,)).astype(terms.dtype)
+
+
 def _take(x: Array, sources: Array, targets: Array, *, has_gaps: bool) -> Array:
     if x.size == 0 or sources.size == 0:
         return jnp.zeros((sources.shape[1], *x.shape[1:]), x.dtype)
@@ -58,8 +67,7 @@ def _take(x: Array, sources: Array, targets: Array, *, has_gaps: bool) -> Array:
         rows = by_row(sources.ravel() >= 0, rows, jnp.zeros_like(rows))
     if len(sources) == 1:
         return rows
-    terms = rows.reshape(*sources.shape, *x.shape[1:]).astype(summing_dtype(x.dtype))
-    return lax.reduce_sum(terms, (0,)).astype(x.dtype)
+    return added_up(rows.reshape(*sources.shape, *x.shape[1:]))
 
 
 def _abstract_eval(x: Any, sources: Any, targets: Any, **_: Any) -> Any:
@@ -74,11 +82,17 @@ def _transpose(cotangent: Any, x: Any, sources: Array, targets: Array, **paramet
     return [take_rows(ad.instantiate_zeros(cotangent), targets, sources, **parameters), None, None]
 
 
-def _batch(values: Any, dimensions: Any, **parameters: Any) -> Any:
+def _batch(axis_data: Any, values: Any, dimensions: Any, **parameters: Any) -> Any:
     if dimensions[1] is dimensions[2] is None:
+        if dimensions[0] is None:
+            return take_p.bind(*values, **parameters), None
         return take_rows(jnp.moveaxis(values[0], dimensions[0], 1), *values[1:], **parameters), 1
-    count = next(x.shape[d] for x, d in zip(values, dimensions, strict=True) if d is not None)
-    x, sources, targets = map(batch_first, values, dimensions, [count] * 3)
+    stacked = map(batch_first, values, dimensions, [axis_data.size] * 3)
+    return explicit.by_compiler(functools.partial(_as_one, **parameters), axis_data, *stacked), 0
+
+
+def _as_one(x: Array, sources: Array, targets: Array, **parameters: Any) -> Array:
+    count = len(x)
 
     def merged(index: Array, rows: int) -> Array:
         shifted = index + rows * jnp.arange(count, dtype=np.int32)[:, None, None]
@@ -86,7 +100,7 @@ def _batch(values: Any, dimensions: Any, **parameters: Any) -> Any:
 
     indexes = merged(sources, x.shape[1]), merged(targets, sources.shape[2])
     result = take_rows(lax.collapse(x, 0, 2), *indexes, **parameters)
-    return result.reshape(count, sources.shape[2], *x.shape[2:]), 0
+    return result.reshape(count, sources.shape[2], *x.shape[2:])
 
 
 take_p.def_impl(jax.jit(_take, static_argnames="has_gaps"))
@@ -94,4 +108,4 @@ take_p.def_abstract_eval(_abstract_eval)
 mlir.register_lowering(take_p, lower_with(_take))
 ad.defjvp(take_p, _jvp, None, None)
 ad.primitive_transposes[take_p] = _transpose
-batching.primitive_batchers[take_p] = _batch
+batching.fancy_primitive_batchers[take_p] = _batch
