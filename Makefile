@@ -21,9 +21,6 @@ export TPU_WORKER_HOSTNAMES ?= localhost
 
 OPGEN := PYTHONPATH=python $(BIN)/python -m opgen
 ASV := $(BIN)/asv
-# The peers' own timings of each shuffle take minutes, and its ratios hold them already.
-WITHOUT_PEERS := --bench '^(?!shuffle\.AllToAll\..*, .(numpy|torch|xla|copy).\))'
-RUN_FLAGS := $(if $(filter -b --bench --bench=%,$(BENCH_FLAGS)),,$(WITHOUT_PEERS)) $(BENCH_FLAGS)
 RUST_SOURCES := $(shell find rust/bindings rust/copy rust/core rust/interop -name '*.rs' -o -name Cargo.toml)
 
 .PHONY: build demo gen pin test lint test-rust test-python format wheel test-install fuzz
@@ -107,7 +104,7 @@ bench-compare site: export CARGO_TARGET_DIR := $(abspath .asv/target)
 
 bench: build .asv/machine
 	$(BIN)/python -m pip install --quiet --group bench
-	$(ASV) run --python=same --set-commit-hash $$(git rev-parse HEAD) $(RUN_FLAGS)
+	$(ASV) run --python=same --set-commit-hash $$(git rev-parse HEAD) $(BENCH_FLAGS)
 
 bench-check: build .asv/machine
 	XLAOPS_BENCH_SMALL=1 $(ASV) run --python=same --quick --dry-run --show-stderr
@@ -120,7 +117,7 @@ bench-noise: build .asv/machine
 
 # Status 2 says that a benchmark failed, as one does at a commit from before what it measures.
 site: .asv/machine
-	$(ASV) run --skip-existing-successful $(RUN_FLAGS) $(COMMITS) || test $$? = 2
+	$(ASV) run --skip-existing-successful $(BENCH_FLAGS) $(COMMITS) || test $$? = 2
 	$(ASV) publish
 
 dashboard: site
