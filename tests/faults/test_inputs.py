@@ -127,3 +127,9 @@ def test_two_bit_integers_are_sorted_with_other_tensors():
     by_comparator = xlaops.variadic_sort([keys, values], 0, lambda a, b, *_: a < b)
     for results in (xlaops.key_value_sort(keys, values), by_comparator):
         assert [x.tolist() for x in results] == [[-2, 0, 1], [6, 7, 5]]
+
+
+def test_two_bit_integers_are_reduced_with_other_tensors():
+    tensors = [np.array([[1, -2], [0, 1]], dtype) for dtype in (jnp.int2, np.int32)]
+    results = xlaops.variadic_reduce(tensors, [0, 0], [0], lambda a, b, c, d: (a + c, b + d))
+    assert [x.tolist() for x in results] == [[1, -1]] * 2

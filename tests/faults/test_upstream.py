@@ -113,9 +113,19 @@ jax.jit(run)(jnp.ones(1 << 26, "uint2")).block_until_ready()
 
 
 @fault(jax.errors.JaxRuntimeError)
-def test_sortable():
+def test_unpacked_for_a_sort():
     keys, values = lax.sort((jnp.array([3, 1], "uint2"), jnp.array([5, 6], "bfloat16")))
     assert (keys.tolist(), values.tolist()) == ([1, 3], [6, 5])
+
+
+@fault(jax.errors.JaxRuntimeError)
+def test_unpacked_for_a_reduction():
+    def larger(a, b):
+        return tuple(map(jnp.maximum, a, b))
+
+    tensors = jnp.ones((2, 3), "int2"), jnp.ones((2, 3), "int32")
+    results = lax.reduce(tensors, tuple(x[0, 0] for x in tensors), larger, [0])
+    assert [x.tolist() for x in results] == [[1, 1, 1]] * 2
 
 
 @fault()

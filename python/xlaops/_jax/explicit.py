@@ -6,7 +6,7 @@ from typing import Any
 import jax
 from jax.sharding import NamedSharding, PartitionSpec
 
-from xlaops._native import TensorSpec
+from xlaops._native import InvalidArgumentError, TensorSpec
 
 Arrays = tuple[jax.Array, ...]
 
@@ -25,11 +25,12 @@ def by_rule_or_by_compiler(
     try:
         return lower(*tensors)
     except Exception as error:
-        # JAX does not export the class.
-        if type(error).__name__ != "ShardingTypeError":
+        # Its rules fail in several ways. Any other error will come again below.
+        meshes = (jax.typeof(x).sharding.mesh for x in tensors)
+        mesh = next((each for each in meshes if each.explicit_axes), None)
+        if mesh is None or isinstance(error, InvalidArgumentError):
             raise
     first = jax.typeof(tensors[0])
-    mesh = jax.typeof(next(filter(is_sharded_by_type, tensors))).sharding.mesh
     specs = (
         first.sharding.spec if each.shape == first.shape else PartitionSpec() for each in results
     )

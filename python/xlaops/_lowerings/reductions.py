@@ -14,6 +14,7 @@ from xlaops._arguments.tensors import is_traced
 from xlaops._lowerings.batching import with_any_init, with_gradient_of
 from xlaops._lowerings.monoids import recognise
 from xlaops._lowerings.registry import lowers
+from xlaops._lowerings.two_bits import unpacked
 from xlaops._primitives.axes import with_shared_axes
 from xlaops._primitives.mended import mended
 from xlaops._types import Sizes
@@ -42,7 +43,7 @@ def variadic_reduce(
     region, dimensions = reducer.as_region(), sorted(dimensions_to_reduce)
 
     dtypes = [x.dtype for x in inputs]
-    carried = _with_one_float(dtypes)
+    carried = _with_one_float(list(map(unpacked, dtypes)) if dtypes[1:] else dtypes)
 
     def xla_reduce(inputs: list[Array], init_values: list[Array]) -> Any:
         def step(a: list[Array], b: list[Array]) -> list[Array]:

@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from xlaops._arguments.functions import Traced
 from xlaops._lowerings.registry import lowers
+from xlaops._lowerings.two_bits import unpacked
 from xlaops._primitives.sort import sort_by
 
 Sorter = Callable[..., Sequence[Array]]
@@ -31,7 +32,7 @@ def variadic_sort(inputs: list[Array], dimension: int, comparator: Traced, is_st
 
     dtypes = [x.dtype for x in inputs for _ in "ab"]
     comparison = region.jaxpr
-    if (sortable := list(map(_sortable, dtypes))) != dtypes:
+    if (sortable := list(map(unpacked, dtypes))) != dtypes:
         scalars = [jax.ShapeDtypeStruct((), dtype) for dtype in sortable]
         comparison = jax.make_jaxpr(lambda *xs: region(*map(jnp.astype, xs, dtypes)))(*scalars)
 
@@ -39,11 +40,6 @@ def variadic_sort(inputs: list[Array], dimension: int, comparator: Traced, is_st
         return sort_by(tensors, comparison, dimension, is_stable)
 
     return _differentiable(sorter, dimension)(*inputs)
-
-
-def _sortable(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """XLA cannot sort 2-bit integers along with other tensors."""
-    return np.dtype(np.int8) if jax.dtypes.itemsize_bits(dtype) == 2 else dtype
 
 
 def _by_first(keys: Array, *values: Array) -> Sequence[Array]:
@@ -86,7 +82,7 @@ def _differentiable(sorter: Sorter, dimension: int) -> Sorter:
     """`sorter` must carry along one more tensor than it compares, which gives the permutation."""
 
     def run(*tensors: Array) -> tuple[Array, ...]:
-        results = sorter(*(x.astype(_sortable(x.dtype)) for x in tensors))
+        results = sorter(*(x.astype(unpacked(x.dtype)) for x in tensors))
         return tuple(y.astype(x.dtype) for x, y in zip(tensors, results, strict=True))
 
     wrapped = jax.custom_jvp(run)
