@@ -15,6 +15,7 @@ from cases import ANY, INTEGERS, NUMERIC, Case, t
 from cases import GROUPS as TWO_GROUPS
 from helpers import assert_same_bits, every_way_to_replicate, refused, sharing_a_device
 from xlaops import TensorSpec, host
+from xlaops._primitives.ragged_kernels import FEW_SLICES
 
 R = {
     "operand": np.array([[1, 2, 3], [4, 5, 6]], "float32"),
@@ -201,6 +202,14 @@ def test_random_exchanges_agree_with_numpy(groups, per_member, seed, grad_inside
     for got, wanted in zip(results, (expected, d_operand, d_output), strict=True):
         assert_same_bits(got, wanted)
     assert_same_bits(host.ragged_all_to_all(*arrays, groups), expected)
+
+
+@pytest.mark.parametrize("per_member", [FEW_SLICES, FEW_SLICES + 1])
+def test_slices_that_span_several_rounds(per_member):
+    arrays, groups = random_exchange([[0, 1]], per_member, seed=0), [[0, 1]]
+    assert arrays[3].reshape(4, -1).sum(1).max() > 1.25 * per_member
+    expected = references.ragged_all_to_all(*arrays[:5], groups)
+    assert_same_bits(xlaops.replicate(xlaops.ragged_all_to_all, 2)(*arrays), expected)
 
 
 @every_way_to_replicate

@@ -12,6 +12,9 @@ from xlaops._primitives.patterns import AllToAll
 from xlaops._primitives.rows import by_row, starts
 from xlaops._types import Rows
 
+#: Up to this many for each member, a `select` for each compiles faster than a scatter and a scan.
+FEW_SLICES = 8
+
 
 class Slices(NamedTuple):
     input_offsets: Array
@@ -77,11 +80,16 @@ def write_in_chunks(
     def rows_in_line(offsets: Array, sizes: Array, places: Array) -> Array:
         """The row at each of these consecutive places in each member's line."""
         offsets, sizes = offsets.reshape(size, -1), sizes.reshape(size, -1)
-        if sizes.shape[1] == 1:
-            return offsets + places
-        shifts = jnp.diff(offsets - starts(sizes), prepend=np.int32(0))
-        edges = np.arange(size, dtype=np.int32)[:, None], jnp.maximum(starts(sizes) - places[0], 0)
-        steps = jnp.zeros((size, chunk), np.int32).at[edges].add(shifts, mode="drop")
+        firsts = starts(sizes)
+        shifts = offsets - firsts
+        if sizes.shape[1] <= FEW_SLICES:
+            shift = shifts[:, :1]
+            for at in range(1, sizes.shape[1]):
+                shift = jnp.where(places >= firsts[:, at, None], shifts[:, at, None], shift)
+            return places + shift
+        edges = np.arange(size, dtype=np.int32)[:, None], jnp.maximum(firsts - places[0], 0)
+        changes = jnp.diff(shifts, prepend=np.int32(0))
+        steps = jnp.zeros((size, chunk), np.int32).at[edges].add(changes, mode="drop")
         return places + jnp.cumsum(steps, 1, np.int32)
 
     def one_round(number: Array, result: Array) -> Array:
