@@ -28,16 +28,18 @@ def skewed_ids(shape, experts, seed=0):
 def test_all_three_ops_agree_with_loops(replicate, shape, capacity):
     random = np.random.default_rng(0)
     ids, priority = skewed_ids((6, *shape), 6), random.integers(3, size=(6, *shape)).astype("f4")
+    # With more experts than choices, a shared device sorts.
+    ids, experts = (np.where(ids < 0, ids, 5 * ids), 30) if shape == (9, 3) else (ids, 6)
     priority.flat[::7] = np.nan
     x, weights = (random.integers(1, 9, (6, *s)).astype("f4") for s in ((shape[0], 2), shape))
 
     def run(ids, priority, x, weights):
-        options = dict(num_experts=6, capacity=capacity, priority=priority, group_assignment=GROUPS)
-        plan = moe.route(ids, **options)
+        options = dict(capacity=capacity, priority=priority, group_assignment=GROUPS)
+        plan = moe.route(ids, num_experts=experts, **options)
         rows = moe.dispatch(x, plan)
         return *jax.tree.leaves(plan), rows, moe.combine(rows + 1, plan, weights)
 
-    plan = *_, order, addresses, _ = by_loops.route(ids, 6, GROUPS, capacity, priority)
+    plan = *_, order, addresses, _ = by_loops.route(ids, experts, GROUPS, capacity, priority)
     room = 3 * ids[0].size if capacity is None else capacity
     rows = by_loops.dispatch(x, order, addresses, GROUPS, room)
     expected = *plan, rows, by_loops.combine(rows + 1, order, addresses, GROUPS, weights)

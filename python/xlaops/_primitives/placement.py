@@ -1,7 +1,8 @@
 """Which rows each member keeps, and where they land.
 
 On devices, senders and receivers exchange one count for each expert. Replicas that share a device
-would need a table of replicas times experts for that, so there the same answer comes from sorting.
+need a table of replicas times experts for that. Where it would outgrow their choices, the same
+answer comes from sorting.
 """
 
 import functools
@@ -23,8 +24,8 @@ from xlaops._primitives.patterns import AllToAll
 from xlaops._primitives.rows import added_up, inverted, starts
 from xlaops._types import Rows
 
-#: Gives back the `Arrivals` that it is handed, unless replicas share a device. Then it finds them
-#: anew, and the counts that they came from are dead code.
+#: Gives back the `Arrivals` that it is handed, unless replicas share a device and have more experts
+#: than choices. Then it finds them anew, and the counts that they came from are dead code.
 arrivals_p = Primitive("xlaops_arrivals")
 arrivals_p.multiple_results = True
 
@@ -146,6 +147,8 @@ def _batch(axis_data: Any, values: Any, dimensions: Any, **parameters: Any) -> A
     if not is_ours:
         return arrivals_p.bind(experts, *arrivals, **parameters), [0] * 3
     local = Arrivals(*arrivals).group_sizes.shape[-1]
+    if local * len(parameters["groups"][0]) <= experts.shape[-1]:
+        return arrivals, [0] * 3
     of_a_group = functools.partial(_by_sorting, local=local, quota=parameters["quota"])
     for _ in range(experts.ndim - 2):
         of_a_group = jax.vmap(of_a_group, 1, 1)
