@@ -16,6 +16,7 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import xlaops
+from xlaops import moe
 
 from ..racing import scaled
 
@@ -48,10 +49,10 @@ def choose(x: Any, router: Any, k: int) -> Any:
 
 def with_xlaops(x: Any, router: Any, up: Any, down: Any, k: int, wire: Any = None) -> Any:
     gates, ids = choose(x, router, k)
-    plan = xlaops.moe.route(ids, num_experts=router.shape[1], capacity=2 * ids.size, axis_name=AXIS)
-    rows = xlaops.moe.dispatch(x, plan, wire_dtype=wire)
+    plan = moe.route(ids, num_experts=router.shape[1], capacity=2 * ids.size, axis_name=AXIS)
+    rows = moe.dispatch(x, plan, wire_dtype=wire)
     hidden = jax.nn.silu(xlaops.ragged_dot(rows, up, plan.group_sizes))
-    return xlaops.moe.combine(xlaops.ragged_dot(hidden, down, plan.group_sizes), plan, gates)
+    return moe.combine(xlaops.ragged_dot(hidden, down, plan.group_sizes), plan, gates)
 
 
 def dense(x: Any, router: Any, up: Any, down: Any, k: int) -> Any:
@@ -167,8 +168,8 @@ def scratch_on_one_device(replicas: int) -> int:
     """The bytes for routing 16 tokens of each replica there and back."""
 
     def there_and_back(x: Any, ids: Any) -> Any:
-        plan = xlaops.moe.route(ids, num_experts=replicas, capacity=32)
-        return xlaops.moe.combine(xlaops.moe.dispatch(x, plan) ** 2, plan)
+        plan = moe.route(ids, num_experts=replicas, capacity=32)
+        return moe.combine(moe.dispatch(x, plan) ** 2, plan)
 
     structs = [jax.ShapeDtypeStruct((replicas, 16), dtype) for dtype in ("float32", "int32")]
     program: Any = jax.jit(xlaops.replicate(there_and_back, replicas)).lower(*structs).compile()
