@@ -126,7 +126,8 @@ def _lower(checked: _Checked, *tensors: Any) -> tuple[jax.Array, ...]:
         return lower(*tensors)
     if checked.context.op in PURE and all(map(_is_empty, results)):
         return tuple(jnp.zeros(spec.shape, spec.dtype) for spec in results)
-    arrays = explicit.by_rule_or_by_compiler(lower, tensors, results)
+    specs = functools.partial(explicit.like_the_first, tensors, results)
+    arrays = explicit.by_rule_or_by_compiler(lower, tensors, specs)
     # Under a vmap they may be too large after all.
     pairs = zip(arrays, results, strict=True)
     return tuple(marked(x) if _span(spec) >= LARGE_BYTES else x for x, spec in pairs)

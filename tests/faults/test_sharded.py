@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.sharding import AbstractDevice, AbstractMesh, Mesh
+from jax.sharding import AbstractDevice, AbstractMesh, AxisType, Mesh
 from jax.sharding import PartitionSpec as P
 from numpy.testing import assert_array_equal
 
@@ -141,7 +141,10 @@ def test_the_sort_for_tpu_keeps_the_total_order():
 
 def lowered_for_v5e(function, dtype, chips=4):
     mesh = AbstractMesh(
-        (chips,), ("replica",), abstract_device=AbstractDevice("TPU v5 lite", 1, "tpu")
+        (chips,),
+        ("replica",),
+        (AxisType.Auto,),
+        abstract_device=AbstractDevice("TPU v5 lite", 1, "tpu"),
     )
     run = jax.jit(jax.shard_map(function, mesh=mesh, in_specs=P("replica"), out_specs=P("replica")))
     x = jax.ShapeDtypeStruct((chips * 32,), dtype)

@@ -15,7 +15,7 @@ from jax.sharding import PartitionSpec as P
 
 import xlaops
 from helpers import assert_same_bits, needs_libtpu, random_bits
-from xlaops._primitives import ragged_tpu
+from xlaops._primitives import ragged_tpu, routes
 
 V5E, V6E = "TPU v5 lite", "TPU v6 lite"
 
@@ -103,11 +103,11 @@ def test_xlas_op_is_for_groups_within_a_slice_that_has_all_routes(
         devices=np.reshape(devices[: np.prod(shape)], shape), axis_names=("a", "b")
     )
     groups = groups or (tuple(range(shape[axis_name == "b"])),)
-    assert ragged_tpu.has_direct_routes(mesh, groups, axis_name) == expected
+    assert routes.has_direct_routes(mesh, groups, axis_name) == expected
 
 
 def test_the_choice_is_made_from_the_devices_that_the_program_is_lowered_for(monkeypatch):
-    monkeypatch.setattr(ragged_tpu, "slice_of", lambda device: device.id // 4)
+    monkeypatch.setattr(routes, "slice_of", lambda device: device.id // 4)
     devices = np.reshape(jax.devices(), (2, 4))
     meshes = [Mesh(devices, ("a", "b")), Mesh(devices.T.reshape(2, 4), ("a", "b"))]
     meshes += [abstract_mesh(V5E, 16), abstract_mesh(V5E, 32)]

@@ -191,7 +191,7 @@ def _check_gradient(sample, fn):
 
 def _check_for_tpu(sample, compiles):
     count = sample.replicas or 1
-    mesh = jax.sharding.AbstractMesh((count,), ("replica",))
+    mesh = jax.sharding.AbstractMesh((count,), ("replica",), (jax.sharding.AxisType.Auto,))
     rows = jax.sharding.PartitionSpec("replica")
     specs = tensors_of(sample.call)
 

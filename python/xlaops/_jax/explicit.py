@@ -8,35 +8,43 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from xlaops._native import InvalidArgumentError, TensorSpec
 
-Arrays = tuple[jax.Array, ...]
-
 
 def is_sharded_by_type(array: Any) -> bool:
     return any(jax.typeof(array).sharding.spec)
 
 
 def by_rule_or_by_compiler(
-    lower: Callable[..., Arrays], tensors: Sequence[Any], results: Sequence[TensorSpec]
-) -> Arrays:
-    """Runs `lower`, even where JAX has no rule for how its results are sharded.
+    function: Callable[..., Any], arguments: Sequence[Any], result_specs: Callable[[], Any]
+) -> Any:
+    """Runs `function`, even where JAX has no rule for how its results are sharded.
 
-    A result of the first tensor's shape is then sharded as that is, and any other is replicated.
+    `result_specs` then gives a `PartitionSpec` for each.
     """
     try:
-        return lower(*tensors)
+        return function(*arguments)
     except Exception as error:
         # Its rules fail in several ways. Any other error will come again below.
-        meshes = (jax.typeof(x).sharding.mesh for x in tensors)
+        meshes = (jax.typeof(x).sharding.mesh for x in jax.tree.leaves(arguments))
         mesh = next((each for each in meshes if each.explicit_axes), None)
         if mesh is None or isinstance(error, InvalidArgumentError):
             raise
+    with jax.sharding.use_abstract_mesh(mesh):
+        shardings = jax.tree.map(lambda spec: NamedSharding(mesh, spec), result_specs())
+        return jax.jit(jax.sharding.auto_axes(function, out_sharding=shardings))(*arguments)
+
+
+def like_the_first(tensors: Sequence[Any], results: Sequence[TensorSpec]) -> Any:
+    """A result of the first tensor's shape is sharded as that is, and any other is replicated."""
     first = jax.typeof(tensors[0])
-    specs = (
+    return tuple(
         first.sharding.spec if each.shape == first.shape else PartitionSpec() for each in results
     )
-    shardings = tuple(NamedSharding(mesh, spec) for spec in specs)
-    with jax.sharding.use_abstract_mesh(mesh):
-        return tuple(jax.jit(jax.sharding.auto_axes(lower, out_sharding=shardings))(*tensors))
+
+
+def like_those_of(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+    jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
+    avals: Any = jaxpr.out_avals
+    return jax.tree.unflatten(jax.tree.structure(shapes), [each.sharding.spec for each in avals])
 
 
 def by_compiler(function: Callable[..., Any], axis_data: Any, *stacked: Any) -> Any:

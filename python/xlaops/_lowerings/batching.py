@@ -1,11 +1,14 @@
 """vmap for XLA's ops that take a scalar `init_value`, which cannot differ along a batch."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+
+from xlaops._jax import explicit
 
 Op = Callable[[Any, Any], Any]
 
@@ -39,7 +42,11 @@ def with_gradient_of(op: Op, equivalent: Op) -> Op:
     wrapped = jax.custom_jvp(op)
 
     def rule(primals: Any, tangents: Any) -> Any:
-        return jax.jvp(equivalent, primals, tangents)
+        def run(*arguments: Any) -> Any:
+            specs = functools.partial(explicit.like_those_of, op, arguments)
+            return explicit.by_rule_or_by_compiler(equivalent, arguments, specs)
+
+        return jax.jvp(run, primals, tangents)
 
     wrapped.defjvp(rule)
     return wrapped

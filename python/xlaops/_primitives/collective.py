@@ -17,7 +17,7 @@ from xlaops._jax import explicit
 from xlaops._primitives.axes import batch_first, effects_of, is_replica_axis, with_shared_axes
 from xlaops._primitives.mended import mended
 from xlaops._primitives.patterns import Pattern, Sum
-from xlaops._primitives.ragged_tpu import has_direct_routes
+from xlaops._primitives.routes import has_direct_routes
 from xlaops._primitives.stacked import on_stacked
 
 collective_p = Primitive("xlaops_collective")
