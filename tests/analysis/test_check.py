@@ -188,7 +188,7 @@ def test_replicate_warns_once_and_traces_once(count):
         return lax.cond(x > limit, lambda x: xlaops.cross_replica_sum(x), abs, x)  # warned
 
     run, x = xlaops.replicate(body, count, in_axes=(0, None)), jnp.ones((count, 2))
-    with pytest.warns(DivergenceWarning, match="psum over 'replica' is under the cond") as caught:
+    with pytest.warns(DivergenceWarning, match="sum over 'replica' is under the cond") as caught:
         assert run(x, 1.0).tolist() == [count * (count + 1)] * count
     assert [f"{each.filename}:{each.lineno}" for each in caught] == [marked("warned")]
     with warnings.catch_warnings(action="error"):
