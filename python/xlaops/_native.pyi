@@ -17,6 +17,7 @@ __all__ = [
     "all_to_all",
     "check_offsets",
     "einsum_labels",
+    "ffi_handlers",
     "infer",
     "num_threads",
     "prepare",

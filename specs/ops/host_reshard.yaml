@@ -1,4 +1,5 @@
 op: HostReshard
+traits: [collective]
 function: host.reshard
 public: false
 doc: |

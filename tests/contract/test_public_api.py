@@ -125,7 +125,8 @@ def test_compatible_growth_adds_lines_and_a_break_removes_one():
 
 def test_no_module_shows_more_than_it_exports():
     for module in (xlaops, xlaops.host, xlaops.raw_ops, xlaops.tpu):
-        assert {name for name in vars(module) if not name.startswith("_")} <= set(module.__all__)
+        # pytest adds names of its own, which start with @, to a package that has a plugin.
+        assert {name for name in vars(module) if name[0] not in "_@"} <= set(module.__all__)
 
 
 def test_only_jaxs_public_modules_are_used():

@@ -136,6 +136,11 @@ class XlaDotV2(XlaDot):
             call["precision_config"] = {"algorithm": self.choice([3, 6, 7, 8, 11, 12])}
         return call
 
+    def prepared(self, call):
+        # A CPU lacks some algorithms at some shapes, but never F32_F32_F32.
+        has_algorithm = "algorithm" in str(call["precision_config"])
+        return call | {"precision_config": {"algorithm": 11}} if has_algorithm else call
+
 
 class XlaEinsum(Case):
     example = dict(a=t("f32[2,3,4]"), b=t("f32[2,4,5]"), equation="bij,bjk->bik")

@@ -80,11 +80,16 @@ class XlaSelectAndScatter(Case):
         return False
 
     def prepared(self, call):
+        """Which of equal elements is selected depends on the order of XLA's loops."""
         operand = call["operand"]
         if operand.dtype.itemsize >= 4:
-            # Which of equal elements is selected is XLA's choice.
             places = self.shuffled(range(operand.size))
             operand = np.array(places, operand.dtype).reshape(operand.shape)
+        elif operand.ndim:
+            # Too few values to avoid ties, but along one dimension alone every order agrees.
+            d = self.randrange(operand.ndim)
+            line = operand[tuple(slice(None if k == d else 1) for k in range(operand.ndim))]
+            operand = np.broadcast_to(line, operand.shape).copy()
         return call | {
             "operand": operand,
             "init_value": neutral(call["scatter"], call["init_value"]),

@@ -29,7 +29,7 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
     };
     let T = shared_dtype(&[("shard", shard)], DTypeSet::ANY, "any")?;
 
-    // specs/ops/host_reshard.yaml:30
+    // specs/ops/host_reshard.yaml:31
     require("one_shard_per_position", num_replicas.equals(&product(source_mesh)), || {
         format!(
             "shards must have an array for each of the {} positions of source's mesh \
@@ -38,7 +38,7 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
         )
     })?;
 
-    // specs/ops/host_reshard.yaml:36
+    // specs/ops/host_reshard.yaml:37
     require("source_fits_rank", source_parts.length().at_most(shard.rank()), || {
         format!(
             "source's spec has {} entries, but a shard has shape {}",
@@ -47,7 +47,7 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
         )
     })?;
 
-    // specs/ops/host_reshard.yaml:40
+    // specs/ops/host_reshard.yaml:41
     require("target_fits_rank", target_parts.length().at_most(shard.rank()), || {
         format!(
             "target's spec has {} entries, but a shard has shape {}",
@@ -65,14 +65,14 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
         product(&enumerate(target_parts).map(|(at, parts)| at.equals(&d).choose(&parts, &Known(1))))
     });
 
-    // specs/ops/host_reshard.yaml:52
+    // specs/ops/host_reshard.yaml:53
     for (_, parts) in each("parts_positive", &zip(&whole, &cuts))? {
         require("parts_positive", parts.at_least(Known(1)), || {
             format!("target must leave each dimension in one part or more, got {cuts}")
         })?;
     }
 
-    // specs/ops/host_reshard.yaml:57
+    // specs/ops/host_reshard.yaml:58
     for (size, parts) in each("target_divides", &zip(&whole, &cuts))? {
         require("target_divides", (size % parts).equals(&Known(0)), || {
             format!(
@@ -82,6 +82,6 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
         })?;
     }
 
-    // specs/ops/host_reshard.yaml:66
+    // specs/ops/host_reshard.yaml:67
     results([tensor(T, &zip(&whole, &cuts).map(|(size, parts)| size.floor_div(parts)))])
 }
