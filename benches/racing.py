@@ -12,7 +12,7 @@ Benchmark = TypeVar("Benchmark")
 
 #: CI sets this to run each benchmark once on little data, for errors only.
 IS_SMALL = bool(os.environ.get("XLAOPS_BENCH_SMALL"))
-RATIO_UNIT = "time / peer's time"
+RATIO_UNIT = "ours / peer's"
 
 
 def scaled(size: int) -> int:
