@@ -1,6 +1,7 @@
 """On a mesh: partitioned by the compiler, or in the user's own `shard_map`."""
 
 import functools
+import re
 
 import jax
 import jax.numpy as jnp
@@ -44,6 +45,23 @@ def test_only_the_dimensions_at_fault_are_gathered():
     x, gradient = SHUFFLED.reshape(8, 12), jax.jit(jax.grad(loss))
     assert_array_equal(gradient(split(x, 4, dimension=1)), gradient(x))
     assert "all-gather" not in gradient.lower(split(x, 4)).compile().as_text()
+
+
+@pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
+@pytest.mark.parametrize(
+    "window",
+    [
+        ([3, 1], [1, 3], [2, 1], [2, 2], [[0, 2], [-1, 0]]),
+        ([1, 1], [1, 1], [1, 1], [1, 1], [[0, 0], [-2, -3]]),
+    ],
+)
+def test_a_dilated_or_trimmed_window_and_its_gradient(window, axis_type):
+    run = jax.value_and_grad(lambda x: (xlaops.reduce_window(x, 0.0, jnp.add, *window) ** 2).sum())
+    x = SHUFFLED[:12].reshape(2, 6)
+    expected = run(x)
+    with jax.set_mesh(jax.make_mesh((2, 3), ("a", "b"), (axis_type,) * 2)):
+        got = jax.jit(run)(jax.device_put(x, P("a", "b")))
+    jax.tree.map(assert_array_equal, got, expected)
 
 
 def test_a_strided_convolution_and_its_gradient():
@@ -160,9 +178,10 @@ def test_what_the_tpu_compiler_refuses_is_not_in_the_program():
         assert "stablehlo.real" in lowered_for_v5e(op, "complex64")
     assert "stablehlo.reduce_scatter" not in lowered_for_v5e(xlaops.reduce_scatter, "int64")
     assert "xi64>" not in lowered_for_v5e(xlaops.sort, "float64")
-    for groups, rows in ((SWAPPED, "1x32"), (np.arange(32).reshape(8, 4).T, "4x8")):
+    for groups, is_kept in ((SWAPPED, False), (np.arange(32).reshape(8, 4).T, True)):
         gather = functools.partial(xlaops.all_gather, group_assignment=groups)
-        assert f"tensor<{rows}xi64>" in lowered_for_v5e(gather, "float32", chips=32)
+        (line,) = re.findall("stablehlo.all_gather.*", lowered_for_v5e(gather, "float32", chips=32))
+        assert ("tensor<4x8xi64>" in line) == is_kept
 
 
 @needs_libtpu

@@ -13,7 +13,7 @@ from jax.sharding import PartitionSpec as P
 from numpy.testing import assert_allclose, assert_array_equal
 
 from helpers import needs_libtpu, split
-from xlaops._primitives.workarounds import HAS_FAULTY_YNN
+from xlaops._jax.versions import HAS_FAULTY_HALOS, HAS_FAULTY_PARTIAL_SUMS, HAS_FAULTY_YNN
 
 PREAMBLE = """
 import resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -42,7 +42,7 @@ class Aborted(Exception):
 
 def run_apart(source):
     done = subprocess.run([sys.executable, "-c", PREAMBLE + source], capture_output=True, text=True)
-    if done.returncode < 0 or "JaxRuntimeError" in done.stderr:
+    if done.returncode < 0 or "RuntimeError" in done.stderr:
         raise Aborted
     assert done.returncode == 0, done.stderr[-2000:]
 
@@ -71,7 +71,7 @@ def test_reduce_on_one_device_for_other_reducers():
     assert lax.reduce_xor(split(np.int32([1, 2, 4, 9]), 4), (0,)) == 14
 
 
-@fault()
+@fault(when=HAS_FAULTY_HALOS)
 def test_keep_irregular_windows_whole():
     def pooled(x):
         return lax.reduce_window(x, -np.inf, lax.max, [3], [1], [(1, 1)]).sum()
@@ -93,7 +93,7 @@ def test_refuse_impossible_size():
     run_apart("jax.vmap(lambda x: lax.pad(x, 0.0, [(0, 2**54, 0)]))(jnp.ones((512, 1)))")
 
 
-@fault(Aborted)
+@fault(Aborted, when=HAS_FAULTY_PARTIAL_SUMS)
 def test_in_summable_dtype():
     run_apart("""
 add = jax.shard_map(
@@ -128,7 +128,7 @@ def test_unpacked_for_a_reduction():
     assert [x.tolist() for x in results] == [[1, 1, 1]] * 2
 
 
-@fault()
+@fault((AssertionError, RuntimeError))
 def test_in_mesh_order():
     mesh, axes = Mesh(np.reshape(jax.devices()[:4], (2, 2)), ("a", "b")), ("b", "a")
     move = jax.shard_map(

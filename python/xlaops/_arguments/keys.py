@@ -32,8 +32,8 @@ def run_on_keys(op: str, run: Run, values: Sequence[Any]) -> tuple[Array, ...]:
     if OPS[op].opaque and len(listed) == 1 and not any(map(_is_key, values)):
         return _whole(run, values, listed[0])
     name = next(n for n, value in zip(OPS[op].parameters, values, strict=True) if has_keys([value]))
-    advice = "they can be moved but not read; jax.random.key_data gives their words"
-    raise refusal(op, "dtype", f"{name} holds typed PRNG keys, and {advice}")
+    advice = "jax.random.key_data gives their words"
+    raise refusal(op, "dtype", f"{name} holds typed PRNG keys, which it cannot take; {advice}")
 
 
 def _words(values: Sequence[Any]) -> list[Any]:

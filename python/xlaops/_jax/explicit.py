@@ -57,6 +57,15 @@ def by_compiler(function: Callable[..., Any], axis_data: Any, *stacked: Any) -> 
         return jax.jit(jax.sharding.auto_axes(function, out_sharding=sharding))(*stacked)
 
 
+def sliced(x: Any, starts: Sequence[Any], limits: Sequence[Any]) -> Any:
+    """`lax.slice`, whose gradient has the wrong type if it takes one of a sharded dimension."""
+    spec = jax.typeof(x).sharding.spec
+    entries = zip(spec, starts, limits, strict=False)
+    kept = [None if limit - start == 1 else axes for axes, start, limit in entries]
+    whole = x if kept == list(spec) else resharded(x, PartitionSpec(*kept))
+    return jax.lax.slice(whole, starts, limits)
+
+
 def resharded(array: Any, spec: PartitionSpec) -> Any:
     """`array` with `spec` in its type, if it is on such a mesh or one is set."""
     own, current = jax.typeof(array).sharding.mesh, jax.sharding.get_abstract_mesh()

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from xlaops._jax.versions import HAS_FAULTY_YNN
 from xlaops._lowerings.registry import Context, lowers
 from xlaops._lowerings.slices import trimmed
 from xlaops._native import einsum_labels
 from xlaops._primitives.mended import marked, mended
-from xlaops._primitives.workarounds import HAS_FAULTY_YNN
 from xlaops._types import Rows, Sizes
 
 

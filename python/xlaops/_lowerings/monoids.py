@@ -23,9 +23,21 @@ OPERATORS: dict[str | None, Callable[[Any, Any], Array]] = {
 @dataclass(frozen=True)
 class Monoid:
     name: str
-    combine: Callable[[Any, Any], Array]
-    #: `lax` picks the form that has a gradient only when it is given this as a literal.
-    identity: NDArray[Any]
+    dtype: np.dtype[Any]
+
+    @property
+    def combine(self) -> Callable[[Any, Any], Array]:
+        return OPERATORS[self.name]
+
+    @property
+    def identity(self) -> NDArray[Any]:
+        """`lax` picks the form that has a gradient only when it is given this as a literal."""
+        if self.name in ("add", "mul"):
+            return np.array(int(self.name == "mul"), self.dtype)
+        low, high = -np.inf, np.inf
+        if jnp.issubdtype(self.dtype, jnp.integer):
+            low, high = jnp.iinfo(self.dtype).min, jnp.iinfo(self.dtype).max
+        return np.array(low if self.name == "max" else high, self.dtype)
 
     def finish(self, reduced: Array, init_value: Any) -> Array:
         if not is_traced(init_value) and np.asarray(init_value) == self.identity:
@@ -37,13 +49,6 @@ def recognise(reducer: Traced, dtype: np.dtype[Any]) -> Monoid | None:
     name = reducer.operator()
     if name is None or name not in OPERATORS or dtype == np.bool_:
         return None
-    identity: Any
-    if name in ("add", "mul"):
-        identity = int(name == "mul")
-    elif jnp.issubdtype(dtype, jnp.integer):
-        identity = jnp.iinfo(dtype).min if name == "max" else jnp.iinfo(dtype).max
-    elif jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize > 1:
-        identity = -np.inf if name == "max" else np.inf
-    else:
-        return None
-    return Monoid(name, OPERATORS[name], np.array(identity, dtype))
+    has_infinity = jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize > 1
+    has_identity = name in ("add", "mul") or has_infinity or jnp.issubdtype(dtype, jnp.integer)
+    return Monoid(name, dtype) if has_identity else None

@@ -1,5 +1,6 @@
 """Reductions over whole dimensions."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,7 +13,7 @@ from jax import Array, lax
 from xlaops._arguments.functions import Traced
 from xlaops._arguments.tensors import is_traced
 from xlaops._lowerings.batching import with_any_init, with_gradient_of
-from xlaops._lowerings.monoids import recognise
+from xlaops._lowerings.monoids import Monoid, recognise
 from xlaops._lowerings.registry import lowers
 from xlaops._lowerings.two_bits import unpacked
 from xlaops._primitives.axes import with_shared_axes
@@ -20,11 +21,16 @@ from xlaops._primitives.mended import mended
 from xlaops._types import Sizes
 
 
+# Under jit, so that an eager call is traced only once.
+@functools.partial(jax.jit, static_argnums=(1, 2), inline=True)
+def _by_monoid(x: Array, monoid: Monoid, dimensions: Sizes) -> Any:
+    return mended(lax.reduce)(x, monoid.identity, monoid.combine, dimensions)
+
+
 @lowers("XlaReduce")
 def reduce(input: Array, init_value: Array, dimensions_to_reduce: Sizes, reducer: Traced) -> Any:
     if monoid := recognise(reducer, input.dtype):
-        dimensions = sorted(dimensions_to_reduce)
-        reduced = mended(lax.reduce)(input, monoid.identity, monoid.combine, dimensions)
+        reduced = _by_monoid(input, monoid, tuple(sorted(dimensions_to_reduce)))
         return monoid.finish(reduced, init_value)
     return variadic_reduce([input], [init_value], dimensions_to_reduce, reducer)
 

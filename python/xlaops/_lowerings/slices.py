@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 from jax import Array, lax
 
+from xlaops._jax import explicit
 from xlaops._lowerings.registry import Context, lowers
 from xlaops._native import TensorSpec
 from xlaops._types import Sizes
@@ -48,7 +49,7 @@ def trimmed(x: Array, config: Sequence[Padding]) -> tuple[Array, list[Padding]]:
         starts.append(first)
         limits.append(last + 1)
         positive.append((low, high, interior))
-    return lax.slice(x, starts, limits), positive
+    return explicit.sliced(x, starts, limits), positive
 
 
 @lowers("XlaDynamicSlice")

@@ -1,5 +1,6 @@
 """Ops that slide a window: pooling, and its gradient."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +13,7 @@ from jax.extend.core.primitives import select_and_scatter_p
 
 from xlaops._arguments.functions import Traced
 from xlaops._lowerings.batching import Op, with_any_init, with_gradient_of
-from xlaops._lowerings.monoids import recognise
+from xlaops._lowerings.monoids import Monoid, recognise
 from xlaops._lowerings.reductions import by_halves
 from xlaops._lowerings.registry import lowers
 from xlaops._lowerings.slices import trimmed
@@ -53,7 +54,7 @@ class Slide:
         return numbers.where((rest == 0) & (at >= 0) & (at < self.length), at, self.length)
 
 
-def _pool(x: Array, init_value: Any, reducer: Any, slides: list[Slide]) -> Array:
+def _pool(x: Array, init_value: Any, reducer: Any, slides: tuple[Slide, ...]) -> Array:
     # XLA can abort on negative padding.
     x, config = trimmed(
         x, [(each.edges[0], each.edges[1], each.base_dilation - 1) for each in slides]
@@ -73,7 +74,13 @@ def _pool(x: Array, init_value: Any, reducer: Any, slides: list[Slide]) -> Array
     return result
 
 
-def _fold(x: Array, init_value: Array, reducer: Any, slides: list[Slide]) -> Array:
+# Under jit, so that an eager call is traced only once.
+@functools.partial(jax.jit, static_argnums=(1, 2), inline=True)
+def _pool_by_monoid(x: Array, monoid: Monoid, slides: tuple[Slide, ...]) -> Array:
+    return _pool(x, monoid.identity, monoid.combine, slides)
+
+
+def _fold(x: Array, init_value: Array, reducer: Any, slides: tuple[Slide, ...]) -> Array:
     """The reduction of every window laid out, which has a gradient and never dilates `x`."""
     x = lax.pad(x, init_value, [(0, 1, 0)] * x.ndim)
     for d, slide in reversed(list(enumerate(slides))):
@@ -81,7 +88,7 @@ def _fold(x: Array, init_value: Array, reducer: Any, slides: list[Slide]) -> Arr
     return by_halves([x], [init_value], range(1, x.ndim, 2), reducer)[0]
 
 
-def _is_mostly_holes(slides: list[Slide]) -> bool:
+def _is_mostly_holes(slides: tuple[Slide, ...]) -> bool:
     """JAX's own gradients lay out the dilated and padded input."""
     laid_out = math.prod(each.span for each in slides)
     used = math.prod(each.length + each.count * each.size for each in slides)
@@ -104,7 +111,7 @@ def reduce_window(
         # XLA aborts on a window of no dimensions.
         return region.scalar(*with_shared_axes([init_value, input]))
     window = window_dimensions, window_strides, padding, base_dilations, window_dilations
-    slides = list(map(Slide, input.shape, *window))
+    slides = tuple(map(Slide, input.shape, *window))
 
     def folded(x: Array, init_value: Array) -> Array:
         return _fold(x, init_value, region, slides)
@@ -113,8 +120,8 @@ def reduce_window(
         xla_op = with_any_init(lambda x, init: _pool(x, init, region.scalar, slides))
         return with_gradient_of(xla_op, folded)(*with_shared_axes([input, init_value]))
 
-    def pooled(x: Array, _: Any) -> Array:
-        return _pool(x, monoid.identity, monoid.combine, slides)
+    def pooled(x: Array, _: Any) -> Any:
+        return _pool_by_monoid(x, monoid, slides)
 
     is_dense = all(dilation == 1 for dilation in window_dilations)
     has_gradient = monoid.name == "add" or (monoid.name != "mul" and is_dense)

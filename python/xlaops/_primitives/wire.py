@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from xlaops._jax.versions import HAS_FAULTY_PARTIAL_SUMS
+
 Collective = Callable[[Array], Any]
 
 
@@ -24,8 +26,8 @@ def in_summable_dtype(add: Collective, x: Array) -> Any:
     if jnp.issubdtype(x.dtype, jnp.complexfloating):
         return lax.platform_dependent(x, tpu=functools.partial(by_parts, add), default=add)
     is_partial = not jax.sharding.get_abstract_mesh().are_all_axes_manual
-    if is_partial and jnp.issubdtype(x.dtype, jnp.floating) and x.dtype.itemsize < 4:
-        # XLA aborts on these in a partial shard_map.
+    is_narrow = jnp.issubdtype(x.dtype, jnp.floating) and x.dtype.itemsize < 4
+    if HAS_FAULTY_PARTIAL_SUMS and is_partial and is_narrow:
         return lax.platform_dependent(x, cpu=functools.partial(widened, add), default=add)
     return without_two_bits(add, x)
 

@@ -6,7 +6,6 @@ Each takes a site and the function that would run there, and gives the one that 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from importlib.metadata import version
 from typing import Any
 
 import jax.numpy as jnp
@@ -14,10 +13,10 @@ import numpy as np
 from jax import Array, lax
 
 from xlaops._jax.partitioning import keep_whole
+from xlaops._jax.versions import HAS_FAULTY_HALOS, HAS_FAULTY_YNN
 
 Run = Callable[..., Sequence[Array]]
 
-HAS_FAULTY_YNN = tuple(map(int, version("jaxlib").split(".")[:3])) < (0, 12, 1)
 #: XLA hands a reduction to the YNNPACK library from this many elements on.
 YNN_ELEMENTS = 4096
 #: Past this XLA's own size arithmetic can overflow, which aborts the process.
@@ -132,7 +131,8 @@ def reduce_on_one_device(site: Site, run: Run) -> Run:
 
 def keep_irregular_windows_whole(site: Site, run: Run) -> Run:
     """The partitioner mistakes which elements lie under such a window at a shard's edge."""
-    if not (site.is_partitioned and site.name in POOLS | SCATTERING_POOLS):
+    faulty = POOLS | SCATTERING_POOLS if HAS_FAULTY_HALOS else POOLS
+    if not (site.is_partitioned and site.name in faulty):
         return run
     window = site.parameters
     if site.name in SCATTERING_POOLS:
@@ -140,7 +140,8 @@ def keep_irregular_windows_whole(site: Site, run: Run) -> Run:
         irregular = [size != stride for size, stride in steps]
         irregular = [a or any(b) for a, b in zip(irregular, window["padding"], strict=True)]
     else:
-        irregular = [step > 1 for step in window["base_dilation"]]
+        steps = zip(window["base_dilation"], window["window_dilation"], strict=True)
+        irregular = [max(each) > 1 for each in steps]
     dimensions = np.flatnonzero(irregular).tolist()
     return _with_whole(run, [dimensions if x.ndim else () for x in site.operands], dimensions)
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
@@ -16,7 +15,8 @@ from xlaops._replicas.staging import OP, Layout
 ARRAYS = (jax.Array, np.ndarray, np.generic, float, complex)
 #: JAX takes these as they are, with or without `jax_enable_x64`.
 KEPT_DTYPES = frozenset(
-    map(np.dtype, ("?", "i1", "i2", "i4", "u1", "u2", "u4", "f2", "f4", "c8", jnp.bfloat16))
+    np.dtype(name)
+    for name in ("?", "i1", "i2", "i4", "u1", "u2", "u4", "f2", "f4", "c8", "bfloat16")
 )
 MAX_MESHES = 64
 #: Of one result on one device.

@@ -156,6 +156,8 @@ def _stacked(name: str, leaf: Any, axis: int, count: int) -> Any:
     is_array = isinstance(leaf, jax.Array | np.ndarray)
     if not is_array or not leaf.ndim:
         advice = "a list is a pytree here, and in_axes=None shares an argument"
+        if not is_array and hasattr(leaf, "__dlpack__"):
+            advice = "convert another library's tensor with np.asarray or jnp.from_dlpack"
         got = "a scalar" if is_array else type(leaf).__name__
         message = f"{name} must be an array with an axis of replicas, got {got}"
         raise refusal(OP, "replica_axis", f"{message}; {advice}")
