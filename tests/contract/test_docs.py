@@ -14,7 +14,7 @@ from xlaops import _cli
 PAGES = [ROOT / "README.md", ROOT / "specs/README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 #: `sh` blocks install and build, which `make test-install` and this suite itself go through.
-#: `tests/test_adding_an_op.py` builds the files that its page lists.
+#: `tests/contract/test_adding_an_op.py` builds the files that its page lists.
 NOT_RUN_HERE = ("sh", "text", "yaml", "py")
 
 

@@ -136,3 +136,11 @@ def test_any_reducer_under_vmap():
     run = jax.vmap(jax.value_and_grad(lambda x: xlaops.reduce(x, 0.0, [0], jnp.hypot)))
     assert_allclose(run(jnp.array([[3.0, 4.0]]))[1], [[0.6, 0.8]], rtol=1e-6)
     assert jax.vmap(lambda x: xlaops.reduce(x, 0, [0], jnp.bitwise_xor))(jnp.array([[1, 2]])) == 3
+
+
+def test_a_variadic_reduction_of_which_one_input_is_batched():
+    def sums(x, y):
+        return xlaops.variadic_reduce([x, y], [0, 0], [0], lambda a, b, c, d: (a + c, b + d))
+
+    batched = jax.jit(lambda x, y: jax.vmap(sums, (0, None))(x, y)[1][1])
+    assert_array_equal(jax.grad(batched, 1)(jnp.ones((2, 3)), jnp.ones(3)), 1)

@@ -166,7 +166,8 @@ def distinct_numbers(specs, call, source):
     """With no ties, where a gradient would have a choice, and products that stay in range."""
     arrays = whole_numbers(specs, call, source)
     count = sum(x.size for x in arrays) + 1
-    exponents = ((source.permutation(count) + 0.25) / count - 0.5) * min(1, 10 / count**0.5)
+    spread = min(1, 10 / count**0.5) if _multiplies(call) else 1
+    exponents = ((source.permutation(count) + 0.25) / count - 0.5) * spread
     values = np.exp(exponents) * source.choice([-1, 1], count)
     parts = np.split(values, np.cumsum([x.size for x in arrays]))
     return [

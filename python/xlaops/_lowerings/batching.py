@@ -37,8 +37,10 @@ def with_any_init(op: Op, widen: Callable[[Op], Op] | None = None) -> Op:
     return wrapped
 
 
-def with_gradient_of(op: Op, equivalent: Op) -> Op:
-    """`op`, differentiated as `equivalent` is."""
+def with_gradient_of(
+    op: Callable[..., Any], equivalent: Callable[..., Any], *, keeps_value: bool = False
+) -> Callable[..., Any]:
+    """`op`, differentiated as `equivalent` is. That gives the value too, unless `keeps_value`."""
     wrapped = jax.custom_jvp(op)
 
     def rule(primals: Any, tangents: Any) -> Any:
@@ -46,7 +48,8 @@ def with_gradient_of(op: Op, equivalent: Op) -> Op:
             specs = functools.partial(explicit.like_those_of, op, arguments)
             return explicit.by_rule_or_by_compiler(equivalent, arguments, specs)
 
-        return jax.jvp(run, primals, tangents)
+        values, changes = jax.jvp(run, primals, tangents)
+        return wrapped(*primals) if keeps_value else values, changes
 
     wrapped.defjvp(rule)
     return wrapped

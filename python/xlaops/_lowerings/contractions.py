@@ -59,7 +59,9 @@ def dot(
     precision = _precision(precision_config)
     if isinstance(precision, lax.DotAlgorithmPreset):
         # An algorithm names the dtypes that it multiplies and sums in.
-        return _product(lax.dot_general(lhs, rhs, dimensions, precision, dtype))
+        is_real = not (jnp.iscomplexobj(lhs) or jnp.iscomplexobj(rhs))
+        summed = np.finfo(dtype).dtype if is_real and dtype.kind == "c" else dtype
+        return _product(lax.dot_general(lhs, rhs, dimensions, precision, summed)).astype(dtype)
     working = _working_dtype(lhs, rhs, dtype)
     product = lax.dot_general(lhs.astype(working), rhs.astype(working), dimensions, precision)
     return _product(product).astype(dtype)

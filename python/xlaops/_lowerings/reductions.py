@@ -64,7 +64,8 @@ def variadic_reduce(
     tensors = with_shared_axes([*inputs, *init_values])
     inputs, init_values = list(tensors[: len(inputs)]), list(tensors[len(inputs) :])
     op = with_any_init(xla_reduce) if any(map(is_traced, init_values)) else xla_reduce
-    return with_gradient_of(op, equivalent)(inputs, init_values)
+    # A vmap over any input batches all of XLA's results, and JAX expects the same of the rule.
+    return with_gradient_of(op, equivalent, keeps_value=len(inputs) > 1)(inputs, init_values)
 
 
 def _with_one_float(dtypes: Sequence[Any]) -> list[Any]:

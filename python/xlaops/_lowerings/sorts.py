@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from xlaops._arguments.functions import Traced
+from xlaops._lowerings.batching import with_gradient_of
 from xlaops._lowerings.registry import lowers
 from xlaops._lowerings.two_bits import unpacked
 from xlaops._primitives.sort import sort_by
@@ -85,16 +86,9 @@ def _differentiable(sorter: Sorter, dimension: int) -> Sorter:
         results = sorter(*(x.astype(unpacked(x.dtype)) for x in tensors))
         return tuple(y.astype(x.dtype) for x, y in zip(tensors, results, strict=True))
 
-    wrapped = jax.custom_jvp(run)
+    def by_permutation(*tensors: Array) -> tuple[Array, ...]:
+        positions = lax.broadcasted_iota(np.int32, tensors[0].shape, dimension)
+        order = run(*lax.stop_gradient(tensors), positions)[-1]
+        return tuple(jnp.take_along_axis(x, order, dimension, mode="clip") for x in tensors)
 
-    def rule(primals: Any, tangents: Any) -> Any:
-        positions = lax.broadcasted_iota(np.int32, primals[0].shape, dimension)
-        order = run(*lax.stop_gradient(primals), positions)[-1]
-
-        def permute(*tensors: Array) -> tuple[Array, ...]:
-            return tuple(jnp.take_along_axis(x, order, dimension, mode="clip") for x in tensors)
-
-        return jax.jvp(permute, primals, tangents)
-
-    wrapped.defjvp(rule)
-    return wrapped
+    return with_gradient_of(run, by_permutation)

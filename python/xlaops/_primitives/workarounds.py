@@ -3,6 +3,7 @@
 Each takes a site and the function that would run there, and gives the one that should.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -153,9 +154,14 @@ def keep_irregular_convolution_whole(site: Site, run: Run) -> Run:
     window = site.parameters
     steps = zip(window["lhs_dilation"], window["rhs_dilation"], window["padding"], strict=True)
     spatial = [left > 1 or right > 1 or min(edges) < 0 for left, right, edges in steps]
-    is_grouped = window["batch_group_count"] > 1
-    roles = np.flatnonzero([is_grouped, is_grouped, *spatial])
-    *operands, result = ([layout[role] for role in roles] for layout in window["dimension_numbers"])
+    by_batch = window["batch_group_count"] > 1
+    by_any = by_batch or window["feature_group_count"] > 1
+    # A layout has the batch and the features first, and a kernel's its two kinds of features.
+    data, kernel = [by_batch, by_any, *spatial], [by_any, by_any, *spatial]
+    *operands, result = (
+        list(itertools.compress(layout, is_whole))
+        for layout, is_whole in zip(window["dimension_numbers"], (data, kernel, data), strict=True)
+    )
     return _with_whole(run, operands, result)
 
 
