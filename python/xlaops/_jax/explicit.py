@@ -1,6 +1,6 @@
 """Arrays whose sharding is part of their type, as on a mesh from `jax.make_mesh`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import jax
@@ -59,11 +59,17 @@ def by_compiler(function: Callable[..., Any], axis_data: Any, *stacked: Any) -> 
 
 def sliced(x: Any, starts: Sequence[Any], limits: Sequence[Any]) -> Any:
     """`lax.slice`, whose gradient has the wrong type if it takes one of a sharded dimension."""
+    single = [
+        d for d, (start, limit) in enumerate(zip(starts, limits, strict=True)) if limit - start == 1
+    ]
+    return jax.lax.slice(without_axes(x, single), starts, limits)
+
+
+def without_axes(x: Any, dimensions: Collection[int]) -> Any:
+    """`x`, with a type that splits none of these dimensions."""
     spec = jax.typeof(x).sharding.spec
-    entries = zip(spec, starts, limits, strict=False)
-    kept = [None if limit - start == 1 else axes for axes, start, limit in entries]
-    whole = x if kept == list(spec) else resharded(x, PartitionSpec(*kept))
-    return jax.lax.slice(whole, starts, limits)
+    kept = [None if d in dimensions else axes for d, axes in enumerate(spec)]
+    return x if kept == list(spec) else resharded(x, PartitionSpec(*kept))
 
 
 def resharded(array: Any, spec: PartitionSpec) -> Any:

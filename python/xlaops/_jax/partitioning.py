@@ -10,6 +10,8 @@ from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import sdy
 from jax.interpreters import mlir
 
+from xlaops._jax import explicit
+
 _whole_p = Primitive("xlaops_keep_whole")
 _config: Any = jax.config
 
@@ -26,6 +28,8 @@ def keep_whole(x: Array, dimensions: Collection[int]) -> Array:
     """Forbids splitting these dimensions, and leaves the others free. For lowering rules only."""
     if not dimensions or not _config.jax_use_shardy_partitioner:
         return x
+    # The op would otherwise pin its result to a sharding that follows from this type.
+    x = explicit.without_axes(x, dimensions)
     result: Array = _whole_p.bind(x, dimensions=frozenset(dimensions))
     return result
 

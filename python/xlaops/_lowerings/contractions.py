@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -107,6 +108,9 @@ def conv(
         config = [(0, 0, 0)] * lhs.ndim
         for d, (low, high), dilation in zip(layouts[0][2:], padding, lhs_dilation, strict=True):
             config[d] = (low, high, dilation - 1)
+        unsharded = jax.ShapeDtypeStruct(lhs.shape, working)
+        if jax.eval_shape(lambda x: trimmed(x, config)[0], unsharded).size == 0:
+            return jnp.zeros(result.shape, result.dtype)
         lhs, config = trimmed(lhs, config)
         padding = tuple(config[d][:2] for d in layouts[0][2:])
         lhs_dilation = tuple(config[d][2] + 1 for d in layouts[0][2:])
