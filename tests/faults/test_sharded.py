@@ -73,6 +73,18 @@ def test_a_strided_convolution_and_its_gradient():
         assert_array_equal(run(split(x, 4, dimension=2), kernel), run(x, kernel))
 
 
+def test_a_convolution_in_batch_groups_on_an_explicit_mesh():
+    def convolved(x, kernel):
+        window = [3], [[3, 2]], [1], [1], ("NCW", "OIW", "NCW")
+        return xlaops.conv(x, kernel, *window, batch_group_count=2)
+
+    x, kernel = SHUFFLED[:12].reshape(6, 1, 2), SHUFFLED[:8].reshape(4, 1, 2)
+    expected = convolved(x, kernel)
+    with jax.set_mesh(jax.make_mesh((2,), ("a",), (AxisType.Explicit,))):
+        for spec in (P("a"), P(None, None, "a")):
+            assert_array_equal(convolved(jax.device_put(x, spec), kernel), expected)
+
+
 @pytest.mark.parametrize("axes", [("c", "a", "b"), ("b", "a"), ("a", "c")])
 def test_a_permutation_counts_replicas_in_the_order_of_axis_name(axes):
     count = 2 ** len(axes)

@@ -12,5 +12,5 @@ HAS_OLD_RAGGED_RULES: bool = version.__version_info__ < (0, 12, 2)
 HAS_FAULTY_YNN = _JAXLIB < (0, 12, 1)
 #: On CPU, XLA aborts on a sum of narrow floats in a partial `shard_map`.
 HAS_FAULTY_PARTIAL_SUMS = _JAXLIB < (0, 12, 2)
-#: The partitioner mistakes the windows of a select-and-scatter at a shard's edge.
+#: The partitioner mistakes a select-and-scatter or a strided convolution at a shard's edge.
 HAS_FAULTY_HALOS = _JAXLIB < (0, 12, 2)

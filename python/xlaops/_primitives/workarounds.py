@@ -148,12 +148,15 @@ def keep_irregular_windows_whole(site: Site, run: Run) -> Run:
 
 
 def keep_irregular_convolution_whole(site: Site, run: Run) -> Run:
-    """The partitioner aborts on dilated or trimmed dimensions, and on groups."""
+    """The partitioner aborts or errs on dilated, trimmed or strided dimensions, and on groups."""
     if not (site.is_partitioned and site.name == CONVOLUTION):
         return run
     window = site.parameters
     steps = zip(window["lhs_dilation"], window["rhs_dilation"], window["padding"], strict=True)
     spatial = [left > 1 or right > 1 or min(edges) < 0 for left, right, edges in steps]
+    if HAS_FAULTY_HALOS:
+        steps = zip(spatial, window["window_strides"], window["padding"], strict=True)
+        spatial = [is_so or (stride > 1 and any(edges)) for is_so, stride, edges in steps]
     by_batch = window["batch_group_count"] > 1
     by_any = by_batch or window["feature_group_count"] > 1
     # A layout has the batch and the features first, and a kernel's its two kinds of features.
