@@ -19,9 +19,9 @@ from xlaops._jax import explicit
 from xlaops._jax.errors import is_out_of_memory
 from xlaops._lowerings import LOWERINGS, Context
 from xlaops._native import Call, InvalidArgumentError, TensorSpec, prepare, refusal
-from xlaops._primitives.mended import marked
-from xlaops._primitives.workarounds import IMPOSSIBLE_BYTES
 from xlaops._replicas.axes import NO_AXIS, find_axis, require_replicas
+from xlaops._workarounds.mended import marked
+from xlaops._workarounds.workarounds import IMPOSSIBLE_BYTES
 
 MAX_PROGRAMS = 1024
 #: A result this large is waited for, so that running out of memory raises here and not later.

@@ -15,7 +15,7 @@ from jax.sharding import PartitionSpec as P
 
 import xlaops
 from helpers import assert_same_bits, needs_libtpu, random_bits
-from xlaops._primitives import ragged_tpu, routes
+from xlaops._collectives import ragged_tpu, routes
 
 V5E, V6E = "TPU v5 lite", "TPU v6 lite"
 

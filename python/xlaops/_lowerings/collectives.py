@@ -13,15 +13,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from xlaops._collectives import patterns
+from xlaops._collectives.axes import varying
+from xlaops._collectives.collective import collective
 from xlaops._lowerings.registry import Context, lowers
 from xlaops._native import refusal
-from xlaops._primitives import patterns
-from xlaops._primitives.axes import varying
-from xlaops._primitives.collective import collective
-from xlaops._primitives.mended import mended
-from xlaops._primitives.wire import in_summable_dtype, without_two_bits
 from xlaops._replicas.axes import DEFAULT_AXIS, require_replicas
 from xlaops._types import Rows
+from xlaops._workarounds.mended import mended
+from xlaops._workarounds.wire import in_summable_dtype, without_two_bits
 
 
 @lowers("XlaReplicaId")

@@ -12,8 +12,8 @@ from xlaops._jax.versions import HAS_FAULTY_YNN
 from xlaops._lowerings.registry import Context, lowers
 from xlaops._lowerings.slices import trimmed
 from xlaops._native import einsum_labels
-from xlaops._primitives.mended import marked, mended
 from xlaops._types import Rows, Sizes
+from xlaops._workarounds.mended import marked, mended
 
 
 def _precision(config: SimpleNamespace) -> Any:

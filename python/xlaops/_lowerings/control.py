@@ -10,10 +10,10 @@ import numpy as np
 from jax import Array, lax
 
 from xlaops._arguments.functions import Traced
+from xlaops._collectives.axes import made_to_vary, varying
 from xlaops._lowerings.batching import with_gradient_of
 from xlaops._lowerings.idle import has_loops, only_if
 from xlaops._lowerings.registry import lowers
-from xlaops._primitives.axes import made_to_vary, varying
 
 State = list[Array]
 

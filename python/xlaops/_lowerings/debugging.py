@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from xlaops._collectives.ragged_kernels import Slices
 from xlaops._jax.callbacks import ask_host
 from xlaops._native import InvalidArgumentError, check_offsets, refusal
-from xlaops._primitives.ragged_kernels import Slices
 from xlaops._replicas.axes import Axis
 from xlaops._types import Rows
 

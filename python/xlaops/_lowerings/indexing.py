@@ -11,9 +11,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from xlaops._arguments.functions import Traced
+from xlaops._collectives.axes import with_shared_axes
 from xlaops._lowerings.batching import with_gradient_of
 from xlaops._lowerings.registry import Context, lowers
-from xlaops._primitives.axes import with_shared_axes
 from xlaops._types import Sizes
 
 #: Those that JAX can differentiate when indices repeat.

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from xlaops._lowerings.registry import lowers
-from xlaops._primitives.undefined import without_derivative
+from xlaops._lowerings.undefined import without_derivative
 
 #: Values closer than this many roundings of the largest cannot be told from equal ones.
 TIE_ROUNDINGS = 8

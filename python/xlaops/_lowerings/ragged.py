@@ -5,12 +5,12 @@ from types import SimpleNamespace
 import jax
 from jax import Array
 
+from xlaops._collectives.ragged import Overlap, ragged
+from xlaops._collectives.ragged_kernels import Slices
+from xlaops._experts.ragged_dot import clamped, grouped_product
+from xlaops._experts.ragged_dot_kernels import Form
 from xlaops._lowerings.debugging import checked_slices
 from xlaops._lowerings.registry import Context, lowers
-from xlaops._primitives.ragged import Overlap, ragged
-from xlaops._primitives.ragged_dot import clamped, grouped_product
-from xlaops._primitives.ragged_dot_kernels import Form
-from xlaops._primitives.ragged_kernels import Slices
 from xlaops._types import Rows
 
 

@@ -12,13 +12,13 @@ from jax import Array, lax
 
 from xlaops._arguments.functions import Traced
 from xlaops._arguments.tensors import is_traced
+from xlaops._collectives.axes import with_shared_axes
 from xlaops._lowerings.batching import with_any_init, with_gradient_of
 from xlaops._lowerings.monoids import Monoid, recognise
 from xlaops._lowerings.registry import lowers
 from xlaops._lowerings.two_bits import unpacked
-from xlaops._primitives.axes import with_shared_axes
-from xlaops._primitives.mended import mended
 from xlaops._types import Sizes
+from xlaops._workarounds.mended import mended
 
 
 # Under jit, so that an eager call is traced only once.

@@ -11,8 +11,8 @@ from jax import Array, lax
 from xlaops._arguments.functions import Traced
 from xlaops._lowerings.batching import with_gradient_of
 from xlaops._lowerings.registry import lowers
+from xlaops._lowerings.sort_primitive import sort_by
 from xlaops._lowerings.two_bits import unpacked
-from xlaops._primitives.sort import sort_by
 
 Sorter = Callable[..., Sequence[Array]]
 

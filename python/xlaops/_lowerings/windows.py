@@ -12,14 +12,14 @@ from jax import Array, lax
 from jax.extend.core.primitives import select_and_scatter_p
 
 from xlaops._arguments.functions import Traced
+from xlaops._collectives.axes import with_shared_axes
 from xlaops._lowerings.batching import Op, with_any_init, with_gradient_of
 from xlaops._lowerings.monoids import Monoid, recognise
 from xlaops._lowerings.reductions import by_halves
 from xlaops._lowerings.registry import lowers
 from xlaops._lowerings.slices import trimmed
-from xlaops._primitives.axes import with_shared_axes
-from xlaops._primitives.mended import mended
 from xlaops._types import Rows, Sizes
+from xlaops._workarounds.mended import mended
 
 
 @dataclass(frozen=True)

@@ -14,14 +14,14 @@ from jax.sharding import PartitionSpec
 
 from xlaops._analysis import collectives, specs
 from xlaops._analysis.collectives import Axes, Members
+from xlaops._collectives.collective import collective
+from xlaops._collectives.patterns import AllToAll
+from xlaops._collectives.ragged import Overlap, ragged
+from xlaops._collectives.ragged_kernels import Slices
 from xlaops._jax.callbacks import ask_host
 from xlaops._jax.lowering import may_be_skipped
 from xlaops._jax.sources import user_line
 from xlaops._native import InvalidArgumentError, check_offsets, refusal
-from xlaops._primitives.collective import collective
-from xlaops._primitives.patterns import AllToAll
-from xlaops._primitives.ragged import Overlap, ragged
-from xlaops._primitives.ragged_kernels import Slices
 from xlaops._types import Rows
 
 OP = "lax.ragged_all_to_all"

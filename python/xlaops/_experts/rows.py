@@ -10,10 +10,11 @@ from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from xlaops._collectives.axes import batch_first, with_shared_axes
+from xlaops._collectives.runs import by_row
 from xlaops._jax import explicit
 from xlaops._jax.sharded_rules import lower_with
-from xlaops._primitives.axes import batch_first, with_shared_axes
-from xlaops._primitives.mended import mended
+from xlaops._workarounds.mended import mended
 
 take_p = Primitive("xlaops_take_rows")
 
@@ -34,15 +35,6 @@ def permuted(x: Array, order: Array, inverse: Array) -> Array:
 
 def inverted(order: Array) -> Array:
     return lax.sort_key_val(order, jnp.arange(len(order), dtype=np.int32), is_stable=False)[1]
-
-
-def starts(sizes: Array) -> Array:
-    """Where each run begins, if runs of these sizes are laid end to end."""
-    return jnp.cumsum(sizes, -1, dtype=np.int32) - sizes
-
-
-def by_row(mask: Array, chosen: Array, others: Array) -> Array:
-    return jnp.where(jnp.expand_dims(mask, range(mask.ndim, chosen.ndim)), chosen, others)
 
 
 def summing_dtype(dtype: Any) -> Any:

@@ -12,13 +12,14 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jax.sharding import NamedSharding, PartitionSpec
 
+from xlaops._collectives.axes import batch_first, with_shared_axes
+from xlaops._collectives.runs import starts
+from xlaops._experts import ragged_dot_kernels as kernels
+from xlaops._experts.placement import count
+from xlaops._experts.ragged_dot_kernels import Form
+from xlaops._experts.rows import inverted, permuted
 from xlaops._jax import explicit
 from xlaops._jax.sharded_rules import lower_with
-from xlaops._primitives import ragged_dot_kernels as kernels
-from xlaops._primitives.axes import batch_first, with_shared_axes
-from xlaops._primitives.placement import count
-from xlaops._primitives.ragged_dot_kernels import Form
-from xlaops._primitives.rows import inverted, permuted, starts
 
 product_p = Primitive("xlaops_ragged_dot")
 

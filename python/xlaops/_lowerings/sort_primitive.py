@@ -12,7 +12,7 @@ from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import batching, mlir
 
-from xlaops._primitives.axes import batch_first, with_shared_axes
+from xlaops._collectives.axes import batch_first, with_shared_axes
 
 sort_p = Primitive("xlaops_sort")
 sort_p.multiple_results = True

@@ -11,9 +11,9 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core.primitives import psum_p
 
-from xlaops._primitives.mended import mended
-from xlaops._primitives.wire import in_summable_dtype, without_two_bits
 from xlaops._types import Rows, Sizes
+from xlaops._workarounds.mended import mended
+from xlaops._workarounds.wire import in_summable_dtype, without_two_bits
 
 
 def cut(x: Array, dimension: int, count: int) -> Array:

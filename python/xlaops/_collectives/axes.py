@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from xlaops._native import refusal
-from xlaops._primitives.wire import in_summable_dtype
+from xlaops._workarounds.wire import in_summable_dtype
 
 
 def effects_of(axis_name: Hashable) -> Any:

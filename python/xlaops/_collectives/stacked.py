@@ -12,11 +12,11 @@ from typing import Any, Self
 
 from jax import Array, lax
 
+from xlaops._collectives.engine import MIN_BYTES, Exchange, Origins, bytes_of
+from xlaops._collectives.patterns import AllGather, AllToAll, Pattern
+from xlaops._collectives.ragged_kernels import Slices, write_stacked
 from xlaops._jax import ffi
 from xlaops._jax.fusion import Origin
-from xlaops._primitives.engine import MIN_BYTES, Exchange, Origins, bytes_of
-from xlaops._primitives.patterns import AllGather, AllToAll, Pattern
-from xlaops._primitives.ragged_kernels import Slices, write_stacked
 from xlaops._types import Rows, Sizes
 
 #: glibc maps a block of this size afresh each time, so every page of it faults.

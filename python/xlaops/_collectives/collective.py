@@ -13,12 +13,12 @@ from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from xlaops._collectives.axes import batch_first, effects_of, is_replica_axis, with_shared_axes
+from xlaops._collectives.patterns import Pattern, Sum
+from xlaops._collectives.routes import has_direct_routes
+from xlaops._collectives.stacked import on_stacked
 from xlaops._jax import explicit
-from xlaops._primitives.axes import batch_first, effects_of, is_replica_axis, with_shared_axes
-from xlaops._primitives.mended import mended
-from xlaops._primitives.patterns import Pattern, Sum
-from xlaops._primitives.routes import has_direct_routes
-from xlaops._primitives.stacked import on_stacked
+from xlaops._workarounds.mended import mended
 
 collective_p = Primitive("xlaops_collective")
 

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from xlaops._primitives.ragged_kernels import Slices, write_in_chunks, write_with_xla
-from xlaops._primitives.routes import has_direct_routes
+from xlaops._collectives.ragged_kernels import Slices, write_in_chunks, write_with_xla
+from xlaops._collectives.routes import has_direct_routes
 from xlaops._types import Rows
 
 

@@ -9,7 +9,7 @@ from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from xlaops._primitives.axes import batch_first
+from xlaops._collectives.axes import batch_first
 
 undefined_p = Primitive("xlaops_undefined")
 undefined_p.multiple_results = True

@@ -16,7 +16,7 @@ from jax.interpreters import ad, batching, mlir
 
 from xlaops._jax.partitioning import is_partitioned
 from xlaops._jax.rewriting import rewritten
-from xlaops._primitives.workarounds import WATCHED, WORKAROUNDS, Site
+from xlaops._workarounds.workarounds import WATCHED, WORKAROUNDS, Site
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

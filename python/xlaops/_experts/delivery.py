@@ -11,13 +11,13 @@ from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from xlaops._collectives.axes import batch_first, effects_of, is_replica_axis, with_shared_axes
+from xlaops._collectives.ragged import Overlap, ragged
+from xlaops._collectives.ragged_kernels import Slices
+from xlaops._experts.rows import take_rows
 from xlaops._jax import explicit
 from xlaops._jax.sharded_rules import lower_with
 from xlaops._native import refusal
-from xlaops._primitives.axes import batch_first, effects_of, is_replica_axis, with_shared_axes
-from xlaops._primitives.ragged import Overlap, ragged
-from xlaops._primitives.ragged_kernels import Slices
-from xlaops._primitives.rows import take_rows
 from xlaops._types import Rows
 
 #: Its three tensors may have leading dimensions from a `vmap`, as many as `slices` has past two.

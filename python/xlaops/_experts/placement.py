@@ -17,11 +17,12 @@ from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
+from xlaops._collectives.axes import batch_first, effects_of, is_replica_axis, with_shared_axes
+from xlaops._collectives.collective import collective
+from xlaops._collectives.patterns import AllToAll
+from xlaops._collectives.runs import starts
+from xlaops._experts.rows import added_up, inverted
 from xlaops._jax import explicit
-from xlaops._primitives.axes import batch_first, effects_of, is_replica_axis, with_shared_axes
-from xlaops._primitives.collective import collective
-from xlaops._primitives.patterns import AllToAll
-from xlaops._primitives.rows import added_up, inverted, starts
 from xlaops._types import Rows
 
 #: Gives back the `Arrivals` that it is handed, unless replicas share a device and have more experts

@@ -11,15 +11,15 @@ from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from xlaops._collectives import ragged_kernels as kernels
+from xlaops._collectives import ragged_tpu
+from xlaops._collectives.axes import batch_first, effects_of, is_replica_axis, with_shared_axes
+from xlaops._collectives.collective import collective
+from xlaops._collectives.patterns import AllToAll
+from xlaops._collectives.ragged_kernels import Slices
+from xlaops._collectives.runs import by_row
+from xlaops._collectives.stacked import Ragged
 from xlaops._jax import explicit
-from xlaops._primitives import ragged_kernels as kernels
-from xlaops._primitives import ragged_tpu
-from xlaops._primitives.axes import batch_first, effects_of, is_replica_axis, with_shared_axes
-from xlaops._primitives.collective import collective
-from xlaops._primitives.patterns import AllToAll
-from xlaops._primitives.ragged_kernels import Slices
-from xlaops._primitives.rows import by_row
-from xlaops._primitives.stacked import Ragged
 from xlaops._types import Rows
 
 ragged_p = Primitive("xlaops_ragged_all_to_all")

@@ -13,8 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from xlaops._primitives.mended import mended
-from xlaops._primitives.rows import added_up, summing_dtype
+from xlaops._experts.rows import added_up, summing_dtype
+from xlaops._workarounds.mended import mended
 
 #: Every float8 holds the integers below 2**DIGIT_BITS exactly.
 DIGIT_BITS = 3

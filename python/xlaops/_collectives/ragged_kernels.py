@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from xlaops._primitives.patterns import AllToAll
-from xlaops._primitives.rows import by_row, starts
+from xlaops._collectives.patterns import AllToAll
+from xlaops._collectives.runs import by_row, starts
 from xlaops._types import Rows
 
 #: Up to this many for each member, a `select` for each compiles faster than a scatter and a scan.

@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from xlaops._primitives.axes import with_shared_axes
-from xlaops._primitives.rows import by_row, starts, summing_dtype
+from xlaops._collectives.axes import with_shared_axes
+from xlaops._collectives.runs import by_row, starts
+from xlaops._experts.rows import summing_dtype
 
 #: The rows of a tile on CPU. Each copies its group's matrix, and each group wastes half a tile.
 LEAST_TILE, MOST_TILE = 16, 512

@@ -1,0 +1,1 @@
+"""Every workaround for a fault of XLA or JAX."""
