@@ -3,8 +3,6 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
-# Where libtpu cannot be installed, the tests that compile for TPU are skipped, unless this is set.
-REQUIRE_LIBTPU ?=
 FUZZ_SECONDS ?= 600
 SWEEP_TRIALS ?= 10000
 BASE ?= HEAD~1
@@ -23,7 +21,7 @@ OPGEN := PYTHONPATH=python $(BIN)/python -m opgen
 ASV := $(BIN)/asv
 RUST_SOURCES := $(shell find rust/bindings rust/copy rust/core rust/interop -name '*.rs' -o -name Cargo.toml)
 
-.PHONY: build demo gen pin test lint test-rust test-python format wheel test-install fuzz
+.PHONY: build demo gen pin test lint test-rust test-python test-libtpu format wheel test-install fuzz
 .PHONY: bench bench-check bench-compare bench-noise dashboard site clean
 
 build: $(VENV)/built
@@ -32,7 +30,6 @@ $(VENV)/ready: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --upgrade 'pip>=25.1'
 	$(BIN)/python -m pip install --quiet --group dev
-	$(BIN)/python -m pip install --quiet --group tpu || test -z "$(REQUIRE_LIBTPU)"
 	touch $@
 
 $(VENV)/built: $(VENV)/ready $(RUST_SOURCES) Cargo.toml Cargo.lock
@@ -65,6 +62,11 @@ test-rust:
 
 test-python: build
 	$(BIN)/pytest --quiet -rs --numprocesses auto --maxprocesses 8
+
+# The TPU compiler is 700 MB, and only `tpu.compile` needs it.
+test-libtpu: build
+	$(BIN)/python -m pip install --quiet --group tpu
+	$(BIN)/pytest --quiet -rs -m libtpu
 
 format: $(VENV)/ready
 	$(BIN)/ruff check --quiet --fix-only

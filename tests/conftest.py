@@ -1,4 +1,5 @@
 import os
+from importlib.util import find_spec
 
 # Before JAX loads, and for child processes too: libtpu must not look for a metadata server.
 os.environ.update(
@@ -22,6 +23,11 @@ hypothesis.settings.register_profile(
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("libtpu") and not find_spec("libtpu"):
+        pytest.skip("libtpu is not installed; `make test-libtpu` runs this")
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ import xlaops
 ROOT = Path(__file__).parent.parent
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc or affinity")
 HAS_LIBTPU = find_spec("libtpu") is not None
-needs_libtpu = pytest.mark.skipif(not HAS_LIBTPU, reason="libtpu is not installed")
+needs_libtpu = pytest.mark.libtpu
 
 
 @contextlib.contextmanager

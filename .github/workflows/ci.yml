@@ -30,7 +30,9 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: rustup toolchain install --profile default $RUSTUP_TOOLCHAIN
-      - run: make test REQUIRE_LIBTPU=1
+      - run: make test
+      - run: make test-libtpu
+        if: runner.arch == 'X64'
 
   wheel:
     runs-on: ubuntu-latest
