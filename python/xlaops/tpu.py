@@ -3,55 +3,27 @@
 import math as _math
 import re as _re
 from collections import abc as _abc
-from dataclasses import dataclass as _dataclass
-from dataclasses import field as _field
 from typing import Any as _Any
 
 import jax as _jax
 import numpy as _np
 from jax.experimental import topologies as _topologies
 
-from xlaops._analysis.findings import Finding as _Finding
 from xlaops._analysis.program import findings_of as _findings_of
 from xlaops._analysis.replicas import without_warnings as _without_warnings
 from xlaops._jax import libtpu as _libtpu
 from xlaops._native import TensorSpec as _TensorSpec
 from xlaops._native import refusal as _refusal
 from xlaops._preflight import hlo as _hlo
-from xlaops._preflight.hlo import Collective
+from xlaops._preflight.report import Buffer, Collective, Memory, Report
 from xlaops._replicas import axes as _axes
 from xlaops._replicas import staging as _staging
 
-__all__ = ["Collective", "Memory", "Report", "compile"]
+__all__ = ["Buffer", "Collective", "Memory", "Report", "compile"]
 
 _OP = "tpu.compile"
 #: More than any pod has.
 _MAX_CHIPS = 16384
-
-
-@_dataclass(frozen=True)
-class Memory:
-    """The bytes that a program needs on each device."""
-
-    arguments: int
-    results: int
-    temporaries: int
-    code: int
-    #: Less than the sum of the others where a result reuses an argument.
-    total: int
-
-
-@_dataclass(frozen=True)
-class Report:
-    """What the compiler made of a program."""
-
-    topology: str
-    num_replicas: int
-    collectives: tuple[Collective, ...]
-    memory: Memory
-    hlo: str = _field(repr=False)
-    #: The warnings of `xlaops.check`.
-    findings: tuple[_Finding, ...] = ()
 
 
 def compile(

@@ -89,5 +89,5 @@ def _print_report(report: "Report") -> None:
         [("collective", "bytes", "groups", "result"), *rows] if rows else [("no collectives",)]
     )
     print("\nmemory per chip")
-    parts = dataclasses.asdict(report.memory).items()
+    parts = list(dataclasses.asdict(report.memory).items())[:5]
     print_table([(name, _size(count)) for name, count in parts], indent="  ")

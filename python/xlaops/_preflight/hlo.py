@@ -3,9 +3,10 @@
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
+
+from xlaops._preflight.report import Collective
 
 KINDS = (
     *("ragged-all-to-all", "all-to-all", "all-gather", "all-reduce", "reduce-scatter"),
@@ -22,20 +23,6 @@ MESH = re.compile(
     r"replica_groups=mesh\[([^\]]*)\]"
     r"(?:, ?device_ids=\(\[([\d,]+)\](?:T\(([\d,]+)\))?\)|, ?device_ids=\(([\d,]+)\))? ?\{([^}]*)\}"
 )
-
-
-@dataclass(frozen=True)
-class Collective:
-    """One collective of a compiled program."""
-
-    #: XLA's name for it, such as `all-to-all`.
-    kind: str
-    #: Rows of replica ids. For a `collective-permute`, pairs of a source and a target.
-    groups: tuple[tuple[int, ...], ...]
-    #: The type of its result on one replica, as XLA writes it.
-    shape: str
-    #: The size of that result.
-    bytes: int
 
 
 def collectives(hlo: str, num_replicas: int) -> Iterator[Collective]:
