@@ -15,15 +15,33 @@ from xlaops._jax import libtpu as _libtpu
 from xlaops._native import TensorSpec as _TensorSpec
 from xlaops._native import refusal as _refusal
 from xlaops._preflight import hlo as _hlo
+from xlaops._preflight import meshes as _meshes
+from xlaops._preflight import topologies as _slices
 from xlaops._preflight.report import Buffer, Collective, Memory, Report
 from xlaops._replicas import axes as _axes
 from xlaops._replicas import staging as _staging
 
-__all__ = ["Buffer", "Collective", "Memory", "Report", "compile"]
+__all__ = ["Buffer", "Collective", "Memory", "Report", "compile", "mesh"]
 
 _OP = "tpu.compile"
 #: More than any pod has.
 _MAX_CHIPS = 16384
+
+
+def mesh(
+    topology: str, axes: _abc.Mapping[str, int], *, slices: int = 1, explicit: bool = False
+) -> _jax.sharding.Mesh:
+    """A mesh on a TPU slice such as `"v5e:4x4"`, with no TPU and no libtpu.
+
+    A program is traced and lowered for its devices as for real ones, but no array can be put on
+    them: describe arguments with `jax.ShapeDtypeStruct`. `axes` gives each axis's size, and the
+    first spans the `slices`. They are automatic unless `explicit`.
+
+    Raises:
+        InvalidArgumentError: The topology is unknown, or the axes do not cover its devices.
+    """
+    found = _slices.parse(topology, slices, op="tpu.mesh")
+    return _meshes.tpu_mesh(found, axes, explicit=explicit, op="tpu.mesh")
 
 
 def compile(

@@ -1,71 +1,85 @@
-"""The `xlaops` command."""
+"""The `xlaops` command.
+
+Each subcommand is a module with a `SUMMARY`, `declare(parser)` and `run(options) -> status`. None
+may import JAX before it runs: the user's file sets the environment first.
+"""
 
 import argparse
+import importlib
 import os
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 import xlaops
-from xlaops._cli import check, infer, ops, show, tpu
-from xlaops._cli.syntax import UsageError
+from xlaops._cli import output
+from xlaops._cli.errors import ProgramError, UsageError
 
-ARGUMENTS_HELP = "such as input=bf16[?,64], split_dimension=1 or group_assignment=[[0,1]]"
+COMMANDS = (
+    "check",
+    "ops",
+    "infer",
+    "show",
+    "tpu",
+)
 
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("xlaops", description="XLA's operators.", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"xlaops {xlaops.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
-
-    def command(name: str, run: object, summary: str) -> argparse.ArgumentParser:
+    for name in COMMANDS:
+        module = importlib.import_module(f"{__name__}.{name}")
+        summary = module.SUMMARY
         added = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        module.declare(added)
         added.add_argument("--json", action="store_true", help="print JSON, for a script")
-        added.set_defaults(run=run, parser=added)
-        return added
-
-    listing = command("ops", ops.run, "List the ops, or show one op's rules.")
-    listing.add_argument("op", nargs="?", metavar="OP")
-
-    inferring = command("infer", infer.run, "Check a call and print the types of its results.")
-    inferring.add_argument("op", metavar="OP")
-    inferring.add_argument("arguments", nargs="*", metavar="NAME=VALUE", help=ARGUMENTS_HELP)
-    inferring.add_argument("--replicas", type=int, help="how many replicas run a collective")
-
-    showing = command("show", show.run, "Draw which block goes to which replica.")
-    showing.add_argument("op", nargs="?", default="AllToAll", metavar="OP", help="or AllGather")
-    showing.add_argument("arguments", nargs="*", metavar="NAME=VALUE", help=ARGUMENTS_HELP)
-    showing.add_argument("--replicas", type=int, help="default: those of the groups, or 4")
-    showing.add_argument("--svg", type=Path, metavar="FILE", help="also write the picture here")
-
-    checking = command("check", check.run, "Trace a JAX program and report its faults.")
-    checking.add_argument(
-        "function", metavar="FILE:FUNCTION", help="takes the mesh and returns (fn, args)"
-    )
-    checking.add_argument("--mesh", required=True, metavar="AXES", help="such as fsdp=4,tp=4")
-
-    compiling = command("tpu", tpu.run, "Compile a function for a TPU slice, and report on it.")
-    compiling.add_argument("function", metavar="FILE:FUNCTION")
-    compiling.add_argument("arguments", nargs="*", metavar="TYPE", help="such as bf16[8,128]")
-    compiling.add_argument("--topology", required=True, help="such as v5e:2x4")
+        added.set_defaults(run=module.run, parser=added)
     return parser
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def _options(words: list[str]) -> argparse.Namespace:
     parser = build_parser()
+    cut = words.index("--") if "--" in words else len(words)
     # Arguments may come on either side of a flag, which argparse alone does not allow here.
-    options, rest = parser.parse_known_args(arguments)
-    if rest and (options.command in ("ops", "check") or any(word.startswith("-") for word in rest)):
+    options, rest = parser.parse_known_args(words[:cut])
+    if "file_arguments" in options:
+        options.file_arguments = words[cut + 1 :]
+    else:
+        options, rest = parser.parse_known_args(words)
+    if rest and ("arguments" not in options or any(word.startswith("-") for word in rest)):
         options.parser.error(f"unrecognized arguments: {' '.join(rest)[:200]}")
     options.arguments = [*getattr(options, "arguments", ()), *rest]
+    if "format" in options:
+        if options.json and options.format not in (None, "json"):
+            options.parser.error(f"--json contradicts --format {options.format}")
+        options.format = "json" if options.json else options.format or "text"
+        options.json = options.format == "json"
+    return options
+
+
+def _status(options: argparse.Namespace) -> int:
     try:
         status: int = options.run(options)
-        sys.stdout.flush()
     except UsageError as error:
         print(f"xlaops {options.command}: {error}", file=sys.stderr)
         return 2
-    except BrokenPipeError:
-        # The reader has gone, as `head` does. Python would complain again when it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
+    except (xlaops.InvalidArgumentError, ProgramError) as error:
+        return output.refused(error, options.json)
+    return status
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """With no `arguments` it is the whole process, and reads `sys.argv`."""
+    options = _options(list(sys.argv[1:] if arguments is None else arguments))
+    with output.stdout_for_report_alone(is_whole_process=arguments is None):
+        try:
+            status = _status(options)
+            sys.stdout.flush()
+        except BrokenPipeError:
+            # The reader has gone, as `head` does. Python would complain again when it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 1
+        except KeyboardInterrupt:
+            print(f"xlaops {options.command}: interrupted", file=sys.stderr)
+            return 130
     return status

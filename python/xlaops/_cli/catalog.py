@@ -6,7 +6,7 @@ import json
 from importlib.resources import files
 from typing import Any
 
-from xlaops._cli.syntax import UsageError
+from xlaops._cli.errors import UsageError
 
 
 @functools.cache

@@ -1,12 +1,21 @@
 """`xlaops infer`."""
 
 import sys
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from contextlib import redirect_stdout
 
 from xlaops._cli import catalog, syntax
+from xlaops._cli.errors import UsageError
 from xlaops._cli.output import print_json, refused
 from xlaops._native import InvalidArgumentError, infer, refusal
+
+SUMMARY = "Check a call and print the types of its results."
+
+
+def declare(parser: ArgumentParser) -> None:
+    parser.add_argument("op", metavar="OP")
+    parser.add_argument("arguments", nargs="*", metavar="NAME=VALUE", help=syntax.KEYWORDS_HELP)
+    parser.add_argument("--replicas", type=int, help="how many replicas run a collective")
 
 
 def run(options: Namespace) -> int:
@@ -18,7 +27,7 @@ def run(options: Namespace) -> int:
             results = infer(op, num_replicas=options.replicas, **arguments)
     except InvalidArgumentError as error:
         return refused(error, options.json)
-    except syntax.UsageError:
+    except UsageError:
         raise
     except Exception as error:
         # Only a function attribute, or its file, raises anything else.

@@ -1,10 +1,16 @@
 """`xlaops ops`."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from xlaops._cli import catalog
 from xlaops._cli.output import print_json, print_table
+
+SUMMARY = "List the ops, or show one op's rules."
+
+
+def declare(parser: ArgumentParser) -> None:
+    parser.add_argument("op", nargs="?", metavar="OP")
 
 
 def run(options: Namespace) -> int:

@@ -1,8 +1,29 @@
 """What the subcommands print."""
 
 import json
+import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+
+@contextmanager
+def stdout_for_report_alone(*, is_whole_process: bool) -> Iterator[None]:
+    """Only `sys.stdout`, and only within the block, reaches the process's standard output.
+
+    What native code, children and exit handlers print goes to stderr, until the process ends.
+    """
+    if not is_whole_process:
+        yield
+        return
+    shared = sys.stdout
+    with open(os.dup(1), "w", 1, shared.encoding, errors="backslashreplace") as report:
+        os.dup2(2, 1)
+        sys.stdout = report
+        try:
+            yield
+        finally:
+            sys.stdout = shared
 
 
 def print_json(value: object) -> None:

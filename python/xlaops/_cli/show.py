@@ -1,18 +1,28 @@
 """`xlaops show`. The picture comes from running the host kernel on labelled blocks."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from xlaops import host
 from xlaops._cli import catalog, syntax
+from xlaops._cli.errors import UsageError
 from xlaops._cli.output import print_json, refused
 from xlaops._cli.picture import Block, Picture, as_svg, as_text
 from xlaops._native import InvalidArgumentError, TensorSpec, infer
 
 DEFAULT_REPLICAS = 4
 MAX_REPLICAS = 32
+SUMMARY = "Draw which block goes to which replica."
+
+
+def declare(parser: ArgumentParser) -> None:
+    parser.add_argument("op", nargs="?", default="AllToAll", metavar="OP", help="or AllGather")
+    parser.add_argument("arguments", nargs="*", metavar="NAME=VALUE", help=syntax.KEYWORDS_HELP)
+    parser.add_argument("--replicas", type=int, help="default: those of the groups, or 4")
+    parser.add_argument("--svg", type=Path, metavar="FILE", help="also write the picture here")
 
 
 def run(options: Namespace) -> int:
@@ -20,7 +30,7 @@ def run(options: Namespace) -> int:
         options.op, options.arguments = "AllToAll", [options.op, *options.arguments]
     op, entry = catalog.find(options.op)
     if op not in ("AllToAll", "AllGather"):
-        raise syntax.UsageError(f"only AllToAll and AllGather can be drawn, not {op}")
+        raise UsageError(f"only AllToAll and AllGather can be drawn, not {op}")
     try:
         arguments = syntax.keywords(options.arguments, catalog.argument_types(entry))
         picture = _picture(op, catalog.summary(entry), arguments, options.replicas)
@@ -30,7 +40,7 @@ def run(options: Namespace) -> int:
         try:
             options.svg.write_text(as_svg(picture), "utf-8")
         except OSError as error:
-            raise syntax.UsageError(f"cannot write {options.svg}: {error.strerror}") from None
+            raise UsageError(f"cannot write {options.svg}: {error.strerror}") from None
     if options.json:
         received = [[block._asdict() for block in row] for row in picture.after]
         print_json({"op": op, "received": received})
@@ -46,7 +56,7 @@ def _picture(op: str, summary: str, arguments: dict[str, Any], replicas: int | N
     groups = arguments.get("group_assignment")
     count = replicas or (int(np.size(groups)) if groups else DEFAULT_REPLICAS)
     if count > MAX_REPLICAS:
-        raise syntax.UsageError(f"a picture holds at most {MAX_REPLICAS} replicas, not {count}")
+        raise UsageError(f"a picture holds at most {MAX_REPLICAS} replicas, not {count}")
     (result,) = infer(op, num_replicas=count, **call)
 
     blocks = (len(groups[0]) if groups else count) if op == "AllToAll" else 1

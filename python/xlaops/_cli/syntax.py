@@ -1,19 +1,19 @@
 """How tensors, values and functions are written on the command line."""
 
 import ast
-import importlib.util
+import importlib
 import json
 import re
-import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from importlib.machinery import SourceFileLoader
-from pathlib import Path
 from typing import Any
 
+from xlaops._cli import loading
+from xlaops._cli.errors import UsageError, unreadable
 from xlaops._generated.dtypes import XLA_NAMES
 from xlaops._native import TensorSpec, refusal
 
+KEYWORDS_HELP = "such as input=bf16[?,64], split_dimension=1 or group_assignment=[[0,1]]"
 MAX_CHARS = 100_000
 DTYPES = {short: name for name, short in XLA_NAMES.items()}
 DTYPES |= {name.replace("int", "i"): name for name in XLA_NAMES if name.startswith("int")}
@@ -36,14 +36,6 @@ OPERATORS = {
 }
 
 
-class UsageError(Exception):
-    """The command line cannot be read."""
-
-
-def _unreadable(text: str, wanted: str) -> UsageError:
-    return UsageError(f"cannot read {text[:60]!r}{'...' * (len(text) > 60)} as {wanted}")
-
-
 def _compact(text: str) -> str:
     """Spaces may stand beside punctuation, but `1 2` is not 12."""
     return re.sub(r" ?([\[\](),]) ?", r"\1", " ".join(text.split()))
@@ -60,7 +52,7 @@ def dtype(text: str) -> str:
 
 def tensor(text: str) -> TensorSpec:
     if len(text) > MAX_CHARS or not (parts := TENSOR.fullmatch(_compact(text))):
-        raise _unreadable(text, "a tensor such as bf16[?,64], f32[] or s32[*]")
+        raise unreadable(text, "a tensor such as bf16[?,64], f32[] or s32[*]")
     sizes = filter(None, parts[2].split(","))
     shape = None if parts[2] == "*" else [None if size == "?" else int(size) for size in sizes]
     return TensorSpec(shape, dtype(parts[1]))
@@ -89,31 +81,14 @@ def literal(text: str) -> Any:
                     return parse(text.strip())
             except (ValueError, TypeError, SyntaxError, RecursionError, MemoryError, OverflowError):
                 continue
-    raise _unreadable(text, "a number, a list or a dict")
+    raise unreadable(text, "a number, a list or a dict")
 
 
 def function(text: str) -> Callable[..., Any]:
     """An operator such as `add`, or `FILE:FUNCTION`, which runs that file."""
     if text in OPERATORS:
         return getattr(importlib.import_module("jax.numpy"), OPERATORS[text])  # type: ignore[no-any-return]
-    file, _, name = text.rpartition(":")
-    if not file or not name.isidentifier():
-        raise _unreadable(text, f"FILE:FUNCTION, or one of {', '.join(OPERATORS)}")
-    try:
-        path = Path(file).resolve(strict=True)
-        path.open("rb").close()
-    except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", error)
-        raise UsageError(f"cannot open {file[:200]!r}: {cause}") from None
-    loader = SourceFileLoader(f"xlaops_user_{path.stem}", str(path))
-    module_spec = importlib.util.spec_from_loader(loader.name, loader)
-    assert module_spec
-    module = sys.modules[loader.name] = importlib.util.module_from_spec(module_spec)
-    sys.path.insert(0, str(path.parent))
-    loader.exec_module(module)
-    if not callable(found := getattr(module, name, None)):
-        raise UsageError(f"{file} has no function {name[:60]!r}")
-    return found  # type: ignore[no-any-return]
+    return loading.function(text, f"FILE:FUNCTION, or one of {', '.join(OPERATORS)}")
 
 
 def _value(text: str, type_: str) -> Any:
@@ -137,7 +112,7 @@ def keywords(words: Sequence[str], types: Mapping[str, str]) -> dict[str, Any]:
     for word in words:
         name, equals, text = word.partition("=")
         if not equals or (name := name.strip()) not in types:
-            raise _unreadable(word, f"NAME=VALUE, with a name among {', '.join(types) or 'none'}")
+            raise unreadable(word, f"NAME=VALUE, with a name among {', '.join(types) or 'none'}")
         if name in values:
             raise UsageError(f"{name} is given twice")
         values[name] = _value(text, types[name])

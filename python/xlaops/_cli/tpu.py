@@ -5,12 +5,13 @@ import inspect
 import sys
 import threading
 import time
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING
 
 from xlaops._cli import syntax
+from xlaops._cli.errors import UsageError
 from xlaops._cli.output import print_json, print_table, refused
 
 if TYPE_CHECKING:
@@ -18,6 +19,13 @@ if TYPE_CHECKING:
 
 SECONDS_BETWEEN_NOTES = 10.0
 SHOWN_IDS = 8
+SUMMARY = "Compile a function for a TPU slice, and report on it."
+
+
+def declare(parser: ArgumentParser) -> None:
+    parser.add_argument("function", metavar="FILE:FUNCTION")
+    parser.add_argument("arguments", nargs="*", metavar="TYPE", help="such as bf16[8,128]")
+    parser.add_argument("--topology", required=True, help="such as v5e:2x4")
 
 
 def run(options: Namespace) -> int:
@@ -34,7 +42,7 @@ def run(options: Namespace) -> int:
                 inspect.signature(function).bind(*specs)
             except TypeError as error:
                 advice = "give a type such as bf16[8,128] for each argument"
-                raise syntax.UsageError(f"{options.function}: {error}; {advice}") from None
+                raise UsageError(f"{options.function}: {error}; {advice}") from None
             with progress(f"compiling {options.function} for {options.topology}"):
                 report = tpu.compile(function, *specs, topology=options.topology)
     except (InvalidArgumentError, MemoryError, ImportError, JaxRuntimeError) as error:

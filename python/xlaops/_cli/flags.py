@@ -1,0 +1,87 @@
+"""The flags that the subcommands for a `build` share. Each `add_` declares; the others read."""
+
+import math
+import re
+from argparse import ArgumentParser, Namespace
+
+from xlaops._cli.errors import UsageError, unreadable
+from xlaops._native import MAX_REPLICAS, InvalidArgumentError
+from xlaops._preflight import topologies
+from xlaops._preflight.topologies import Topology
+
+
+def add_build(parser: ArgumentParser) -> None:
+    """`function`, `file_arguments`, `explicit` and `traceback`."""
+    parser.add_argument(
+        "function",
+        metavar="FILE:FUNCTION",
+        help="takes the mesh and returns (fn, args); FILE is a path or a module's dotted name",
+    )
+    parser.add_argument("--explicit", action="store_true", help="give the mesh explicit axes")
+    parser.add_argument("--traceback", action="store_true", help="show all frames of a failure")
+    parser.set_defaults(file_arguments=[])
+    parser.epilog = "Words after -- go to the file, as its own command line."
+
+
+def add_mesh(parser: ArgumentParser, help: str = "such as fsdp=4,tp=4") -> None:
+    parser.add_argument("--mesh", required=True, action="append", metavar="AXES", help=help)
+
+
+def add_topology(parser: ArgumentParser, *, required: bool) -> None:
+    parser.add_argument(
+        "--topology", required=required, help="trace as this TPU slice, such as v5p:4x4x8"
+    )
+    parser.add_argument(
+        "--slices", type=int, default=1, metavar="N", help="the first axis spans N such slices"
+    )
+
+
+def add_reporting(parser: ArgumentParser) -> None:
+    """`strict`, and `format`, which `main` keeps in step with `json`."""
+    parser.add_argument("--strict", action="store_true", help="exit 1 on a warning too")
+    parser.add_argument(
+        "--format",
+        choices=("text", "json", "github"),
+        help="github puts findings on the lines of a pull request (default: text)",
+    )
+
+
+def meshes(options: Namespace) -> list[dict[str, int]]:
+    """The sizes that each `--mesh` gives."""
+    return list(map(_sizes, options.mesh))
+
+
+def mesh(options: Namespace) -> dict[str, int]:
+    """The sizes that the only `--mesh` gives."""
+    if len(options.mesh) > 1:
+        raise UsageError("give --mesh once, with all its axes, as in --mesh fsdp=4,tp=4")
+    return _sizes(options.mesh[0])
+
+
+def topology(options: Namespace, sizes: dict[str, int] | None = None) -> Topology | None:
+    """What `--topology` and `--slices` give. It must have room for a mesh of just those `sizes`."""
+    if options.topology is None:
+        if options.slices != 1:
+            raise UsageError("--slices needs --topology")
+        return None
+    try:
+        found = topologies.parse(options.topology, options.slices, op="--topology")
+        if sizes:
+            topologies.require_fit(found, sizes, op="--mesh")
+    except InvalidArgumentError as error:
+        raise UsageError(str(error)) from None
+    return found
+
+
+def _sizes(text: str) -> dict[str, int]:
+    sizes: dict[str, int] = {}
+    for word in text.split(","):
+        if not (parts := re.fullmatch(r"\s*([\w-]{1,100})\s*=\s*([1-9][0-9]{0,8})\s*", word)):
+            raise unreadable(word, "an axis and its size, as in tp=4")
+        if parts[1] in sizes:
+            raise UsageError(f"the axis {parts[1]} is given twice")
+        sizes[parts[1]] = int(parts[2])
+        if math.prod(sizes.values()) > MAX_REPLICAS or len(sizes) > topologies.MAX_AXES:
+            limits = f"{topologies.MAX_AXES} axes and {MAX_REPLICAS} devices"
+            raise UsageError(f"a mesh may have at most {limits}")
+    return sizes

@@ -1,0 +1,66 @@
+"""Findings, in each `--format`."""
+
+import dataclasses
+import os
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from xlaops._cli.output import print_json
+
+if TYPE_CHECKING:
+    from xlaops import Finding
+
+
+def report(findings: Sequence["Finding"], options: Namespace, closing: str, **more: Any) -> int:
+    """Prints the findings and a closing line, or JSON with `more` keys. Gives the exit status."""
+    if options.json:
+        print_json({"findings": as_json(findings), **more})
+    else:
+        print_findings(findings, options)
+        print(closing)
+    return status(findings, options)
+
+
+def print_findings(findings: Sequence["Finding"], options: Namespace) -> None:
+    for each in findings:
+        # A log shows only the message of an annotation, so the plain line is always there.
+        print(each)
+        if options.format == "github":
+            print(annotation(each.severity, each.rule, each.message, each.source))
+
+
+def as_json(findings: Sequence["Finding"]) -> list[dict[str, Any]]:
+    return list(map(dataclasses.asdict, findings))
+
+
+def status(findings: Sequence["Finding"], options: Namespace) -> int:
+    return int(any(options.strict or each.severity == "error" for each in findings))
+
+
+def tally(findings: Sequence["Finding"]) -> str:
+    """`1 error, 2 warnings`, or `no findings`."""
+    errors = sum(each.severity == "error" for each in findings)
+    both = f"{counted(errors, 'error')}, {counted(len(findings) - errors, 'warning')}"
+    return both if findings else "no findings"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def annotation(level: str, title: str, message: str, source: str | None) -> str:
+    """A workflow command of GitHub Actions. `level` is `error`, `warning` or `notice`."""
+    properties = {"title": title}
+    if source:
+        file, _, line = source.rpartition(":")
+        path, root = Path(file), Path(os.environ.get("GITHUB_WORKSPACE", "")).resolve()
+        shown = path.relative_to(root) if path.is_relative_to(root) else path
+        properties = {"file": shown.as_posix(), "line": line, **properties}
+    listed = ",".join(f"{key}={_escaped(text, ':,')}" for key, text in properties.items())
+    return f"::{level} {listed}::{_escaped(message)}"
+
+
+def _escaped(text: str, also: str = "") -> str:
+    return text.translate({ord(each): f"%{ord(each):02X}" for each in "%\r\n" + also})

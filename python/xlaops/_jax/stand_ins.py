@@ -1,0 +1,152 @@
+"""Devices that are not there. A program is traced and lowered for them, but holds no array on them.
+
+JAX takes any object with these attributes for a device of a `Mesh`. Importing this module loads no
+JAX, since the command needs it before the user's file has had its say about the environment.
+"""
+
+import functools
+import inspect
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from xlaops._jax import patching
+
+MEMORY_KINDS = ("device", "pinned_host", "unpinned_host")
+
+
+class _Memory(str):
+    """jaxlib compares a memory with strings, and JAX reads its `kind`."""
+
+    @property
+    def kind(self) -> str:
+        return str(self)
+
+
+@dataclass(frozen=True)
+class _Client:
+    platform: str
+    platform_version = runtime_type = "stand-in"
+
+    @property
+    def _raw_platform(self) -> str:
+        return self.platform
+
+    def process_index(self) -> int:
+        return 0
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class StandIn:
+    """One process owns them all."""
+
+    id: int
+    platform: str
+    device_kind: str
+    num_cores: int = 1
+    coords: tuple[int, ...] = ()
+    core_on_chip: int = 0
+    slice_index: int = 0
+    #: What it is a part of, if it stands in for a TPU's device.
+    topology: Any = None
+    process_index = host_id = task_id = 0
+
+    def __repr__(self) -> str:
+        return f"StandIn({self.device_kind}, id={self.id})"
+
+    @property
+    def client(self) -> _Client:
+        return _Client(self.platform)
+
+    def default_memory(self) -> _Memory:
+        return _Memory(MEMORY_KINDS[0])
+
+    def addressable_memories(self) -> list[_Memory]:
+        return list(map(_Memory, MEMORY_KINDS))
+
+    def memory(self, kind: str) -> _Memory:
+        return _Memory(kind)
+
+    def memory_stats(self) -> None:
+        """As on any platform that keeps none."""
+
+
+@functools.cache
+def cpus(count: int) -> tuple[StandIn, ...]:
+    return tuple(StandIn(k, "cpu", "cpu") for k in range(count))
+
+
+def is_stand_in(mesh: Any) -> bool:
+    """Whether the devices of a mesh, which may be abstract, are stand-ins."""
+    from jax.sharding import Mesh
+
+    return isinstance(mesh, Mesh) and isinstance(mesh.devices.flat[0], StandIn)
+
+
+@contextmanager
+def seen(devices: Sequence[StandIn]) -> Iterator[None]:
+    """A program that asks JAX or Pallas about its devices hears of these. Eager ops run on CPU."""
+    import jax
+
+    first = devices[0]
+    chip = jax.sharding.AbstractDevice(first.device_kind, first.num_cores, first.platform)
+    with (
+        patching.replaced(_answers(devices)),
+        jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), (), abstract_device=chip)),
+    ):
+        yield
+
+
+@contextmanager
+def entered(mesh: Any) -> Iterator[None]:
+    """Makes any `Mesh` the current one. If its devices are stand-ins, they are `seen` too."""
+    import jax
+
+    with ExitStack() as stack:
+        if is_stand_in(mesh):
+            stack.enter_context(seen(sorted(mesh.devices.flat, key=lambda device: device.id)))
+            stack.enter_context(jax.sharding.use_abstract_mesh(mesh.abstract_mesh))
+            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+                stack.enter_context(mesh)
+        else:
+            stack.enter_context(jax.set_mesh(mesh))
+        yield
+
+
+def _answers(devices: Sequence[StandIn]) -> patching.Replacements:
+    import jax
+    from jax.experimental import mesh_utils
+
+    platform = devices[0].platform
+
+    def is_ours(backend: Any) -> bool:
+        # `jax.devices("cpu")` is how a program asks for somewhere to keep real arrays.
+        return backend is None or backend == platform != "cpu"
+
+    def listed(own: Any, backend: Any = None) -> Any:
+        return list(devices) if is_ours(backend) else own(backend)
+
+    def local(own: Any, process_index: Any = None, backend: Any = None) -> Any:
+        return list(devices) if is_ours(backend) else own(process_index, backend)
+
+    def counted(own: Any, backend: Any = None) -> Any:
+        return len(devices) if is_ours(backend) else own(backend)
+
+    def made(own: Any, *args: Any, **kwargs: Any) -> Any:
+        call = inspect.signature(own).bind(*args, **kwargs)
+        if call.arguments.get("devices") is None:
+            call.arguments["devices"] = list(devices)
+        return own(*call.args, **call.kwargs)
+
+    return {
+        (jax, "devices"): listed,
+        (jax, "local_devices"): local,
+        (jax, "device_count"): counted,
+        (jax, "local_device_count"): counted,
+        (jax, "default_backend"): lambda own: platform,
+        (jax, "make_mesh"): made,
+        (mesh_utils, "create_device_mesh"): made,
+        (mesh_utils, "create_hybrid_device_mesh"): made,
+    }
