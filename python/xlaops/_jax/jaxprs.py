@@ -49,6 +49,12 @@ def partitions(spec: Any) -> list[tuple[Hashable, ...]]:
     return [part if isinstance(part, tuple) else () if part is None else (part,) for part in parts]
 
 
+def varying(aval: Any) -> frozenset[Hashable]:
+    """The axes along which a type varies. None do where a `shard_map` has `check_vma=False`."""
+    kind = getattr(getattr(aval, "inner_aval", aval), "manual_axis_type", None)
+    return frozenset(kind.varying) if kind else frozenset()
+
+
 def is_backward(equation: Any, is_inside_backward: bool) -> bool:
     """Whether autodiff made the equation by transposing another."""
     answer = is_inside_backward

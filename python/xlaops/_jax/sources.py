@@ -14,6 +14,10 @@ _XLAOPS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _PYTHON = sysconfig.get_path("stdlib") + os.sep
 
 
+def is_jaxs(file: str) -> bool:
+    return file.startswith(_JAX)
+
+
 @functools.lru_cache(1024)
 def is_users(file: str) -> bool:
     # Outside a virtual environment, packages are installed below the standard library.
@@ -34,7 +38,7 @@ def is_made_by(equation: Any, function: str) -> bool:
     """Whether the equation, or the one that it is the transpose of, came from JAX's `function`."""
     traceback = equation.source_info.traceback
     for code in traceback.raw_frames()[0] if traceback else ():
-        if not code.co_filename.startswith(_JAX):
+        if not is_jaxs(code.co_filename):
             break
         if function in code.co_qualname.split("."):
             return True
