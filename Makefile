@@ -19,7 +19,7 @@ export TPU_WORKER_HOSTNAMES ?= localhost
 
 OPGEN := PYTHONPATH=python $(BIN)/python -m opgen
 ASV := $(BIN)/asv
-RUST_SOURCES := $(shell find rust/bindings rust/copy rust/core rust/interop -name '*.rs' -o -name Cargo.toml)
+RUST_SOURCES := $(shell find rust -path rust/fuzz -prune -o \( -name '*.rs' -o -name Cargo.toml \) -print)
 
 .PHONY: build demo gen pin test lint test-rust test-python test-libtpu format wheel test-install fuzz
 .PHONY: bench bench-check bench-compare bench-noise dashboard site clean
@@ -58,7 +58,7 @@ lint: build
 	cargo clippy --quiet --locked --workspace --all-targets -- -D warnings
 
 test-rust:
-	cargo test --quiet --locked -p xlaops-copy -p xlaops-core -p xlaops-interop
+	cargo test --quiet --locked --workspace --exclude xlaops-bindings
 
 test-python: build
 	$(BIN)/pytest --quiet -rs --numprocesses auto --maxprocesses 8
