@@ -35,6 +35,12 @@ class _Switch:
 _switch = functools.cache(_Switch)
 
 
+def own(module: ModuleType, name: str) -> Function:
+    """JAX's own function, whether or not it is replaced just now."""
+    function: Function = _switch(module, name).own
+    return function
+
+
 def _rebind(changes: Mapping[str, tuple[Function, Function]]) -> None:
     """In every module, to reach `from jax import devices`. JAX's insides keep the truth."""
     for module_name, module in list(sys.modules.items()) if changes else ():

@@ -6,9 +6,8 @@ JAX, since the command needs it before the user's file has had its say about the
 
 import functools
 import inspect
-import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -87,31 +86,37 @@ def is_stand_in(mesh: Any) -> bool:
 
 @contextmanager
 def seen(devices: Sequence[StandIn]) -> Iterator[None]:
-    """A program that asks JAX or Pallas about its devices hears of these. Eager ops run on CPU."""
+    """A program that asks JAX or Pallas about its devices hears of these. No mesh is current.
+
+    Its eager ops run on a CPU device if they are small, and give `Unallocated` arrays otherwise.
+    """
     import jax
+
+    from xlaops._jax import allocation, current_mesh
 
     first = devices[0]
     chip = jax.sharding.AbstractDevice(first.device_kind, first.num_cores, first.platform)
     with (
         patching.replaced(_answers(devices)),
-        jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), (), abstract_device=chip)),
+        current_mesh.using(jax.sharding.AbstractMesh((), (), abstract_device=chip)),
+        allocation.allocating_little(),
     ):
         yield
+
+
+def devices_seen(mesh: Any) -> AbstractContextManager[None]:
+    """The devices of a `Mesh` are `seen` if they are stand-ins."""
+    if not is_stand_in(mesh):
+        return nullcontext()
+    return seen(sorted(mesh.devices.flat, key=lambda device: device.id))
 
 
 @contextmanager
 def entered(mesh: Any) -> Iterator[None]:
     """Makes any `Mesh` the current one. If its devices are stand-ins, they are `seen` too."""
-    import jax
+    from xlaops._jax import current_mesh
 
-    with ExitStack() as stack:
-        if is_stand_in(mesh):
-            stack.enter_context(seen(sorted(mesh.devices.flat, key=lambda device: device.id)))
-            stack.enter_context(jax.sharding.use_abstract_mesh(mesh.abstract_mesh))
-            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-                stack.enter_context(mesh)
-        else:
-            stack.enter_context(jax.set_mesh(mesh))
+    with devices_seen(mesh), current_mesh.entered(mesh):
         yield
 
 

@@ -1,13 +1,14 @@
 """Calls a user's `build(mesh) -> (fn, args)`."""
 
 import inspect
+import os
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from jax.sharding import Mesh
 
-from xlaops._jax import stand_ins
-from xlaops._native import refusal
+from xlaops._jax import allocation, current_mesh, stand_ins, unallocated
+from xlaops._native import InvalidArgumentError, refusal
 
 Build = Callable[..., Any]
 Result = TypeVar("Result")
@@ -21,10 +22,45 @@ class Program(NamedTuple):
 
 
 def use(build: Build, mesh: Mesh, act: Callable[..., Result], *, op: str) -> Result:
-    """`act(fn, *args)` for the program that `build` gives, with the mesh entered for both."""
-    with stand_ins.entered(mesh):
-        fn, args = called(build, mesh, op=op)
-        return act(fn, *args)
+    """`act(fn, *args)` for the program that `build` gives, with the mesh entered for both.
+
+    The weights that `build` makes are not allocated, and reach `act` as `jax.ShapeDtypeStruct`s.
+    Both may be called again, if the program has a mesh of its own or needs its weights' values.
+    """
+    try:
+        with stand_ins.entered(mesh):
+            return _use(build, mesh, act, op)
+    except Exception as error:
+        if not current_mesh.is_in_the_way(error):
+            raise
+        clash = error
+    try:
+        with stand_ins.devices_seen(mesh):
+            return _use(build, mesh, act, op)
+    except Exception as error:
+        raise (clash if current_mesh.is_missed(error) else error) from None
+
+
+def _use(build: Build, mesh: Mesh, act: Callable[..., Result], op: str) -> Result:
+    before, program = unallocated.bytes_alive(), None
+    try:
+        with allocation.allocating_little():
+            program = called(build, mesh, op=op)
+            program = program._replace(args=unallocated.described(program.args))
+            return act(program.fn, *program.args)
+    except Exception as error:
+        lacking = unallocated.bytes_alive() - before
+        may_be_our_doing = program is None or lacking > 0
+        is_refusal = isinstance(error, InvalidArgumentError) or current_mesh.is_in_the_way(error)
+        if stand_ins.is_stand_in(mesh) or is_refusal or not may_be_our_doing or not _fits(lacking):
+            raise
+    # CPU devices can hold the real thing.
+    fn, args = called(build, mesh, op=op)
+    return act(fn, *args)
+
+
+def _fits(count: int) -> bool:
+    return count < os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 4
 
 
 def called(build: Build, mesh: Mesh, *, op: str) -> Program:

@@ -1,0 +1,86 @@
+"""`allocating_little`: the trace of `unallocated`, and JAX's functions that would go round it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import NamedSharding
+
+from xlaops._jax import current_mesh, patching, unallocated
+from xlaops._jax.stand_ins import StandIn
+from xlaops._jax.unallocated import Unallocated
+
+
+@contextmanager
+def allocating_little() -> Iterator[None]:
+    """Within it, eager code gets an `Unallocated` for each array that is large or on stand-ins."""
+    with patching.replaced(_REPLACEMENTS), unallocated.tracing():
+        yield
+
+
+def _as_if_eager(own: Any, *args: Any, **kwargs: Any) -> Any:
+    with jax.core.eval_context() if unallocated.is_outermost() else nullcontext():
+        return own(*args, **kwargs)
+
+
+@contextmanager
+def _compile_time_eval(own: Any) -> Iterator[None]:
+    """These ops skip every trace, and would run on the current mesh."""
+    with current_mesh.left(), own():
+        yield
+
+
+def _device_put(own: Any, x: Any, device: Any = None, **options: Any) -> Any:
+    return own(x, jax.tree.map(_real, device), **options)
+
+
+def _default_device(own: Any, device: Any) -> Any:
+    return own(_real(device))
+
+
+def _real(device: Any) -> Any:
+    """JAX refuses a lone stand-in."""
+    return None if isinstance(device, StandIn) else device
+
+
+def _filled(own: Any, *args: Any, **options: Any) -> Any:
+    """JAX would make the shards of a filled array itself."""
+    if not unallocated.is_outermost():
+        return own(*args, **options)
+    target = options.pop("device", None) or options.pop("out_sharding", None)
+    result = own(*args, **options)
+    if not target and args and isinstance(like := args[0], Unallocated):
+        target = like.placement if like.shape == result.shape else None
+    return jax.device_put(result, target) if target else result
+
+
+def _from_callback(
+    own: Any, shape: Any, sharding: Any, data_callback: Any, dtype: Any = None
+) -> Any:
+    if not isinstance(sharding, NamedSharding):
+        return _as_if_eager(own, shape, sharding, data_callback, dtype)
+    if dtype is None:
+        first = tuple(slice(0, size) for size in sharding.shard_shape(tuple(shape)))
+        dtype = jnp.result_type(np.asarray(data_callback(first)))
+    return jax.device_put(Unallocated(jax.core.ShapedArray(tuple(shape), dtype)), sharding)
+
+
+def _from_local_data(own: Any, sharding: Any, local_data: Any, global_shape: Any = None) -> Any:
+    """One process has all the data."""
+    return jax.device_put(local_data, sharding)
+
+
+_FILLERS = ("zeros", "ones", "empty", "full")
+_REPLACEMENTS: patching.Replacements = {
+    (jax, "set_mesh"): _as_if_eager,
+    (jax.sharding, "get_mesh"): _as_if_eager,
+    (jax, "ensure_compile_time_eval"): _compile_time_eval,
+    (jax, "device_put"): _device_put,
+    (jax, "default_device"): _default_device,
+    (jax, "make_array_from_callback"): _from_callback,
+    (jax, "make_array_from_process_local_data"): _from_local_data,
+    **{(jnp, name + ending): _filled for name in _FILLERS for ending in ("", "_like")},
+}

@@ -1,0 +1,69 @@
+"""The mesh of `jax.set_mesh`, which JAX lets nobody read or change while it traces."""
+
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import AbstractMesh, Mesh
+
+from xlaops._jax import patching
+
+_SetMesh: Any = patching.own(jax, "set_mesh")
+_NO_MESH = Mesh(np.empty((), object), ())
+_nothing = jax.jit(lambda: None)
+
+
+def concrete() -> Mesh:
+    """It is empty if none is set."""
+    mesh = jax.make_jaxpr(_nothing)().eqns[0].params["ctx_mesh"]
+    return mesh if isinstance(mesh, Mesh) else _NO_MESH
+
+
+def _put(abstract: AbstractMesh, mesh: Mesh) -> None:
+    # Leaving a `set_mesh` is allowed anywhere.
+    entered = object.__new__(_SetMesh)
+    entered.prev_abstract_mesh, entered.prev_mesh = abstract, mesh
+    entered.__exit__(None, None, None)
+
+
+@contextmanager
+def using(abstract: AbstractMesh, mesh: Mesh = _NO_MESH) -> Iterator[None]:
+    """It also undoes a `jax.set_mesh` that is called within it and never left."""
+    before = jax.sharding.get_abstract_mesh(), concrete()
+    _put(abstract, mesh)
+    try:
+        yield
+    finally:
+        _put(*before)
+
+
+def left() -> AbstractContextManager[None]:
+    """Eager ops run on one CPU device. The chip stays known, and so do manual axes."""
+    abstract = jax.sharding.get_abstract_mesh()
+    if abstract.manual_axes:
+        return using(abstract)
+    return using(AbstractMesh((), (), abstract_device=abstract.abstract_device))
+
+
+@contextmanager
+def entered(mesh: Mesh) -> Iterator[None]:
+    """As by `jax.set_mesh` and by the older `with mesh:`, since libraries look for either."""
+    with using(mesh.abstract_mesh, mesh), ExitStack() as stack:
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            stack.enter_context(mesh)
+        yield
+
+
+def is_in_the_way(error: Exception) -> bool:
+    """Whether JAX refused a mesh because another is the current one."""
+    words = r"context mesh.* should match|change the size of the mesh|incompatible devices"
+    return isinstance(error, ValueError) and bool(re.search(words, str(error), re.IGNORECASE))
+
+
+def is_missed(error: Exception) -> bool:
+    """Whether JAX asked for a current mesh."""
+    return "set_mesh" in str(error)

@@ -1,0 +1,222 @@
+"""What a `build` sees and may do, on stand-ins and on CPU devices."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import device_count, lax
+from jax.experimental import mesh_utils
+from jax.experimental.pallas import tpu as pltpu
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
+
+import xlaops
+from xlaops._jax import stand_ins
+from xlaops._preflight import building, meshes
+
+SIZES = {"d": 4, "m": 2}
+#: Four TiB of float32.
+HUGE = (1 << 20, 1 << 20)
+MESHES = {
+    "tpu": lambda **options: xlaops.tpu.mesh("v5e:2x4", SIZES, **options),
+    "cpu": lambda **options: meshes.cpu_mesh(SIZES, **options),
+    "many cpus": lambda **options: meshes.cpu_mesh({"d": 256, "m": 2}, **options),
+}
+
+
+@pytest.fixture(params=["tpu", "tpu explicit", "cpu", "cpu explicit", "many cpus"])
+def mesh(request):
+    name = request.param.removesuffix(" explicit")
+    return MESHES[name](explicit=name != request.param)
+
+
+def use(build, mesh, act=xlaops.check):
+    return building.use(build, mesh, act, op="test")
+
+
+def made(make, mesh):
+    """What becomes of an argument that a build makes."""
+    return use(lambda mesh: (abs, (make(mesh),)), mesh, lambda fn, x: x)
+
+
+def lowered(fn, *args):
+    return jax.jit(fn).lower(*args).as_text()
+
+
+def divergent(x):
+    return lax.cond(x.sum() > 0, lambda: lax.psum(x, "d"), lambda: x)
+
+
+@pytest.mark.parametrize(
+    ("topology", "slices", "kind", "count", "generation"),
+    [
+        ("v4:2x2x2", 1, "TPU v4", 8, 4),
+        ("v5e:4x4", 2, "TPU v5 lite", 32, 5),
+        ("v5p:8x8x16", 1, "TPU v5", 1024, 5),
+        ("v6e:1x1", 1, "TPU v6 lite", 1, 6),
+        ("tpu7x:2x2x1", 1, "TPU7x", 8, 7),
+    ],
+)
+def test_the_chip_is_seen_wherever_it_is_asked_for(topology, slices, kind, count, generation):
+    mesh = xlaops.tpu.mesh(topology, {"x": count}, slices=slices)
+    own = jax.devices
+    with stand_ins.entered(mesh):
+        assert (jax.default_backend(), jax.sharding.get_mesh()) == ("tpu", mesh)
+        assert device_count() == jax.local_device_count() == len(jax.devices("tpu")) == count
+        assert [device.id for device in jax.local_devices()] == list(range(count))
+        assert {device.device_kind for device in [*jax.devices(), *mesh.devices]} == {kind}
+        assert pltpu.get_tpu_info().generation == generation
+        grid = mesh_utils.create_hybrid_device_mesh([count // slices], [slices])
+        assert list(grid) == list(mesh.devices)
+        assert len(jax.devices("cpu")) == 8
+        kept = jax.device_count
+        jax.set_mesh(xlaops.tpu.mesh("v5e:1x1", {"never left": 1}))
+    assert jax.devices is own and kept() == device_count() == 8
+    assert jax.sharding.get_mesh().empty and jax.sharding.get_abstract_mesh().empty
+    assert jnp.ones(HUGE[0]).sum() == HUGE[0]
+
+
+def test_the_first_axis_spans_the_slices():
+    mesh = xlaops.tpu.mesh("v5e:2x2", {"outer": 4, "inner": 2}, slices=2)
+    assert [{device.slice_index for device in row} for row in mesh.devices] == [{0}, {0}, {1}, {1}]
+
+
+@pytest.mark.parametrize(
+    ("topology", "axes", "slices", "phrase"),
+    [
+        ("v5e:2x4", {"x": 3, "y": 2}, 1, "has 8 devices, but the axes x=3,y=2 have 6"),
+        ("v5e:2x2", {"x": 1, "y": 8}, 2, "a multiple of 2; 'x' has 1"),
+        ("v9:2x2", {"x": 4}, 1, "must be one of v4, v5e"),
+        ("v5p:2x2", {"x": 4}, 1, "has 3 sides"),
+        ("v5e:2x2x2", {"x": 8}, 1, "has 2 sides"),
+        ("v5p-128", {"x": 64}, 1, "a generation, a colon"),
+        (None, {"x": 4}, 1, "unknown topology 'None'"),
+        ("v5p:99x99x99", {"x": 4}, 1, "16384 chips"),
+        ("v5e:2x2", {"x": 4}, 10**9, "65536 devices"),
+        ("v5e:2x2", {"x": 4}, 0, "slices must be a positive integer"),
+        ("v5e:2x2", ["x"], 1, "axes with their sizes"),
+        ("v5e:2x2", {"x": 4.0}, 1, "got 'x': 4.0"),
+    ],
+)
+def test_a_mesh_that_cannot_be(topology, axes, slices, phrase):
+    with pytest.raises(xlaops.InvalidArgumentError, match=phrase):
+        xlaops.tpu.mesh(topology, axes, slices=slices)
+
+
+def test_weights_keep_their_shardings_and_take_no_memory(mesh):
+    cut = NamedSharding(mesh, P("d", "m"))
+
+    def weights(mesh):
+        put = jax.device_put(jax.random.normal(jax.random.key(0), HUGE), cut)
+        with jax.set_mesh(mesh):
+            bare = jax.device_put(jnp.ones(HUGE), P("d", "m")).block_until_ready()
+        return {
+            "put": put,
+            "bare": bare,
+            "scaled": jax.nn.relu(0.02 * put).astype("bfloat16"),
+            "moment": jnp.zeros_like(put),
+            "filled": jnp.zeros(HUGE, device=put.sharding),
+            "jitted": jax.jit(lambda: jnp.ones(HUGE), out_shardings=P("d", "m"))(),
+            "mapped": jax.shard_map(jnp.sin, in_specs=cut.spec, out_specs=cut.spec)(put),
+            "called back": jax.make_array_from_callback(HUGE, cut, None, "float32"),
+            "local": jax.make_array_from_process_local_data(cut, np.ones((1024, 1024), "float32")),
+        }
+
+    found = made(weights, mesh)
+    assert all(isinstance(each, jax.ShapeDtypeStruct) for each in found.values())
+    assert {name: each.sharding for name, each in found.items()} == dict.fromkeys(found, cut)
+    assert (found["put"].shape, found["scaled"].dtype) == (HUGE, "bfloat16")
+
+
+def test_small_arrays_have_their_values(mesh):
+    def values(mesh):
+        words = jax.vmap(jax.random.key_data)(jax.random.key(1)[None])
+        with jax.default_device(jax.devices()[0]):
+            two = jax.device_put(jax.grad(jnp.square)(1.0), jax.devices()[0])
+        return [words.tolist(), float(two), int(jnp.prod(jnp.array([2, 3])))]
+
+    assert made(values, mesh) == [[[0, 1]], 2, 6]
+
+
+def test_a_small_loop_runs_unless_its_types_name_absent_devices():
+    def counted(mesh):
+        return lax.fori_loop(0, 3, jnp.add, 0)
+
+    assert made(counted, MESHES["tpu"]()) == 3
+    assert isinstance(made(counted, MESHES["tpu"](explicit=True)), jax.ShapeDtypeStruct)
+
+
+def test_a_program_may_close_over_weights_and_fold_constants(mesh):
+    def build(mesh):
+        table, small = jnp.ones((1024, 1024)), jnp.arange(4.0)
+
+        def folded():
+            with jax.ensure_compile_time_eval():
+                return int(jnp.arange(4).sum())
+
+        def step(x):
+            x = x * table.sum() * small.sum() * folded()
+            options = dict(in_specs=P("d"), out_specs=P("d"), check_vma=False)
+            return jax.shard_map(lambda x: divergent(x * folded()), **options)(x)
+
+        return jax.jit(step, in_shardings=P("d")), (jax.device_put(jnp.ones(512), P("d")),)
+
+    assert [each.rule for each in use(build, mesh)] == ["divergent_collective"]
+    if mesh.size == 8:
+        assert "all_reduce" in use(build, mesh, lowered)
+
+
+def test_a_program_may_have_a_mesh_of_its_own(mesh):
+    def build(mesh):
+        own = Mesh(np.array(jax.devices()[:2]), "d")
+        run = jax.shard_map(divergent, mesh=own, in_specs=P("d"), out_specs=P("d"), check_vma=False)
+        return run, (jnp.ones(HUGE),)
+
+    assert [each.rule for each in use(build, mesh)] == ["divergent_collective"]
+
+
+@pytest.mark.parametrize("read", [np.asarray, lambda w: float(w.sum()), lambda w: bool(w.any())])
+def test_a_value_that_is_not_there_points_to_eval_shape(mesh, read):
+    with pytest.raises(jax.errors.JAXTypeError, match=r"jax\.eval_shape"):
+        made(lambda mesh: read(jax.device_put(jnp.ones(HUGE), P("d"))), mesh)
+
+
+def test_cpu_devices_give_values_if_they_have_room():
+    assert made(lambda mesh: float(jnp.ones(1 << 20).sum()), MESHES["cpu"]()) == 1 << 20
+
+
+def _splash():
+    from jax.experimental.pallas.ops.tpu import splash_attention as splash
+
+    mask = splash.MultiHeadMask([splash.LocalMask((4096, 4096), (700, 0), 0)] * 2)
+    sizes = splash.BlockSizes(*[1024] * 8)
+    kernel = splash.make_splash_mha(mask, block_sizes=sizes, head_shards=1, q_seq_shards=1)
+    return jax.grad(lambda q: kernel(q, q, q).sum()), [jnp.ones((2, 4096, 128))]
+
+
+def _megablox():
+    from jax.experimental.pallas.ops.tpu.megablox import gmm
+
+    return gmm, [jnp.ones(shape, "bfloat16") for shape in [(128, 256), (2, 256, 128)]] + [
+        jnp.array([100, 28])
+    ]
+
+
+def _paged():
+    from jax.experimental.pallas.ops.tpu.ragged_paged_attention import ragged_paged_attention
+
+    arrays = [jnp.ones(shape, "bfloat16") for shape in [(64, 8, 128), (100, 16, 4, 128)]]
+    return ragged_paged_attention, arrays + [jnp.ones(n, "int32") for n in [4, (4, 16), 5, 1]]
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("make", [_splash, _megablox, _paged])
+def test_jaxs_own_kernels_trace_unchanged(make):
+    def build(mesh):
+        kernel, args = make()
+        return jax.shard_map(kernel, in_specs=P(), out_specs=P(), check_vma=False), args
+
+    def traced(fn, *args):
+        return xlaops.check(fn, *args), "pallas_call" in str(jax.make_jaxpr(fn)(*args))
+
+    assert use(build, xlaops.tpu.mesh("v6e:2x2", {"x": 4}), traced) == ((), True)
