@@ -20,6 +20,7 @@ if _typing.TYPE_CHECKING:
     from xlaops import tpu as tpu
     from xlaops._analysis.check import check as check
     from xlaops._analysis.findings import Finding as Finding
+    from xlaops._comparing.compare import compare as compare
     from xlaops._generated.exports import *  # noqa: F403
     from xlaops._replicas.replicate import replicate as replicate
     from xlaops._routing import Route as Route
@@ -31,6 +32,7 @@ _MODULES = ("moe", "raw_ops", "testing", "tpu")
 _HOMES = {
     **_exports.HOMES,
     "check": "_analysis.check",
+    "compare": "_comparing.compare",
     "Finding": "_analysis.findings",
     "replicate": "_replicas.replicate",
     **dict.fromkeys(("Route", "combine", "dispatch"), "_routing"),

@@ -16,6 +16,7 @@ from xlaops._cli.errors import ProgramError, UsageError
 
 COMMANDS = (
     "check",
+    "compare",
     "ops",
     "infer",
     "show",

@@ -1,0 +1,64 @@
+"""`xlaops compare`."""
+
+import math
+from argparse import ArgumentParser, Namespace
+
+import xlaops
+from xlaops._cli import flags, reporting, running
+from xlaops._cli.errors import UsageError
+from xlaops._cli.output import print_json
+
+SUMMARY = "Run a program on CPU devices and on one, and find the line where they part."
+
+
+def declare(parser: ArgumentParser) -> None:
+    flags.add_build(parser)
+    flags.add_mesh(parser, help="such as fsdp=2,tp=4; give it again for each further mesh")
+    parser.add_argument(
+        "--reference", metavar="FILE:FUNCTION", help="run this on the one device instead"
+    )
+    parser.add_argument(
+        "--rtol", type=float, help="how far a result may be off (default: it is measured)"
+    )
+    parser.add_argument("--seed", type=int, default=0, help="for the arguments that are drawn")
+    flags.add_reporting(parser)
+
+
+def run(options: Namespace) -> int:
+    meshes = flags.meshes(options)
+    devices = max(math.prod(sizes.values()) for sizes in meshes)
+    if devices > running.MAX_CPU_DEVICES:
+        raise UsageError(
+            f"a mesh of {devices} devices is too large to run here; the most is"
+            f" {running.MAX_CPU_DEVICES}. A size of 2 or 4 for each axis shows the same faults"
+        )
+    if options.seed < 0 or not 0 <= (options.rtol or 0) < math.inf:
+        raise UsageError("--seed and --rtol must be finite, and not negative")
+    with running.users_code(options, verb="loaded"):
+        names = filter(None, (options.function, options.reference))
+        build, *others = running.load(*names, devices=devices)
+    reports = []
+    for sizes in meshes:
+        with running.users_code(options, verb="compared"):
+            findings = xlaops.compare(
+                build,
+                sizes,
+                reference=others[0] if others else None,
+                explicit=options.explicit,
+                rtol=options.rtol,
+                seed=options.seed,
+            )
+        reports.append((sizes, findings))
+        if not options.json:
+            reporting.print_findings(findings, options)
+            name = ",".join(f"{axis}={size}" for axis, size in sizes.items())
+            print(
+                f"{name}: {reporting.tally(findings) if findings else 'all results agree'}",
+                flush=True,
+            )
+    if options.json:
+        rows = [
+            {**row, "mesh": sizes} for sizes, some in reports for row in reporting.as_json(some)
+        ]
+        print_json({"findings": rows, "meshes": meshes})
+    return max(reporting.status(findings, options) for _, findings in reports)

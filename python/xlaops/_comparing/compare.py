@@ -1,0 +1,176 @@
+"""`xlaops.compare`: from a `build` and a mesh to findings."""
+
+import dataclasses
+import inspect
+import logging
+import math
+import numbers
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from xlaops._analysis.check import check
+from xlaops._analysis.findings import Finding
+from xlaops._comparing import blind_spots, progress
+from xlaops._comparing.comparison import WRONG, Comparison
+from xlaops._comparing.running import arguments, memory
+from xlaops._comparing.running.programs import OP, Built, Program
+from xlaops._jax.sources import is_users
+from xlaops._native import refusal
+from xlaops._preflight import meshes
+
+#: A program with a finding of this rule may never end, even if the finding is only a warning.
+_HANGS = "divergent_collective"
+# pytest cuts a long `repr` short, but shows the log of a failed test whole.
+_LOG = logging.getLogger("xlaops.compare")
+_LOG.addHandler(logging.NullHandler())
+
+
+class Findings(tuple[Finding, ...]):
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return "\n".join(map(str, self)) or "()"
+
+
+def compare(
+    build: Callable[..., Any],
+    mesh: Mapping[str, int],
+    *,
+    reference: Callable[..., Any] | None = None,
+    explicit: bool = False,
+    rtol: float | None = None,
+    seed: int = 0,
+) -> tuple[Finding, ...]:
+    """Runs a program on a mesh of CPU devices and on one device, and says where the two part.
+
+    No findings means that all results agree, on every device that holds a copy. Both programs run
+    with their narrow floats widened to float32. One that `check` says can hang is not started.
+
+    Args:
+        build: Takes a `Mesh` and gives `(fn, args)`. Abstract arguments are drawn.
+        mesh: The size of each axis, as in `{"data": 2, "model": 4}`.
+        reference: The `build` to run on one device, if not the same.
+        explicit: Whether the mesh's axes are explicit.
+        rtol: How far an element may be off, relative to its own size plus its array's typical
+            size. By default that is measured, from how a small change of the inputs grows.
+        seed: For the arguments that are drawn.
+
+    Returns:
+        The findings, errors first.
+
+    Raises:
+        InvalidArgumentError: The process has too few CPU devices, the arguments' shapes follow the
+            mesh, or the program is too large for this machine.
+    """
+    sizes = meshes.sizes_of(mesh, op=OP)
+    _require_options(build, reference, explicit, rtol, seed)
+    _require_devices(math.prod(sizes.values()))
+    subject = ",".join(f"{name}={size}" for name, size in sizes.items())
+    with progress.shown(subject) as tell:
+        tell("tracing")
+        ours = Built(build, meshes.cpu_mesh(sizes, explicit=explicit))
+        theirs = Built(
+            reference or build, meshes.cpu_mesh(dict.fromkeys(sizes, 1), explicit=explicit)
+        )
+        found = _compare(ours, theirs, reference is not None, rtol, seed, _definition(build), tell)
+    findings = Findings(sorted(found, key=lambda each: each.severity != "error"))
+    for each in findings:
+        _LOG.warning("%s", each)
+    return findings
+
+
+def _compare(
+    ours: Built,
+    theirs: Built,
+    is_rewrite: bool,
+    rtol: float | None,
+    seed: int,
+    source: str | None,
+    tell: Callable[[str], None],
+) -> list[Finding]:
+    other = "in the reference" if is_rewrite else "on one device"
+    arguments.require_equal_shapes(ours, theirs, other)
+    memory.require_room_for_arguments(ours)
+    with ours.entered():
+        checked = check(ours.fn, *ours.args)
+    if any(each.rule == _HANGS or _is_fatal(each) for each in checked):
+        return _not_started(checked, source)
+    programs = ours.traced(), theirs.traced()
+    _require_equal_results(*programs, other)
+    tell("compiling")
+    memory.require_room_for_runs(*programs)
+    comparison = Comparison(*programs, is_rewrite, rtol, source, tell)
+    with np.errstate(all="ignore"):
+        found = comparison.findings(arguments.attempts(ours, theirs, programs[1], seed))
+    if found and found[0].rule == WRONG and (name := arguments.first_unequal(ours, theirs)):
+        note = f". Both runs took the mesh's {name}, though build gives it other values {other}"
+        found[0] = dataclasses.replace(found[0], message=found[0].message + note)
+    if not is_rewrite and not _uses_mesh(programs[0]):
+        message = "nothing is sharded on this mesh, so the program was only compared with itself"
+        found.append(blind_spots.warning(message, source))
+    return found
+
+
+def _is_fatal(finding: Finding) -> bool:
+    return finding.severity == "error"
+
+
+def _not_started(checked: tuple[Finding, ...], source: str | None) -> list[Finding]:
+    if any(map(_is_fatal, checked)):
+        return list(checked)
+    return [*checked, blind_spots.warning("the program was not run, since it may hang", source)]
+
+
+def _uses_mesh(program: Program) -> bool:
+    shardings = [*program.shardings]
+    for each in program.equations:
+        if each.primitive.name == "shard_map":
+            return bool(program.mesh.size > 1)
+        shardings += jax.tree.leaves([each.params.get(name) for name in _PLACING])
+    return any(
+        isinstance(each, jax.sharding.NamedSharding) and not each.is_fully_replicated
+        for each in shardings
+    )
+
+
+_PLACING = ("sharding", "in_shardings", "out_shardings", "dst_sharding", "out_sharding", "devices")
+
+
+def _require_options(build: Any, reference: Any, explicit: Any, rtol: Any, seed: Any) -> None:
+    is_rtol = isinstance(rtol, numbers.Real) and 0 <= float(rtol) < math.inf
+    is_seed = isinstance(seed, numbers.Integral) and int(seed) >= 0
+    for name, value, is_valid, wanted in (
+        ("build", build, callable(build), "a function"),
+        ("reference", reference, reference is None or callable(reference), "a function"),
+        ("explicit", explicit, isinstance(explicit, bool), "True or False"),
+        ("rtol", rtol, rtol is None or is_rtol, "a finite number that is not negative"),
+        ("seed", seed, is_seed, "an integer that is not negative"),
+    ):
+        if not is_valid:
+            raise refusal(OP, "type", f"{name} must be {wanted}, got {repr(value)[:100]}")
+
+
+def _require_devices(count: int) -> None:
+    if count > (present := len(jax.devices("cpu"))):
+        raise refusal(
+            OP,
+            "devices",
+            f"the mesh needs {count} CPU devices and this process has {present}. Set"
+            f" JAX_NUM_CPU_DEVICES={count} before JAX starts, or use the command `xlaops compare`,"
+            " which makes its own",
+        )
+
+
+def _require_equal_results(ours: Program, theirs: Program, other: str) -> None:
+    if len(ours.names) != len(theirs.names):
+        counts = f"{len(ours.names)} arrays on the mesh and {len(theirs.names)} {other}"
+        raise refusal(OP, "results", f"the program gives {counts}. Both must give the same")
+
+
+def _definition(build: Any) -> str | None:
+    code = getattr(inspect.unwrap(getattr(build, "func", build)), "__code__", None)
+    is_known = code and is_users(code.co_filename)
+    return f"{code.co_filename}:{code.co_firstlineno}" if code and is_known else None

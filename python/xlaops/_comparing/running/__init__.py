@@ -1,0 +1,1 @@
+"""The verdict: both programs are compiled whole and run on equal arguments."""

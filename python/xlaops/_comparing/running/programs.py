@@ -1,0 +1,146 @@
+"""From a `build` to a program in float32 that runs on CPU devices."""
+
+import functools
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import primitives
+from jax.sharding import Mesh, NamedSharding
+
+from xlaops import _testing
+from xlaops._comparing import keys
+from xlaops._comparing.running import kernels
+from xlaops._jax import lost_lines, stand_ins, widening
+from xlaops._jax.rewriting import equations
+from xlaops._native import TensorSpec, refusal
+from xlaops._preflight import building
+
+OP = "compare"
+Array = np.ndarray[Any, Any]
+
+
+class Built:
+    """What a `build` gave for one mesh. Leaves of `args` that are no arrays are passed as given."""
+
+    def __init__(self, build: Callable[..., Any], mesh: Mesh) -> None:
+        self.mesh, self.shard_maps = mesh, lost_lines.ShardMapLines()
+        with self.entered():
+            self.fn, self.args = building.called(build, mesh, op=OP)
+        leaves, self._tree = jax.tree.flatten_with_path(self.args)
+        self._leaves = [leaf for _, leaf in leaves]
+        self._places = [k for k, leaf in enumerate(self._leaves) if _is_array(leaf)]
+        self.names = [f"args{jax.tree_util.keystr(leaves[k][0])}" for k in self._places]
+        #: The arrays, of which any may be abstract.
+        self.arrays = [self._leaves[k] for k in self._places]
+        self.types = list(map(self._type_of, self.arrays))
+
+    def entered(self) -> AbstractContextManager[Any]:
+        with ExitStack() as stack:
+            stack.enter_context(stand_ins.entered(self.mesh))
+            stack.enter_context(self.shard_maps.recorded())
+            stack.enter_context(lost_lines.rules_kept())
+            return stack.pop_all()
+
+    def _type_of(self, array: Any) -> jax.ShapeDtypeStruct:
+        if isinstance(array, TensorSpec) and (array.shape is None or None in array.shape):
+            raise refusal(OP, "shape", f"an argument must have a known shape, got {array}")
+        dtype = jax.dtypes.canonicalize_dtype(array.dtype, allow_extended_dtype=True)
+        sharding = _on(self.mesh, getattr(array, "sharding", None))
+        is_weak = getattr(array, "weak_type", False)
+        return jax.ShapeDtypeStruct(array.shape, dtype, sharding=sharding, weak_type=is_weak)
+
+    def traced(self) -> "Program":
+        closed, names = self._trace()
+        found = list(equations(closed.jaxpr))
+        is_ragged = any(each.primitive is primitives.ragged_all_to_all_p for each in found)
+        needs_emulator = any(map(kernels.needs_emulator, found))
+        if is_ragged or needs_emulator:
+            # Both change how a program is traced, so they are left to those that need them.
+            if is_ragged:
+                _testing.enable()
+            with kernels.emulator(needs_emulator):
+                closed, names = self._trace()
+        closed, rounding = widening.widened(kernels.interpreted(closed))
+        shardings = [_on(self.mesh, getattr(each, "sharding", None)) for each in closed.consts]
+        shardings += [each.sharding for each in self.types]
+        return Program(self.mesh, closed, shardings, names, rounding, self.shard_maps)
+
+    def _trace(self) -> tuple[Any, list[str]]:
+        names: list[str] = []
+
+        def call(*tracers: Any) -> list[Any]:
+            given = dict(zip(self._places, tracers, strict=True))
+            leaves = [given.get(k, leaf) for k, leaf in enumerate(self._leaves)]
+            results = jax.tree.leaves_with_path(self.fn(*jax.tree.unflatten(self._tree, leaves)))
+            kept = [(path, x) for path, x in results if _is_array(x) or isinstance(x, int | float)]
+            names.extend(f"result{jax.tree_util.keystr(path)}" for path, _ in kept)
+            return [x for _, x in kept]
+
+        with self.entered():
+            return jax.make_jaxpr(call)(*self.types), names
+
+
+@dataclass
+class Program:
+    """It takes and gives NumPy's types: a key is its data."""
+
+    mesh: Mesh
+    closed: Any
+    #: Of the constants and then the arguments. None leaves the choice to JAX.
+    shardings: list[NamedSharding | None]
+    #: Each result's path in the pytree.
+    names: list[str]
+    #: The equations that could not be widened, each with the type that it rounds to.
+    rounding: list[tuple[Any, np.dtype[Any]]]
+    shard_maps: lost_lines.ShardMapLines = field(repr=False)
+
+    @functools.cached_property
+    def compiled(self) -> Any:
+        jaxpr = self.closed.jaxpr
+        avals = [each.aval for each in (*jaxpr.constvars, *jaxpr.invars)]
+        count = len(jaxpr.constvars)
+
+        def run(*arrays: Any) -> list[Any]:
+            operands = list(map(keys.typed, arrays, avals))
+            results = jax.core.eval_jaxpr(jaxpr, operands[:count], *operands[count:])
+            return list(map(keys.plain, results))
+
+        types = [
+            jax.ShapeDtypeStruct(*keys.form(aval), sharding=sharding)
+            for aval, sharding in zip(avals, self.shardings, strict=True)
+        ]
+        with stand_ins.entered(self.mesh):
+            return jax.jit(run).lower(*types).compile()
+
+    def inputs(self, arguments: Sequence[Array]) -> list[Array]:
+        """The constants, and then the arguments, in this program's types."""
+        jaxpr = self.closed.jaxpr
+        arrays = [*map(keys.plain, self.closed.consts), *arguments]
+        return [
+            np.asarray(array, keys.form(variable.aval)[1])
+            for array, variable in zip(arrays, (*jaxpr.constvars, *jaxpr.invars), strict=True)
+        ]
+
+    def run(self, inputs: Sequence[Array]) -> list[jax.Array]:
+        # Runs that nobody awaits can take the threads that a collective waits for.
+        with stand_ins.entered(self.mesh):
+            results: list[jax.Array] = jax.block_until_ready(self.compiled(*inputs))
+        return results
+
+    @functools.cached_property
+    def equations(self) -> list[Any]:
+        return list(equations(self.closed.jaxpr))
+
+
+def _is_array(leaf: Any) -> bool:
+    return hasattr(leaf, "shape") and hasattr(leaf, "dtype") and not isinstance(leaf, type)
+
+
+def _on(mesh: Mesh, sharding: Any) -> NamedSharding | None:
+    if not isinstance(sharding, NamedSharding):
+        return None
+    return sharding if isinstance(sharding.mesh, Mesh) else NamedSharding(mesh, sharding.spec)

@@ -1,0 +1,1 @@
+"""The place: both programs are stepped through, and their values related line by line."""

@@ -1,0 +1,250 @@
+"""From a wrong result back to the value where the two programs part.
+
+Many values that nothing explains are harmless: a device's own offsets, the rows of a padded buffer.
+So the walk keeps to those that the wrong result is made from, and prefers data to indices.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+from jax.extend.core import Literal
+
+from xlaops._comparing.search import stepping
+from xlaops._comparing.search.witnesses import Node
+
+SUMS = frozenset(
+    ("psum", "psum_invariant", "unreduced_psum", "reduce_scatter", "unreduced_reduce_scatter")
+)
+_CONTRACTIONS = frozenset(
+    ("dot_general", "ragged_dot_general", "xlaops_ragged_dot", "pallas_call", "reduce_sum")
+)
+#: Moves whose order depends on data.
+ROUTING = frozenset(
+    (
+        *("gather", "scatter", "scatter-add", "scatter_add", "sort", "ragged_all_to_all"),
+        *("dynamic_slice", "dynamic_update_slice", "xlaops_take_rows", "xlaops_deliver"),
+        "xlaops_ragged_all_to_all",
+        "xlaops_copy_rows",
+        "xlaops_sum_copies",
+    )
+)
+#: Where one of these gives a right value, what it was given has served its purpose.
+_RESTORING = (ROUTING - {"dynamic_slice", "sort"}) | SUMS | _CONTRACTIONS | {"select_n", "mul"}
+_CASTS = frozenset(("convert_element_type", "broadcast_in_dim", "reshape", "squeeze"))
+_LIMITS = frozenset(("lt", "le", "gt", "ge", "min", "clamp"))
+
+
+def axes_of(node: Node) -> tuple[Hashable, ...]:
+    """The mesh axes of a collective. Empty for any other maker."""
+    if node.equation is None or node.maker == "axis_index":
+        return ()
+    parameters = node.equation.params
+    axes = parameters.get("axis_name", parameters.get("axes", ()))
+    return tuple(a for a in (axes if isinstance(axes, tuple) else (axes,)) if isinstance(a, str))
+
+
+def ancestors(start: Iterable[Node], follow: Callable[[Node], Iterable[Node]]) -> dict[Node, Any]:
+    """All that `follow` leads to, in order of time, each with the one that led to it."""
+    found: dict[Node, Node | None] = dict.fromkeys(start)
+    queue = list(found)
+    for node in queue:
+        for operand in follow(node):
+            if operand not in found:
+                found[operand] = node
+                queue.append(operand)
+    return {node: found[node] for node in sorted(found, key=lambda each: each.time)}
+
+
+def _unexplained(node: Node) -> list[Node]:
+    found = [each for each in node.operands if each.relation is None]
+    if node.maker in ("add", "add_any"):
+        # What is zero but for rounding matches nothing, and spoils nothing.
+        return [x for x in found if not 0 < x.moments.squares < 1e-12 * node.moments.squares]
+    return found
+
+
+def _data(nodes: Sequence[Node]) -> list[Node]:
+    return [each for each in nodes if each.is_float] or list(nodes)
+
+
+def harmless(nodes: Sequence[Node]) -> set[Node]:
+    """The unexplained values from which the program goes on to make a right one."""
+
+    def restores(node: Node) -> bool:
+        if not node.relation or node.relation.is_staged or node.maker not in _RESTORING:
+            return False
+        return node.moments.is_distinctive and sum(x.is_float for x in _unexplained(node)) <= 1
+
+    restored = (each for node in filter(restores, nodes) for each in _unexplained(node))
+    return set(ancestors(restored, _unexplained))
+
+
+@dataclass(frozen=True)
+class Trail:
+    """Unexplained values, each made from the last, from the first such to a wrong result.
+
+    Where the result is explained, as a multiple or in another order, it is the only one.
+    """
+
+    nodes: tuple[Node, ...]
+
+    @property
+    def first(self) -> Node:
+        """A device's position is no fault, so this is what is first made of it."""
+        if self.nodes[0].maker != "axis_index":
+            return self.nodes[0]
+        return next((x for x in self.nodes[1:] if x.maker not in _CASTS), self.nodes[0])
+
+    @property
+    def first_data(self) -> Node:
+        """The first that is no index or mask."""
+        floats = (each for each in self.nodes if each.is_float and each.maker not in _CASTS)
+        return next(floats, self.nodes[-1])
+
+    @property
+    def until_data(self) -> tuple[Node, ...]:
+        return self.nodes[: self.nodes.index(self.first_data) + 1]
+
+
+def trail(result: Node, innocent: set[Node]) -> Trail | None:
+    """None if stepping gives the right result."""
+    if (known := result.relation) and known.factor == 1 and known.cuts is not None:
+        # The first device's copy is right.
+        everything = ancestors([result], lambda node: node.operands)
+        if not (exits := [each for each in everything if each.unequal_copies]):
+            return None
+        result = exits[-1]
+    elif known and not (result.operands and result.operands[0].unequal_copies):
+        return Trail((result,))
+
+    def follow(node: Node) -> list[Node]:
+        suspects = _unexplained(node)
+        if node not in innocent and node.equation is not None:
+            suspects = [each for each in suspects if each not in innocent]
+        return _data(suspects)
+
+    led_to = ancestors([result], follow)
+    nodes = [next(each for each in led_to if not follow(each))]
+    while following := led_to[nodes[-1]]:
+        nodes.append(following)
+    return Trail(tuple(nodes))
+
+
+def _stretch_before(node: Node) -> list[Node]:
+    """The unexplained data that a value is made from, the latest first."""
+    return list(ancestors([node], lambda each: _data(_unexplained(each))))[-2::-1]
+
+
+def origin_of_parts(node: Node) -> Node:
+    """Where the value came to be just these parts of a sum."""
+    assert node.relation
+    parts = node.relation.parts
+
+    def follow(each: Node) -> list[Node]:
+        alike = (x for x in each.operands if x.is_float == node.is_float)
+        return [x for x in alike if x.relation and x.relation.parts == parts]
+
+    first = next(iter(ancestors([node], follow)))
+    makers = _CONTRACTIONS | SUMS
+    if first.maker in makers:
+        return first
+    return next((each for each in _stretch_before(first) if each.maker in makers), first)
+
+
+def collective_behind(node: Node) -> Node | None:
+    """The collective that made the value. A `pmean` is a sum and a division on one line."""
+    same_line = (x for x in node.operands if x.line is node.line and node.maker == "div")
+    return next((each for each in (node, *same_line) if axes_of(each)), None)
+
+
+def origins_of_factor(node: Node) -> tuple[Node, Node]:
+    """Where the factor should have been put right, and where it first appears."""
+
+    def factor(each: Node) -> Fraction:
+        return each.relation.factor if each.relation else Fraction(1)
+
+    def scaled(each: Node) -> list[Node]:
+        return [x for x in each.operands if factor(x) != 1]
+
+    def changes(each: Node) -> bool:
+        return all(factor(x) != factor(each) for x in scaled(each))
+
+    chain = [node]
+    while earlier := scaled(chain[-1]):
+        same = [x for x in earlier if factor(x) == factor(chain[-1])]
+        chain.append(min(same or earlier, key=lambda each: each.time))
+    sums = [x for x in chain if (behind := collective_behind(x)) and behind.maker in SUMS]
+    hidden = [each for each in _stretch_before(chain[-1]) if each.maker in SUMS]
+    blamed = [*filter(changes, sums), *sums, *hidden, *filter(changes, chain)]
+    return blamed[0], chain[-1]
+
+
+def origins_of_order(node: Node) -> tuple[Node | None, list[Node]]:
+    """The collective or the spec that lost the order, if one did, and the last moves since."""
+
+    def follow(each: Node) -> list[Node]:
+        return _data([x for x in each.operands if x.relation and x.relation.cuts is None])
+
+    def is_layout(each: Node) -> bool:
+        return bool(axes_of(each)) or each.maker in (stepping.EXIT, stepping.CLOSED_STEP)
+
+    chain = list(ancestors([node], follow))
+    firsts = [each for each in chain if not follow(each) and not _unexplained(each)]
+    lost = next((x for x in firsts if is_layout(x) and x.maker not in ROUTING), None)
+    moves = [x for x in reversed(chain) if is_layout(x) or x.maker in ROUTING or x in firsts]
+    return lost, moves
+
+
+def last_collective(node: Node) -> Node | None:
+    """The one that last moved a value whose work is shared out over the steps of a loop."""
+
+    def follow(each: Node) -> Iterable[Node]:
+        return each.operands if each.steps or each is node else ()
+
+    moves = (x for x in reversed(ancestors([node], follow)) if axes_of(x) and x.maker not in SUMS)
+    return next(moves, None)
+
+
+def made_before(operand: Node, user: Node) -> Node | None:
+    """The last step in the making of an operand that is on another line than its use."""
+
+    def is_on_the_way(each: Node) -> bool:
+        return each.line.source == user.line.source or each.equation is None
+
+    found = ancestors([operand], lambda each: each.operands if is_on_the_way(each) else ())
+    return next((each for each in reversed(found) if not is_on_the_way(each)), None)
+
+
+def capacity_limit(found: Trail) -> Node | None:
+    """Where a running count of tokens meets a limit, if that is what the data first differs by."""
+
+    def is_count(node: Node) -> bool:
+        return not node.is_float or node.moments.total == node.moments.absolute == round(
+            node.moments.total
+        )
+
+    def counts(node: Node) -> list[Node]:
+        return [each for each in _unexplained(node) if is_count(each)]
+
+    entry = next((each for each in found.nodes if not is_count(each)), found.nodes[-1])
+    counted: set[Node] = set()
+    for node in ancestors([entry], counts):
+        if node.maker in ("cumsum", "xlaops_arrivals") or not counted.isdisjoint(node.operands):
+            counted.add(node)
+            if _is_limit(node):
+                return node
+    return None
+
+
+def _is_limit(node: Node) -> bool:
+    if node.maker in _LIMITS:
+        atoms = node.equation.invars
+        return any(isinstance(each, Literal) and each.val > 0 for each in atoms)
+    if node.maker == "eq":
+        # A one-hot of the count, which has no place for those beyond its length.
+        return any(each.maker == "iota" for each in node.operands)
+    is_dropping = node.maker.startswith("scatter") and "DROP" in str(node.equation.params["mode"])
+    match = node.operands and not any(each.is_float for each in _unexplained(node))
+    return bool(is_dropping and match)
