@@ -1,6 +1,8 @@
 """XLA's operators for Python, with a front door that cannot crash.
 
 Importing this package, `infer` and `host` load no JAX. Everything else does, on first use.
+
+PYTEST_DONT_REWRITE: pytest would warn that the package of a plugin was imported before it.
 """
 
 import importlib as _importlib

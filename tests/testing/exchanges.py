@@ -78,10 +78,12 @@ def lowered_for_accelerators():
         result = on_grid(exchange.on_one_device, False)(operand, output, *vectors)
         return result + lax.empty(result.shape, result.dtype)
 
+    mapped = jax.jit(on_grid(jax.vmap(exchange.on_one_device, 1, 1), False))
+    batched = jax.jit(lambda *arrays: mapped(*arrays, *np.stack([vectors] * 2, 2)))
     return [
         program.trace(exchange.operand, exchange.output)
         .lower(lowering_platforms=(platform,))
         .as_text()
-        for program in (jax.jit(run), gradient_of(run))
+        for program in (jax.jit(run), gradient_of(run), batched)
         for platform in ("tpu", "cuda")
     ]

@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 import tomllib
@@ -59,6 +60,84 @@ def test_all_that_enable_turns_on():
 def test_the_flag_gives_devices_and_a_closing_line(tmp_path, flags, devices):
     (tmp_path / "test_layer.py").write_text(LAYER.format(devices=devices))
     assert "xlaops: 2 ragged exchanges checked, 1 refused\n" in run_pytest(tmp_path, *flags)
+
+
+UNREAD = """
+import os
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
+from xlaops import testing
+import jax, numpy as np, pytest, unittest
+
+def body(x, landing):
+    ones = np.ones(len(x), "int32")
+    vectors = np.arange(len(x)), ones, ones * landing, ones
+    return jax.lax.ragged_all_to_all(x, x, *vectors, axis_name="i")
+
+def bad(count=4, run=jax.pmap(body, "i")):
+    return run(np.eye(count), np.ones(count, int))
+
+def test_own_count():
+    assert jax.device_count() == 4
+
+def test_dropped():
+    assert bad().shape == (4, 4)
+
+def test_caught():
+    first, last = bad(), bad()
+    try:
+        np.asarray(last)
+    except Exception:
+        pass
+
+@pytest.mark.parametrize("again", range(2))
+def test_caught_on_one_device(again):
+    jax.pmap(body, "i")(np.eye(1), np.zeros(1, int))
+    with pytest.raises(Exception, match="writes_in_bounds"):
+        bad(1).block_until_ready()
+
+def test_caught_once():
+    with pytest.raises(Exception, match="overlap"):
+        bad().block_until_ready()
+    bad()
+
+def test_fails_anyway():
+    bad()
+    assert False
+
+def test_innocent():
+    pass
+
+@pytest.mark.parametrize("reason", ["needs a TPU", "tpu_only", "no OUTPUT or output"])
+def test_skipped(reason):
+    pytest.skip(reason)
+"""
+
+
+def test_a_refusal_fails_the_test_that_made_it_and_did_not_catch_it(tmp_path):
+    (tmp_path / "test_it.py").write_text(UNREAD)
+    said = run_pytest(tmp_path, "--xlaops", "-rfE", status=1)
+    failed = re.findall(r"^(?:FAILED|ERROR) test_it.py::(\w+)", said, re.MULTILINE)
+    assert failed == ["test_dropped", "test_caught_once", "test_fails_anyway"], said
+    assert re.search(r"never read its result:\n.*test_it.py:10: .*writes_disjoint", said)
+    assert "refused; 2 tests skipped for want of a TPU" in said
+
+
+@pytest.mark.parametrize(
+    ("asks", "devices"),
+    [("", 8), ("os.environ['XLA_FLAGS'] = '--xla_force_host_platform_device_count=3'", 3)],
+)
+def test_a_conftest_may_start_jax(tmp_path, asks, devices):
+    (tmp_path / "conftest.py").write_text(f"import jax, os\n{asks}\njax.devices()")
+    (tmp_path / "test_it.py").write_text(
+        f"import jax\ndef test(): assert jax.device_count() == {devices}"
+    )
+    run_pytest(tmp_path, "--xlaops")
+
+
+def test_too_late_for_more_devices_is_said(tmp_path):
+    (tmp_path / "early.py").write_text("import jax\njax.devices()")
+    said = run_pytest(tmp_path, "-p", "early", "--xlaops", status=4)
+    assert "--xlaops needs 8 devices, but JAX has started with 1" in said
 
 
 def test_without_the_flag_the_plugin_loads_no_jax(tmp_path):

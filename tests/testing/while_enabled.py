@@ -118,6 +118,61 @@ def test_an_exchange_that_only_some_groups_reach_waits_for_no_other():
     assert_array_equal(got[: 2 * CAPACITY], exchange.output[: 2 * CAPACITY])
 
 
+@pytest.mark.parametrize("wrap", [jax.jit, lambda f: jax.checkpoint(jax.jit(f))])
+def test_nor_does_one_that_all_groups_reach_first(wrap):
+    exchange = Exchange()
+    swap = wrap(exchange.on_one_device)
+
+    def body(operand, output, *vectors):
+        first = swap(operand, output, *vectors)
+        return lax.cond(lax.axis_index("d") == 1, swap, lambda *_: first, operand, first, *vectors)
+
+    arrays = exchange.operand, exchange.output
+    got = jax.jit(on_grid(body))(*arrays, *exchange.flat_vectors())
+    assert_array_equal(got, exchange.expected(*arrays))
+
+
+def test_each_example_of_a_vmap_keeps_to_its_own_rows():
+    exchange = Exchange()
+    arrays, right = (exchange.operand, exchange.output), exchange.flat_vectors()
+
+    def body(operand, output, *vectors):
+        examples = jax.vmap(exchange.on_one_device, (None, None, 1, 1, 1, 1))
+        return examples(operand, output, *vectors)[0]
+
+    jitted = jax.jit(on_grid(body, False))
+
+    def run(first):
+        return jitted(*arrays, *np.stack([first, right], 2)).block_until_ready()
+
+    assert_array_equal(run(right), exchange.expected(*arrays))
+    for rule, fault in {"reads_in_bounds": (0, ROWS), "writes_in_bounds": (2, CAPACITY)}.items():
+        with pytest.raises(Exception, match=f"{LINE}.*{rule}"):
+            run(broken(exchange, *fault))
+
+
+def test_nested_vmaps_and_their_gradient():
+    exchange = Exchange()
+    arrays, right = (exchange.operand, exchange.output), exchange.flat_vectors()
+
+    def body(*operands):
+        copies = (jnp.broadcast_to(x, (2, 3, *x.shape)) for x in operands)
+        return jax.vmap(jax.vmap(exchange.on_one_device))(*copies)[1, 2]
+
+    def run(operand, output):
+        return on_grid(body, False)(operand, output, *right)
+
+    got, expected = (gradient_of(each)(*arrays)[0] for each in (run, exchange.expected))
+    assert_allclose(got, expected, rtol=1e-5)
+
+
+def test_a_program_for_two_platforms_still_lowers():
+    exchange = Exchange()
+    arrays = exchange.operand, exchange.output, *exchange.flat_vectors()
+    traced = jax.jit(on_grid(exchange.on_one_device)).trace(*arrays)
+    assert "ragged_all_to_all" in traced.lower(lowering_platforms=("tpu", "cpu")).as_text()
+
+
 def test_outside_jit_too_there_is_a_line_and_rows_that_are_read_twice_add_up():
     exchange = Exchange()
     run, arrays = on_grid(exchange.on_one_device, False), (exchange.operand, exchange.output)

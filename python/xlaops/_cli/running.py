@@ -1,17 +1,14 @@
 """The surroundings in which a subcommand runs the user's code."""
 
-import importlib.util
 import sys
 from argparse import Namespace
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
-from importlib.machinery import ModuleSpec
-from types import ModuleType
 from typing import Any
 
 from xlaops._cli import loading, tracebacks
 from xlaops._cli.errors import ProgramError, UsageError
-from xlaops._jax import patching, stand_ins
+from xlaops._jax import importing, patching, stand_ins
 from xlaops._native import InvalidArgumentError
 from xlaops._preflight.topologies import Topology
 
@@ -73,7 +70,7 @@ def load(*names: str, devices: int | Topology) -> list[Callable[..., Any]]:
                 absent = stand_ins.cpus(devices) if isinstance(devices, int) else devices.devices
                 stack.enter_context(stand_ins.seen(absent))
 
-        with _once_imported("jax", prepare):
+        with importing.once_jax_is_imported(prepare):
             functions = list(map(loading.function, names))
         ask_for_cpus()
     return functions
@@ -81,40 +78,3 @@ def load(*names: str, devices: int | Topology) -> list[Callable[..., Any]]:
 
 def _nothing(*args: Any, **kwargs: Any) -> None:
     pass
-
-
-@contextmanager
-def _once_imported(name: str, act: Callable[[], None]) -> Iterator[None]:
-    """Acts as soon as the module has been imported, which may be at once."""
-
-    class Finder:
-        is_searching = False
-
-        def find_spec(
-            self, wanted: str, path: Sequence[str] | None, target: ModuleType | None = None
-        ) -> ModuleSpec | None:
-            if wanted != name or self.is_searching:
-                return None
-            self.is_searching = True
-            try:
-                spec = importlib.util.find_spec(name)
-            finally:
-                self.is_searching = False
-            assert spec and spec.loader
-            loader: Any = spec.loader
-
-            def exec_module(module: ModuleType) -> None:
-                del loader.exec_module
-                loader.exec_module(module)
-                act()
-
-            loader.exec_module = exec_module
-            return spec
-
-    if name in sys.modules:
-        act()
-    sys.meta_path.insert(0, finder := Finder())
-    try:
-        yield
-    finally:
-        sys.meta_path.remove(finder)

@@ -4,12 +4,13 @@ import functools
 
 import jax
 
-from xlaops._testing import empty, exchange, gradient
+from xlaops._testing import empty, examples, exchange, gradient
 
 
 @functools.cache
 def _install() -> None:
     exchange.install()
+    examples.install()
     gradient.install()
     empty.install()
     # What was compiled before would go on as it was.
