@@ -7,6 +7,7 @@ import pytest
 from jax import device_count, lax
 from jax.experimental import mesh_utils
 from jax.experimental.pallas import tpu as pltpu
+from jax.extend.backend import get_backend
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
@@ -69,11 +70,20 @@ def test_the_chip_is_seen_wherever_it_is_asked_for(topology, slices, kind, count
         grid = mesh_utils.create_hybrid_device_mesh([count // slices], [slices])
         assert list(grid) == list(mesh.devices)
         assert len(jax.devices("cpu")) == 8
+        assert get_backend().platform == "tpu" and get_backend("cpu").device_count() == 8
         kept = jax.device_count
         jax.set_mesh(xlaops.tpu.mesh("v5e:1x1", {"never left": 1}))
     assert jax.devices is own and kept() == device_count() == 8
     assert jax.sharding.get_mesh().empty and jax.sharding.get_abstract_mesh().empty
     assert jnp.ones(HUGE[0]).sum() == HUGE[0]
+
+
+def test_pmap_takes_the_stand_ins():
+    def build(mesh):
+        return jax.pmap(divergent, "d"), (jnp.ones((16, 1 << 20)),)
+
+    findings = use(build, xlaops.tpu.mesh("v5e:4x4", {"d": 16}))
+    assert [each.rule for each in findings] == ["divergent_collective"]
 
 
 def test_the_first_axis_spans_the_slices():

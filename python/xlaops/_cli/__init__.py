@@ -11,7 +11,7 @@ import sys
 from collections.abc import Sequence
 
 import xlaops
-from xlaops._cli import output
+from xlaops._cli import output, reporting
 from xlaops._cli.errors import ProgramError, UsageError
 
 COMMANDS = (
@@ -65,7 +65,7 @@ def _status(options: argparse.Namespace) -> int:
         print(f"xlaops {options.command}: {error}", file=sys.stderr)
         return 2
     except (xlaops.InvalidArgumentError, ProgramError) as error:
-        return output.refused(error, options.json)
+        return reporting.failed(error, options)
     return status
 
 

@@ -1,17 +1,24 @@
 """How a subcommand fails. `main` prints each, and exits with its status."""
 
+from xlaops._native import InvalidArgumentError
+
 
 class UsageError(Exception):
     """The command line cannot be read. The status is 2."""
 
 
 class ProgramError(Exception):
-    """The user's code raised an exception, which is the `__cause__`, or exited. The status is 1."""
+    """The user's code raised an exception, or exited. The status is 1."""
 
-    def __init__(self, message: str, source: str | None) -> None:
+    def __init__(self, message: str, source: str | None, cause: BaseException) -> None:
         super().__init__(message)
         #: `path:line` in the user's code.
         self.source = source
+        #: Those of a refusal, if an op of ours was called wrongly.
+        self.op: str | None = None
+        self.constraint: str | None = None
+        if isinstance(cause, InvalidArgumentError):
+            self.op, self.constraint = cause.op, cause.constraint
 
 
 def unreadable(text: str, wanted: str) -> UsageError:

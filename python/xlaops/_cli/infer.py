@@ -1,10 +1,8 @@
 """`xlaops infer`."""
 
-import sys
 from argparse import ArgumentParser, Namespace
-from contextlib import redirect_stdout
 
-from xlaops._cli import catalog, syntax
+from xlaops._cli import catalog, running, syntax
 from xlaops._cli.errors import UsageError
 from xlaops._cli.output import print_json, refused
 from xlaops._native import InvalidArgumentError, infer, refusal
@@ -21,15 +19,14 @@ def declare(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> int:
     op, entry = catalog.find(options.op)
     try:
-        # What the user's code prints must not end up among the results.
-        with redirect_stdout(sys.stderr):
+        with running.as_a_script():
             arguments = syntax.keywords(options.arguments, catalog.argument_types(entry))
             results = infer(op, num_replicas=options.replicas, **arguments)
     except InvalidArgumentError as error:
         return refused(error, options.json)
     except UsageError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         # Only a function attribute, or its file, raises anything else.
         cause = f"a function raised {type(error).__name__}: {str(error)[:500]}"
         return refused(refusal(op, "function_raised", cause), options.json)

@@ -36,10 +36,10 @@ def print_table(rows: Sequence[Sequence[str]], indent: str = "") -> None:
         print((indent + "  ".join(map(str.ljust, row, widths))).rstrip())
 
 
-def refused(error: Exception, as_json: bool) -> int:
+def refused(error: Exception, as_json: bool, **more: object) -> int:
     """Prints why, and gives the exit status."""
     print(error, file=sys.stderr)
     if as_json:
         labels = {name: getattr(error, name, None) for name in ("op", "constraint")}
-        print_json({"error": {**labels, "message": str(error)}})
+        print_json({"error": {**labels, "message": str(error)}, **more})
     return 1

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from xlaops._cli.output import print_json
+from xlaops._cli.output import print_json, refused
+from xlaops._preflight.units import counted
 
 if TYPE_CHECKING:
     from xlaops import Finding
@@ -21,6 +22,19 @@ def report(findings: Sequence["Finding"], options: Namespace, closing: str, **mo
         print_findings(findings, options)
         print(closing)
     return status(findings, options)
+
+
+def failed(
+    error: Exception, options: Namespace, findings: Sequence["Finding"] | None = None
+) -> int:
+    """Prints why a subcommand stopped, after what it had found by then. Gives the exit status."""
+    more = {} if findings is None else {"findings": as_json(findings)}
+    if not options.json:
+        print_findings(findings or (), options)
+    if getattr(options, "format", None) == "github":
+        title = f"xlaops {options.command}"
+        print(annotation("error", title, str(error), getattr(error, "source", None)))
+    return refused(error, options.json, **more)
 
 
 def print_findings(findings: Sequence["Finding"], options: Namespace) -> None:
@@ -44,10 +58,6 @@ def tally(findings: Sequence["Finding"]) -> str:
     errors = sum(each.severity == "error" for each in findings)
     both = f"{counted(errors, 'error')}, {counted(len(findings) - errors, 'warning')}"
     return both if findings else "no findings"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def annotation(level: str, title: str, message: str, source: str | None) -> str:

@@ -1,9 +1,11 @@
 """The surroundings in which a subcommand runs the user's code."""
 
+import os
 import sys
+import traceback
 from argparse import Namespace
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, chdir, contextmanager, redirect_stdout, suppress
 from typing import Any
 
 from xlaops._cli import loading, tracebacks
@@ -18,26 +20,43 @@ MAX_CPU_DEVICES = 256
 
 @contextmanager
 def users_code(options: Namespace, verb: str = "traced") -> Iterator[None]:
-    """Within it the user's code has its own `sys.argv`, and what it prints goes to stderr.
+    """Runs the block `as_a_script`, so print reports outside it.
 
-    If it fails or exits, a `ProgramError` says that it could not be `verb`. Print reports outside.
+    If it fails or exits, a `ProgramError` says that the function could not be `verb`.
     """
-    argv, sys.argv = sys.argv, [sys.argv[0], *getattr(options, "file_arguments", ())]
     try:
-        with redirect_stdout(sys.stderr):
+        with as_a_script(getattr(options, "file_arguments", ())):
             yield
-    except (UsageError, ProgramError):
+    except (UsageError, ProgramError, KeyboardInterrupt):
         raise
-    except (Exception, SystemExit) as error:
+    except BaseException as error:
         if isinstance(error, InvalidArgumentError):
             if error.constraint == "build":
                 raise UsageError(str(error).partition(": ")[2]) from None
             if not tracebacks.user_frames(error):
                 raise
-        in_full = getattr(options, "traceback", None)
-        raise tracebacks.explained(error, f"{options.function} could not be {verb}", in_full) from (
-            error
-        )
+        hint = "--traceback shows all the frames" if "traceback" in options else ""
+        if hint and options.traceback:
+            hint = ""
+            traceback.print_exception(error)
+        heading = f"{options.function} could not be {verb}"
+        raise tracebacks.explained(error, heading, hint=hint) from None
+
+
+@contextmanager
+def as_a_script(arguments: Sequence[str] = ()) -> Iterator[None]:
+    """The code within has a command line and a directory of its own, and prints to stderr."""
+    process = os.getpid()
+
+    def leave(own: Any, status: int) -> None:
+        if os.getpid() == process:
+            raise SystemExit(status)
+        own(status)
+
+    argv, sys.argv = sys.argv, [sys.argv[0], *arguments]
+    try:
+        with redirect_stdout(sys.stderr), chdir("."), patching.replaced({(os, "_exit"): leave}):
+            yield
     finally:
         sys.argv = argv
 
@@ -55,6 +74,7 @@ def load(*names: str, devices: int | Topology) -> list[Callable[..., Any]]:
             import jax
 
             jax.config.update("jax_platforms", "cpu")
+            jax.config.update("jax_platform_name", "")
             if is_real:
                 # It is too late if the file has started JAX with a count of its own.
                 with suppress(RuntimeError):

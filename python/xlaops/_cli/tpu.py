@@ -7,12 +7,14 @@ import threading
 import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from xlaops._cli import syntax
+import xlaops
+from xlaops._cli import running, syntax
 from xlaops._cli.errors import UsageError
-from xlaops._cli.output import print_json, print_table, refused
+from xlaops._cli.output import print_json, print_table
+from xlaops._preflight import units
 
 if TYPE_CHECKING:
     from xlaops.tpu import Report
@@ -29,24 +31,16 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    from jax.errors import JaxRuntimeError
-
-    from xlaops import InvalidArgumentError, tpu
-
-    try:
-        specs = list(map(syntax.tensor, options.arguments))
-        # What the user's code prints must not end up inside the report.
-        with redirect_stdout(sys.stderr):
-            function = syntax.function(options.function)
-            try:
-                inspect.signature(function).bind(*specs)
-            except TypeError as error:
-                advice = "give a type such as bf16[8,128] for each argument"
-                raise UsageError(f"{options.function}: {error}; {advice}") from None
-            with progress(f"compiling {options.function} for {options.topology}"):
-                report = tpu.compile(function, *specs, topology=options.topology)
-    except (InvalidArgumentError, MemoryError, ImportError, JaxRuntimeError) as error:
-        return refused(error, options.json)
+    specs = list(map(syntax.tensor, options.arguments))
+    with running.users_code(options, verb="compiled"):
+        function = syntax.function(options.function)
+        try:
+            inspect.signature(function).bind(*specs)
+        except TypeError as error:
+            advice = "give a type such as bf16[8,128] for each argument"
+            raise UsageError(f"{options.function}: {error}; {advice}") from None
+        with progress(f"compiling {options.function} for {options.topology}"):
+            report = xlaops.tpu.compile(function, *specs, topology=options.topology)
     if options.json:
         print_json(
             {key: value for key, value in dataclasses.asdict(report).items() if key != "hlo"}
@@ -74,11 +68,6 @@ def progress(task: str) -> Iterator[None]:
         done.set()
 
 
-def _size(count: int) -> str:
-    power = min(max(count.bit_length() - 1, 0) // 10, 3)
-    return f"{count / 1024**power:.1f} {'KMG'[power - 1]}iB" if power else f"{count} B"
-
-
 def _groups(groups: Sequence[Sequence[int]]) -> str:
     def ids(group: Sequence[int]) -> str:
         shown = group if len(group) <= SHOWN_IDS else [*group[:3], "...", group[-1]]
@@ -92,10 +81,12 @@ def _print_report(report: "Report") -> None:
     for finding in report.findings:
         print(finding, file=sys.stderr)
     print(f"{report.topology}: {report.num_replicas} replicas\n")
-    rows = [(c.kind, _size(c.bytes), _groups(c.groups), c.shape[:60]) for c in report.collectives]
+    rows = [
+        (c.kind, units.size(c.bytes), _groups(c.groups), c.shape[:60]) for c in report.collectives
+    ]
     print_table(
         [("collective", "bytes", "groups", "result"), *rows] if rows else [("no collectives",)]
     )
     print("\nmemory per chip")
     parts = list(dataclasses.asdict(report.memory).items())[:5]
-    print_table([(name, _size(count)) for name, count in parts], indent="  ")
+    print_table([(name, units.size(count)) for name, count in parts], indent="  ")

@@ -37,6 +37,19 @@ class _Client:
         return 0
 
 
+@dataclass(frozen=True)
+class _Backend(_Client):
+    members: Sequence["StandIn"]
+
+    def devices(self) -> list["StandIn"]:
+        return list(self.members)
+
+    def device_count(self) -> int:
+        return len(self.members)
+
+    local_devices, local_device_count = devices, device_count
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class StandIn:
     """One process owns them all."""
@@ -121,7 +134,7 @@ def entered(mesh: Any) -> Iterator[None]:
 
 
 def _answers(devices: Sequence[StandIn]) -> patching.Replacements:
-    import jax
+    import jax.extend.backend
     from jax.experimental import mesh_utils
 
     platform = devices[0].platform
@@ -139,6 +152,9 @@ def _answers(devices: Sequence[StandIn]) -> patching.Replacements:
     def counted(own: Any, backend: Any = None) -> Any:
         return len(devices) if is_ours(backend) else own(backend)
 
+    def backend(own: Any, platform: Any = None) -> Any:
+        return _Backend(devices[0].platform, devices) if is_ours(platform) else own(platform)
+
     def made(own: Any, *args: Any, **kwargs: Any) -> Any:
         call = inspect.signature(own).bind(*args, **kwargs)
         if call.arguments.get("devices") is None:
@@ -151,6 +167,9 @@ def _answers(devices: Sequence[StandIn]) -> patching.Replacements:
         (jax, "device_count"): counted,
         (jax, "local_device_count"): counted,
         (jax, "default_backend"): lambda own: platform,
+        (jax.extend.backend, "get_backend"): backend,
+        (jax.extend.backend, "get_default_device"): lambda own: devices[0],
+        (jax, "pmap"): made,
         (jax, "make_mesh"): made,
         (mesh_utils, "create_device_mesh"): made,
         (mesh_utils, "create_hybrid_device_mesh"): made,
