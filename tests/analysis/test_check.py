@@ -15,7 +15,7 @@ from analysis import programs
 from analysis.programs import X, line, local, shift, total, when
 from helpers import ROOT, refused
 from xlaops import TensorSpec, tpu
-from xlaops._analysis import flow
+from xlaops._analysis import walk
 from xlaops._analysis.replicas import DivergenceWarning
 
 KINDS = {
@@ -30,7 +30,7 @@ KINDS = {
 
 @pytest.fixture
 def every_equation_is_read(monkeypatch):
-    """The walk passes over an equation that it cannot read, which would hide our own mistakes."""
+    """The walk lists an equation that it cannot read, which would hide our own mistakes here."""
     monkeypatch.setattr("xlaops._jax.jaxprs.UNREADABLE", ())
 
 
@@ -130,16 +130,17 @@ def test_an_equation_that_cannot_be_read_hides_no_other():
 
 
 def walked_equations(monkeypatch, body):
-    count, is_backward = [0], flow.jaxprs.is_backward
+    made = []
 
-    def counting(*arguments):
-        count[0] += 1
-        return is_backward(*arguments)
+    class Counted(walk.Step):
+        def __init__(self, *arguments):
+            made.append(None)
+            super().__init__(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(flow.jaxprs, "is_backward", counting)
+        patch.setattr(walk, "Step", Counted)
         xlaops.check(line(body), X)
-    return count[0]
+    return len(made)
 
 
 @pytest.mark.parametrize(

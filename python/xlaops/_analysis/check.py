@@ -1,46 +1,65 @@
 """`xlaops.check`: from a function and its arguments to findings."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import NamedSharding
 
-from xlaops._analysis import replicas, specs, tables
-from xlaops._analysis.findings import Finding
+from xlaops._analysis import replicas
+from xlaops._analysis.facts import PLAIN, Facts, tables
+from xlaops._analysis.findings import Finding, Findings
 from xlaops._analysis.program import findings_of
-from xlaops._analysis.values import Value, is_at_hand
-from xlaops._jax import failures
+from xlaops._analysis.rules import specs
+from xlaops._jax import failures, unfinished
 from xlaops._jax.sources import is_users
 from xlaops._native import TensorSpec, refusal
 
 OP = "check"
 
 
-def check(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tuple[Finding, ...]:
-    """Traces `fn(*args, **kwargs)` and gives its faults, errors first. It runs nothing.
+def check(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Findings:
+    """Traces `fn(*args, **kwargs)` and gives a tuple of its faults, errors first. It runs nothing.
+
+    The tuple also has `collectives`, how many were checked, and `not_followed`, the `path:line` of
+    each value that could not be followed and that a verdict depended on.
 
     Arrays, floats, `jax.ShapeDtypeStruct`s and `TensorSpec`s are traced, and any other leaf is
-    passed as it is. Meshes may be abstract. If JAX refuses a collective that breaks a rule, that
-    is the only finding. Whatever else `fn` raises is raised here.
+    passed as it is. Meshes may be abstract. If tracing fails, the findings are those up to there,
+    with an error that says why it stopped. If there are none, what `fn` raised is raised here.
     """
+    findings, failure = attempt(fn, args, kwargs)
+    if failure is None:
+        return findings
+    if not findings:
+        raise failure
+    message = f"tracing stopped with {failures.summary(failure)}. The rest was not checked"
+    return findings.plus(Finding("not_traced", "error", message, failures.user_source(failure)))
+
+
+def attempt(
+    fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any] | None = None
+) -> tuple[Findings, Exception | None]:
+    """The findings as far as `fn` could be traced, and what it raised, unless one explains that."""
     if not callable(fn):
         raise refusal(OP, "type", f"fn must be a function, got {type(fn).__name__}")
-    program = _Program(fn, (args, kwargs))
-    counters = [Value(is_counter=_is_counter(array)) for array in program.arrays.values()]
+    program, source = _Program(fn, (tuple(args), dict(kwargs or {}))), _definition(fn)
+    inputs = [Facts(is_counter=True) if _is_counter(x) else PLAIN for x in program.arrays.values()]
     while True:
         try:
             closed = program.trace()
-        except Exception:
-            frames = failures.frames_of_failure(program.trace)
-            if finding := specs.explained(frames):
-                return (finding,)
-            if not program.place(failures.wanted_shardings(frames)):
-                raise
+        except Exception as error:
+            failure = error
         else:
-            return findings_of(closed, counters, default_source=_definition(fn))
+            return findings_of(closed, inputs, default_source=source), None
+        frames = failures.frames_of_failure(program.trace)
+        explanation = specs.explained(frames)
+        if explanation or not program.place(failures.wanted_shardings(frames)):
+            so_far = unfinished.program(frames)
+            findings = findings_of(so_far, inputs, default_source=source) if so_far else Findings()
+            return (findings.plus(explanation), None) if explanation else (findings, failure)
 
 
 class _Program:
@@ -49,12 +68,14 @@ class _Program:
         self._leaves, self._tree = jax.tree.flatten(arguments)
         #: The leaves that are traced, by position.
         self.arrays = {k: _traceable(x) for k, x in enumerate(self._leaves) if _is_traced(x)}
-        self._tracers: dict[int, Any] = {}
+        #: The identity and the type of each one's last tracer. To keep that would be a leak.
+        self._traced_as: dict[int, tuple[int, Any]] = {}
 
     def trace(self) -> Any:
         def call(*tracers: Any) -> Any:
-            self._tracers = dict(zip(self.arrays, tracers, strict=True))
-            leaves = [self._tracers.get(k, leaf) for k, leaf in enumerate(self._leaves)]
+            given = dict(zip(self.arrays, tracers, strict=True))
+            self._traced_as = {k: (id(x), jax.typeof(x)) for k, x in given.items()}
+            leaves = [given.get(k, leaf) for k, leaf in enumerate(self._leaves)]
             args, kwargs = jax.tree.unflatten(self._tree, leaves)
             # A result need not be an array, as it would for `jit`.
             results = jax.tree.leaves(self._fn(*args, **kwargs))
@@ -66,17 +87,17 @@ class _Program:
     def place(self, wanted: list[tuple[Any, NamedSharding]]) -> bool:
         """Shards arguments that are on no mesh as the program wants. Tells if there were any."""
         free = {
-            k: tracer
-            for k, tracer in self._tracers.items()
+            k: traced
+            for k, traced in self._traced_as.items()
             if not isinstance(getattr(self.arrays[k], "sharding", None), NamedSharding)
         }
         count = len(free)
         for operand, sharding in wanted:
             # Inside a `jit` an argument has another tracer, of the same type.
-            alike = [k for k, tracer in free.items() if jax.typeof(tracer) == jax.typeof(operand)]
-            for k in sorted(alike, key=lambda k: free[k] is not operand)[:1]:
-                tracer = free.pop(k)
-                self.arrays[k] = jax.ShapeDtypeStruct(tracer.shape, tracer.dtype, sharding=sharding)
+            alike = [k for k, (_, aval) in free.items() if aval == jax.typeof(operand)]
+            for k in sorted(alike, key=lambda k: free[k][0] != id(operand))[:1]:
+                _, aval = free.pop(k)
+                self.arrays[k] = jax.ShapeDtypeStruct(aval.shape, aval.dtype, sharding=sharding)
         return len(free) < count
 
 
@@ -96,7 +117,8 @@ def _traceable(leaf: Any) -> Any:
 def _is_counter(array: Any) -> bool:
     if not (tables.fits(array) and len(array.shape) == 1 and array.dtype.kind in "biu"):
         return False
-    return is_at_hand(array) and len(np.unique(np.asarray(array))) == 1
+    table = tables.of_constant(array, array)
+    return table is not None and len(np.unique(table.rows)) == 1
 
 
 def _definition(fn: Any) -> str | None:

@@ -1,16 +1,20 @@
 """One description for the many primitives that are collectives."""
 
+import functools
+import itertools
 import math
 from collections.abc import Hashable, Mapping
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from xlaops._jax.jaxprs import SORTS_A_PERMUTATIONS_AXES
 from xlaops._types import Rows
 
 #: A name and a size.
-Axis = tuple[Hashable, int]
-Axes = tuple[Axis, ...]
-Sizes = Mapping[Hashable, int]
+SizedAxis = tuple[Hashable, int]
+Axes = tuple[SizedAxis, ...]
 
 
 class Kind(Enum):
@@ -24,6 +28,9 @@ class Kind(Enum):
     PERMUTE = auto()
     RAGGED = auto()
     DELIVERY = auto()
+
+
+SAME_FOR_ALL = (Kind.SUM, Kind.MAX, Kind.GATHER, Kind.BROADCAST)
 
 
 #: Each primitive's kind, and the name that users know it by. MAX stands for all but sums.
@@ -73,14 +80,32 @@ class Members(NamedTuple):
         return repr(names[0] if len(names) == 1 else names)
 
 
+class Permutation:
+    """Who sends to whom among `size` members."""
+
+    def __init__(self, pairs: Rows, size: int) -> None:
+        ids = np.fromiter(itertools.chain.from_iterable(pairs), np.int64).reshape(len(pairs), 2)
+        #: A source and a target in each row. JAX takes a negative id as Python does.
+        self.pairs = np.where((-size <= ids) & (ids < 0), ids + size, ids)
+        #: For each member, the one that sends to it, or -1.
+        self.sources = np.full(size, -1)
+        self.sources[self.pairs[:, 1] % size] = self.pairs[:, 0] % size
+        self._key = self.pairs.tobytes()
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Permutation) and self._key == other._key
+
+
 class Collective(NamedTuple):
     kind: Kind
     name: str
     members: Members
     #: The dimension that is cut into a block for each member, if one is.
     cut: int = 0
-    #: The sources and targets of a permutation.
-    pairs: Rows = ()
+    permutation: Permutation | None = None
 
 
 def axis_names(parameters: Mapping[str, Any]) -> tuple[Hashable, ...]:
@@ -90,7 +115,9 @@ def axis_names(parameters: Mapping[str, Any]) -> tuple[Hashable, ...]:
     return tuple(name for name in listed if name is not None and not hasattr(name, "__index__"))
 
 
-def read(primitive: str, parameters: Mapping[str, Any], sizes: Sizes) -> Collective | None:
+def read(
+    primitive: str, parameters: Mapping[str, Any], sizes: Mapping[Hashable, int]
+) -> Collective | None:
     """None unless this is a collective that we know, along axes whose sizes are in `sizes`."""
     pairs, groups = parameters.get("perm", ()), parameters.get("axis_index_groups")
     cut = parameters.get("split_axis", parameters.get("scatter_dimension", 0))
@@ -106,14 +133,23 @@ def read(primitive: str, parameters: Mapping[str, Any], sizes: Sizes) -> Collect
         groups = parameters.get("groups", groups)
     if not known or not (names := axis_names(parameters)) or not set(names) <= sizes.keys():
         return None
-    if known[0] is Kind.PERMUTE:
-        # JAX numbers a permutation's members in the mesh's order, whatever the order of the names.
+    if primitive.startswith("ppermute") and SORTS_A_PERMUTATIONS_AXES:
         names = tuple(name for name in sizes if name in names)
-    members = Members(tuple((name, sizes[name]) for name in names), _rows(groups))
-    # JAX also takes a negative id as Python does.
-    wrapped = [[id_ + members.size * (-members.size <= id_ < 0) for id_ in pair] for pair in pairs]
-    return Collective(*known, members, cut, _rows(wrapped) or ())
+    axes = tuple((name, sizes[name]) for name in names)
+    members = Members(axes, None if groups is None else _of_ints(_frozen(groups)))
+    if known[0] is not Kind.PERMUTE:
+        return Collective(*known, members, cut)
+    return Collective(*known, members, cut, _permutation(_frozen(pairs), members.size))
 
 
-def _rows(rows: Any) -> Rows | None:
-    return None if rows is None else tuple(tuple(map(int, row)) for row in rows)
+def _frozen(rows: Any) -> Rows:
+    return tuple(map(tuple, rows))
+
+
+# A program has few lists of members, which are long and come again and again.
+_permutation = functools.lru_cache(256)(Permutation)
+
+
+@functools.lru_cache(256)
+def _of_ints(rows: Rows) -> Rows:
+    return tuple(tuple(map(int, row)) for row in rows)

@@ -1,14 +1,13 @@
 """What `check` reports."""
 
-from collections.abc import Sequence
+import linecache
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Literal
-
-from xlaops._jax.sources import user_line
+from typing import Literal, Self
 
 Severity = Literal["error", "warning"]
-#: An equation, then those that it is inside.
-Place = Sequence[Any]
+_ACCEPTING = re.compile(r"#\s*xlaops:\s*accept\[([^\]]*)\]")
 
 
 @dataclass(frozen=True)
@@ -26,25 +25,54 @@ class Finding:
         return f"{self.source or '<unknown>'}: {self.severity}: {self.message} [{self.rule}]"
 
 
-def line_of(place: Place) -> str | None:
-    return user_line(equation.source_info.traceback for equation in place)
+class Findings(tuple[Finding, ...]):
+    """The faults of a program, errors first, and how much of it was seen."""
+
+    #: How many collectives were checked.
+    collectives: int
+    #: The `path:line` of each value that could not be followed, and that a verdict depended on.
+    not_followed: tuple[str, ...]
+    #: The findings that a comment on their line accepts.
+    accepted: tuple[Finding, ...]
+
+    def __new__(
+        cls,
+        findings: Iterable[Finding] = (),
+        collectives: int = 0,
+        not_followed: Iterable[str] = (),
+        accepted: Iterable[Finding] = (),
+    ) -> Self:
+        self = super().__new__(cls, sorted(findings, key=lambda each: each.severity != "error"))
+        self.collectives, self.accepted = collectives, tuple(accepted)
+        self.not_followed = tuple(dict.fromkeys(not_followed))
+        return self
+
+    def __repr__(self) -> str:
+        # An empty tuple would read as a clean bill.
+        plain = super().__repr__()
+        return (
+            f"Findings({plain}, not_followed={self.not_followed})" if self.not_followed else plain
+        )
+
+    def plus(self, finding: Finding) -> "Findings":
+        return Findings((*self, finding), self.collectives, self.not_followed, self.accepted)
 
 
-class Findings:
-    """One finding for each rule and line, however often the line is traced."""
+def one_for_each_line(findings: Iterable[Finding]) -> list[Finding]:
+    """The first for each rule and line, however often the line is traced. An error wins."""
+    kept: dict[tuple[str, str | None], Finding] = {}
+    for new in findings:
+        old = kept.get((new.rule, new.source))
+        if old is None or (old.severity, new.severity) == ("warning", "error"):
+            kept[new.rule, new.source] = new
+    return list(kept.values())
 
-    def __init__(self, default_source: str | None = None) -> None:
-        self._default_source = default_source
-        self._found: dict[tuple[str, str | None], Finding] = {}
 
-    def add(self, rule: str, severity: Severity, message: str, place: Place) -> None:
-        self.keep(Finding(rule, severity, message, line_of(place) or self._default_source))
-
-    def keep(self, *findings: Finding) -> None:
-        for new in findings:
-            old = self._found.get((new.rule, new.source))
-            if old is None or (old.severity, new.severity) == ("warning", "error"):
-                self._found[new.rule, new.source] = new
-
-    def errors_first(self) -> tuple[Finding, ...]:
-        return tuple(sorted(self._found.values(), key=lambda each: each.severity != "error"))
+def is_accepted(finding: Finding) -> bool:
+    """Whether its line has the comment `# xlaops: accept[RULE]`, or `accept[RULE, RULE]`."""
+    path, _, number = (finding.source or "").rpartition(":")
+    if not number.isdecimal():
+        return False
+    linecache.checkcache(path)
+    lists = _ACCEPTING.findall(linecache.getline(path, int(number)))
+    return finding.rule in (rule.strip() for each in lists for rule in each.split(","))

@@ -5,24 +5,36 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from xlaops._analysis import causes
-from xlaops._analysis.collectives import Axis
+import jax
+
+from xlaops._analysis.collectives import SizedAxis
+from xlaops._analysis.facts import PLAIN, Facts, cuts, differences
 from xlaops._analysis.program import findings_of, note_p
-from xlaops._analysis.rules import DIVERGENT
-from xlaops._analysis.values import AGREED, Value
+from xlaops._analysis.rules import divergent_collective
+from xlaops._analysis.steps import Origin
 
 
 class DivergenceWarning(UserWarning):
     """Some replicas may reach a collective that others do not."""
 
 
-def warn_of_divergence(closed: Any, axis: Axis, is_stacked: Sequence[bool]) -> None:
+def warn_of_divergence(closed: Any, axis: SizedAxis, is_stacked: Sequence[bool]) -> None:
     """Looks at one replica's jaxpr, since a `vmap` over the replicas leaves no conditional."""
-    operands = [Value(causes.along(axis)) if stacked else AGREED for stacked in is_stacked]
-    if findings := findings_of(closed, operands, (axis,), only_if=("cond", "while")):
-        note_p.bind(findings=findings)
+    own = differences.along((axis,), Origin("", "an argument that each replica has its own of"))
+    operands = [
+        Facts(own, cuts=cuts.within([(axis, -aval.ndim)], aval.ndim)) if stacked else PLAIN
+        for aval, stacked in zip(closed.in_avals, is_stacked, strict=True)
+    ]
+    findings = findings_of(closed, operands, (axis,))
+    is_on_devices = axis[0] in jax.sharding.get_abstract_mesh().manual_axes
+    if not is_on_devices and (findings or findings.accepted or findings.collectives):
+        note_p.bind(
+            findings=(*findings, *findings.accepted),
+            collectives=findings.collectives,
+            not_followed=findings.not_followed,
+        )
     for finding in findings:
-        if finding.rule == DIVERGENT:
+        if finding.rule == divergent_collective.RULE:
             file, _, line = (finding.source or "<unknown>:0").rpartition(":")
             warnings.warn_explicit(finding.message, DivergenceWarning, file, int(line))
 

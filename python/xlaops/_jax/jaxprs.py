@@ -3,10 +3,13 @@
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+import jax
 from jax.extend.core import ClosedJaxpr, Jaxpr
 
 #: What reading an equation raises if another version of JAX has changed its parameters.
 UNREADABLE = (AttributeError, LookupError, TypeError, ValueError)
+#: Whether `ppermute` numbers its members in the mesh's order, whatever the order of the names.
+SORTS_A_PERMUTATIONS_AXES = not hasattr(jax.config, "jax_raise_on_ppermute_sort_diff")
 
 
 def opened(jaxpr: Any) -> tuple[Any, Sequence[Any]]:
@@ -24,11 +27,6 @@ def bodies(parameters: dict[str, Any]) -> list[Any]:
     return found
 
 
-def is_pmap(shard_map: Any) -> bool:
-    """`pmap` is a `shard_map` of a function of JAX's own."""
-    return "pmap.py:" in (shard_map.params["jaxpr"].debug_info.func_src_info or "")
-
-
 def scan_counts(parameters: dict[str, Any]) -> tuple[int, int]:
     """How many of a scan's operands are constants, and how many are carried."""
     if "num_carry" in parameters:
@@ -37,16 +35,14 @@ def scan_counts(parameters: dict[str, Any]) -> tuple[int, int]:
     return len(constants), len(carried)
 
 
-def manual_axes(parameters: dict[str, Any]) -> dict[Hashable, int]:
-    """The size of each axis that a `shard_map` binds, in the order of its mesh."""
-    sizes = parameters["mesh"].shape
-    return {name: size for name, size in sizes.items() if name in parameters["newly_manual_axes"]}
-
-
 def partitions(spec: Any) -> list[tuple[Hashable, ...]]:
     """The axes that a `PartitionSpec` cuts each dimension along."""
     parts = getattr(spec, "partitions", spec)
     return [part if isinstance(part, tuple) else () if part is None else (part,) for part in parts]
+
+
+def is_reference(aval: Any) -> bool:
+    return isinstance(aval, jax.ref.AbstractRef)
 
 
 def varying(aval: Any) -> frozenset[Hashable]:

@@ -70,9 +70,14 @@ class ShardMap:
     @property
     def is_pmap(self) -> bool:
         """`pmap` is a `shard_map` of a function of JAX's own."""
-        where = jaxprs.opened(self.body)[0].debug_info.func_src_info or ""
-        file = where.partition(" at ")[2].rpartition(":")[0]
-        return is_jaxs(file) and file.endswith("pmap.py")
+        return is_jaxs_own(self.body) and _file_of(self.body).endswith("pmap.py")
+
+
+@dataclass(frozen=True)
+class RunState:
+    """`body` takes a reference to each operand, and the results are what it leaves in them."""
+
+    body: Any
 
 
 @dataclass(frozen=True)
@@ -82,7 +87,7 @@ class Unknown:
     bodies: tuple[Any, ...]
 
 
-View = Call | Cond | Scan | While | ShardMap | Kernel | Unknown
+View = Call | Cond | Scan | While | ShardMap | RunState | Kernel | Unknown
 
 #: Each holds one jaxpr, of all its operands. JAX exports few of these, so they go by name.
 _CALLS = frozenset(
@@ -93,10 +98,10 @@ _CALLS = frozenset(
         *("fused_call", "fusible", "custom_fusion"),
     )
 )
-#: The jaxpr of each only says how two elements combine.
+#: The jaxpr of each only combines or compares two elements.
 _COMBINING = frozenset(
     (
-        *("reduce", "reduce_window", "select_and_scatter"),
+        *("reduce", "reduce_window", "select_and_scatter", "xlaops_sort"),
         *("scatter", "scatter-add", "scatter-sub", "scatter-mul", "scatter-min", "scatter-max"),
         *("scatter_add", "scatter_sub", "scatter_mul", "scatter_min", "scatter_max"),
     )
@@ -111,6 +116,16 @@ def view(equation: Any) -> View | None:
     if primitive.name in _COMBINING or not (bodies := jaxprs.bodies(equation.params)):
         return None
     return Unknown(tuple(bodies))
+
+
+def is_jaxs_own(body: Any) -> bool:
+    """Whether it is the trace of a function of JAX's, such as `jax.random.normal`."""
+    return is_jaxs(_file_of(body))
+
+
+def _file_of(body: Any) -> str:
+    where: str = jaxprs.opened(body)[0].debug_info.func_src_info or ""
+    return where.partition(" at ")[2].rpartition(":")[0]
 
 
 def _call(equation: Any) -> Call | Unknown:
@@ -162,6 +177,11 @@ def _shard_map(equation: Any) -> ShardMap:
     )
 
 
+def _run_state(equation: Any) -> RunState | Unknown:
+    body = equation.params["jaxpr"]
+    return RunState(body) if all(equation.params["is_initialized"]) else Unknown((body,))
+
+
 def _high_primitive(equation: Any) -> Call | Scan | Unknown:
     if scan := hijax.as_scan(equation):
         # Its carry is in references, among the operands that are not scanned.
@@ -181,6 +201,8 @@ _READERS: dict[Any, Callable[[Any], View]] = {
 _READERS_BY_NAME: dict[str, Callable[[Any], View]] = {
     **dict.fromkeys(_CALLS, _call),
     **dict.fromkeys(kernels.PRIMITIVES, kernels.read),
+    **dict.fromkeys(("call_exported", "call_tf"), lambda _: Unknown(())),
     "call_hi_primitive": _high_primitive,
+    "run_state": _run_state,
     "shard_map": _shard_map,
 }

@@ -12,8 +12,9 @@ from jax.extend import source_info_util
 from jax.interpreters import mlir
 from jax.sharding import PartitionSpec
 
-from xlaops._analysis import collectives, specs
+from xlaops._analysis import collectives
 from xlaops._analysis.collectives import Axes, Members
+from xlaops._analysis.rules import specs
 from xlaops._collectives.collective import collective
 from xlaops._collectives.patterns import AllToAll
 from xlaops._collectives.ragged import Overlap, ragged

@@ -1,14 +1,39 @@
-"""Holds a plain `lax` collective to the spec of the op that it becomes."""
+"""Each `lax` collective is held to the spec of the op that it becomes, and a breach is an error
+with [that rule's id](ops.md).
+
+| `lax` | op |
+| --- | --- |
+| `psum`, `pmean`, `pmax`, `pmin` | XlaAllReduce |
+| `all_gather` | AllGather |
+| `psum_scatter` | XlaReduceScatter |
+| `all_to_all`, `pswapaxes` | AllToAll |
+| `ppermute`, `pshuffle` | CollectivePermute |
+| `ragged_all_to_all` | RaggedAllToAll |
+
+```pycon
+>>> rules(lambda x: lax.all_gather(x, "i", axis_index_groups=[[0, 1], [1, 2]]))
+[('error', 'groups_partition_replicas')]
+>>> rules(lambda x: lax.ppermute(x, "i", [(0, 1), (2, 1)]))
+[('error', 'targets_distinct')]
+>>> rules(lambda x: lax.ppermute(x, "i", [(0, 1), (1, 2), (3, 0)]))
+[]
+```
+
+Groups of unequal sizes in a `psum`, a `pmax` or a `pmin` are a warning, since a CPU runs them and
+only a TPU refuses. The four vectors of a `lax.ragged_all_to_all` must also have one dtype.
+"""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from xlaops._analysis.collectives import Collective, Kind, read
+from xlaops._analysis.facts.splits import is_partition
 from xlaops._analysis.findings import Finding, Severity
+from xlaops._analysis.steps import Origin, Step
 from xlaops._jax import failures
 from xlaops._jax.jaxprs import UNREADABLE
 from xlaops._native import MAX_RANK, MAX_REPLICAS, InvalidArgumentError, TensorSpec, infer
@@ -51,6 +76,21 @@ class Breach(NamedTuple):
     message: str
 
 
+def check(steps: Sequence[Step]) -> Iterator[Finding | Origin]:
+    for step in {id(step.equation): step for step in steps if step.collective}.values():
+        # Our own ops have been through their specs.
+        if step.collective is None or step.name.startswith("xlaops_"):
+            continue
+        try:
+            operands = [atom.aval for atom in step.equation.invars]
+            if found := breach(step.collective, step.equation.params, operands):
+                yield Finding(*found, step.line or None)
+        except UNREADABLE:
+            yield step.origin()
+        if step.collective.members.size > MAX_REPLICAS:
+            yield step.origin()
+
+
 def breach(
     collective: Collective, parameters: Mapping[str, Any], operands: Sequence[Any]
 ) -> Breach | None:
@@ -58,22 +98,41 @@ def breach(
     if collective.members.size > MAX_REPLICAS:
         return None
     op, arguments = _as_op(collective, parameters, operands)
-    return _breach(collective, op, tuple(arguments.items())) if op else None
+    found = _breach(collective, op, tuple(arguments.items())) if op else None
+    if found is None and collective.kind is Kind.RAGGED:
+        return _mixed_dtypes(collective, operands[2:])
+    return found
+
+
+def _mixed_dtypes(collective: Collective, vectors: Sequence[Any]) -> Breach | None:
+    """Our op converts its vectors, so its spec has no such rule. `lax` hands them to XLA."""
+    if len({vector.dtype for vector in vectors}) == 1:
+        return None
+    pairs = zip(RAGGED_INPUTS[2:], vectors, strict=True)
+    listed = ", ".join(f"{name} is {vector.dtype}" for name, vector in pairs)
+    message = (
+        f"{collective.name} over {collective.members} breaks a rule of XLA: its four vectors must "
+        f"have one dtype, but {listed}. Fix: convert them all to int32"
+    )
+    return Breach("index_vectors_equal", "error", message)
 
 
 @functools.lru_cache(256)
 def _breach(
     collective: Collective, op: str, arguments: tuple[tuple[str, Any], ...]
 ) -> Breach | None:
+    given = dict(arguments)
+    if collective.permutation:
+        given["source_target_pairs"] = collective.permutation.pairs
     try:
-        infer(op, num_replicas=collective.members.size, **dict(arguments))
+        infer(op, num_replicas=collective.members.size, **given)
     except InvalidArgumentError as error:
         rule, fact = error.constraint, str(error).split("\n")[0].removeprefix(f"{op}: ")
         # Our limits are not XLA's.
         if rule == "limit":
             return None
         severity: Severity = "error"
-        if op == "XlaAllReduce" and rule == "type" and _cover_once(collective):
+        if op == "XlaAllReduce" and rule == "type" and is_partition(collective.members):
             severity, fact = "warning", f"{fact}, which a CPU runs and a TPU refuses"
         fix = FIXES.get(rule, f"`xlaops ops {op}` lists the rules")
         call = f"{collective.name} over {collective.members}"
@@ -99,13 +158,9 @@ def explained(frames: failures.Frames) -> Finding | None:
                 message = f"{found.message}. JAX stops here, so the rest was not checked"
                 return Finding(found.rule, "error", message, call.source)
     except UNREADABLE:
-        pass
+        # The arguments are not those of a collective at all, which JAX's own error says.
+        return None
     return None
-
-
-def _cover_once(collective: Collective) -> bool:
-    ids = [id_ for group in collective.members.groups or () for id_ in group]
-    return sorted(ids) == list(range(collective.members.size))
 
 
 def _as_op(
@@ -138,7 +193,7 @@ def _as_op(
             joined = _from_start(parameters["concat_axis"], operands[0])
             return "AllToAll", shared | {"split_dimension": cut, "concat_dimension": joined}
         case Kind.PERMUTE:
-            return "CollectivePermute", shared | {"source_target_pairs": collective.pairs}
+            return "CollectivePermute", shared
     return None, {}
 
 

@@ -1,0 +1,85 @@
+"""The lattice of the dimensions of which each device holds another piece.
+
+It tells a shard of the data from a device's term of a sum, which differs too but is not cut.
+"""
+
+from collections.abc import Iterable
+
+from jax.extend.core import primitives as p
+
+from xlaops._analysis import dimensions
+from xlaops._analysis.collectives import SAME_FOR_ALL, Collective, Kind, SizedAxis
+from xlaops._analysis.primitives import ELEMENTWISE, REDUCTIONS, SCATTERS, names
+from xlaops._analysis.steps import Step
+
+#: Pairs of an axis and a dimension that is cut along it.
+Cuts = frozenset[tuple[SizedAxis, int]]
+NONE: Cuts = frozenset()
+#: A dimension that these do not link is summed over, or looked up in.
+CONSUMING = REDUCTIONS | names(p.dot_general_p, p.gather_p)
+
+
+def after(step: Step) -> Cuts:
+    if step.name in ELEMENTWISE:
+        return NONE.union(*(operand.cuts for operand in step.operands))
+    found = {
+        (axis, new)
+        for position, operand in enumerate(step.operands)
+        for axis, old in operand.cuts
+        if (new := _followed(step, position, old)) is not None
+    }
+    if step.name == p.dynamic_slice_p.name:
+        # Each device takes its own piece of the whole.
+        for d, start in enumerate(step.operands[1:], -len(step.shape(0))):
+            found.update((a, d) for x in start.differences if x.is_positional for a in x.split.axes)
+    return frozenset(found)
+
+
+def _followed(step: Step, position: int, dimension: int) -> int | None:
+    old, new = step.shape(position), step.result_shape()
+    if step.links is None:
+        return _guessed(old, new, dimension)
+    if dimension in step.links[position]:
+        return step.links[position][dimension]
+    if step.name == p.reshape_p.name:
+        return next(iter(dimensions.reshaped(old, new, dimension)), None)
+    if step.name == p.gather_p.name and len(old) == len(new) and not position:
+        # Its rows are put in another order.
+        return dimension if old[dimension] == new[dimension] else None
+    if step.name in CONSUMING or (step.name in SCATTERS and position):
+        return None
+    if len(old) == len(new):
+        return dimension
+    # A piece of size 1 has been squeezed away, as `pmap` does. The next dimension stands for it.
+    return min((to for d, to in step.links[position].items() if d > dimension), default=None)
+
+
+def _guessed(old: dimensions.Shape, new: dimensions.Shape, dimension: int) -> int | None:
+    """For a kernel, a convolution and the like: it stays in its place if it keeps its size."""
+    place = len(old) + dimension
+    is_kept = (len(old) == len(new) or place == 0) and old[place:][:1] == new[place:][:1]
+    return place - len(new) if is_kept else None
+
+
+def through_foreign_code(step: Step, result: int) -> Cuts:
+    return frozenset(
+        (axis, new)
+        for position, operand in enumerate(step.operands)
+        for axis, old in operand.cuts
+        if (new := _guessed(step.shape(position), step.result_shape(result), old)) is not None
+    )
+
+
+def after_collective(step: Step, collective: Collective) -> Cuts:
+    cuts, axes, rank = step.operands[0].cuts, collective.members.axes, len(step.result_shape())
+    if collective.kind is Kind.PERMUTE:
+        return cuts
+    kept = within(((axis, d) for axis, d in cuts if axis not in axes), rank)
+    if collective.kind in SAME_FOR_ALL or not rank:
+        return kept
+    return kept | {(axis, collective.cut % rank - rank) for axis in axes}
+
+
+def within(cuts: Iterable[tuple[SizedAxis, int]], rank: int) -> Cuts:
+    """For an array that has lost leading dimensions. The first that is left stands for them."""
+    return frozenset((axis, max(d, -rank)) for axis, d in cuts if rank)

@@ -1,0 +1,103 @@
+"""The lattice of the random draws that a value is, before they are applied to data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from jax.extend.core import primitives as p
+
+from xlaops._analysis import dimensions
+from xlaops._analysis.collectives import SizedAxis
+from xlaops._analysis.facts import differences, repeats
+from xlaops._analysis.facts.differences import Differences
+from xlaops._analysis.primitives import DRAWS, ELEMENTWISE, JOINS, SLICES, names
+from xlaops._analysis.steps import Origin, Step
+
+#: After these a draw is still one.
+MOVING = (
+    JOINS
+    | SLICES
+    | names(p.bitcast_convert_type_p, p.broadcast_in_dim_p, p.squeeze_p, p.transpose_p, "tile")
+)
+
+
+class Draw(NamedTuple):
+    origin: Origin
+    #: Those along which its elements were drawn one by one, and not broadcast.
+    dimensions: frozenset[int]
+    #: How the key differs among devices, or the piece that each has taken.
+    differences: Differences
+
+
+Draws = frozenset[Draw]
+NONE: Draws = frozenset()
+
+
+def after(step: Step, result: int) -> Draws:
+    if step.name in DRAWS:
+        rank = len(step.result_shape(result))
+        if not rank or result != len(step.equation.outvars) - 1:
+            return NONE
+        key = differences.everywhere(step.operands[0].differences)
+        return frozenset([Draw(step.origin("the draw"), frozenset(range(-rank, 0)), key)])
+    if not any(operand.draws for operand in step.operands):
+        return NONE
+    if step.name in ELEMENTWISE:
+        used = {draw for draw, _ in meetings(step)}
+        return frozenset(d for d in _arriving(step) if d not in used and not _is_applied(step, d))
+    if step.links is None or (step.name not in MOVING and step.name != p.reshape_p.name):
+        return NONE
+    if step.name not in SLICES:
+        return frozenset(_arriving(step))
+    start = differences.join(*(index.differences for index in step.operands[1:]))
+    return taken(_arriving(step), start)
+
+
+def taken(draws: Iterable[Draw], by: Differences) -> Draws:
+    """For a piece of a value. Which piece it is differs so."""
+    return frozenset(d._replace(differences=differences.join(d.differences, by)) for d in draws)
+
+
+def within(draws: Draws, rank: int) -> Draws:
+    """For an array that has lost leading dimensions."""
+    left = (each._replace(dimensions=each.dimensions & {*range(-rank, 0)}) for each in draws)
+    return frozenset(each for each in left if each.dimensions)
+
+
+def meetings(step: Step) -> Iterator[tuple[Draw, SizedAxis]]:
+    """Each draw that this step applies to cut data, element by element along the cut."""
+    if step.name in ELEMENTWISE and any(operand.draws for operand in step.operands):
+        cuts = {cut for operand in step.operands if not operand.draws for cut in operand.cuts}
+        for draw in _arriving(step):
+            yield from ((draw, axis) for axis, d in cuts if d in draw.dimensions)
+
+
+def _arriving(step: Step) -> Iterator[Draw]:
+    """The operands' draws, with the dimensions that they have in the result."""
+    for position, operand in enumerate(step.operands):
+        if step.name in SLICES and position:
+            break
+        for draw in operand.draws:
+            moved = frozenset(new for d in draw.dimensions for new in _followed(step, position, d))
+            if moved:
+                yield draw._replace(dimensions=moved)
+
+
+def _followed(step: Step, position: int, dimension: int) -> list[int]:
+    old, new = step.shape(position), step.result_shape()
+    if step.links and (linked := step.links[position].get(dimension)) is not None:
+        return [linked] if old[dimension] == new[linked] else []
+    if step.name == p.reshape_p.name:
+        return dimensions.reshaped(old, new, dimension) if old[dimension] != 1 else []
+    return [dimension] if len(old) == len(new) else []
+
+
+def _is_applied(step: Step, draw: Draw) -> bool:
+    """Whether another operand is data, and not a scale or a bound."""
+    long = [d for d in draw.dimensions if step.result_shape()[d] != 1]
+    return bool(long) and any(
+        not (operand.draws or operand.table)
+        and not any(repeats.is_constant(operand.repeats, step.shape(position), d) for d in long)
+        for position, operand in enumerate(step.operands)
+    )

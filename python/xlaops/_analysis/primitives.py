@@ -1,0 +1,63 @@
+"""The families of primitives that more than one lattice tells apart."""
+
+from jax.extend.core import Primitive
+from jax.extend.core import primitives as p
+
+
+def names(*primitives: Primitive | str) -> frozenset[str]:
+    """A string stands for a primitive that some version of JAX lacks, or does not export."""
+    return frozenset(each if isinstance(each, str) else each.name for each in primitives)
+
+
+#: Each result is the operand at its position.
+IDENTITIES = names(
+    *(p.copy_p, p.device_put_p, p.name_p, p.sharding_constraint_p, p.stop_gradient_p),
+    *("optimization_barrier", "stage", "xla_metadata_value", "xlaops_keep_whole"),
+    *("layout_constraint", "mesh_cast", "relayout", "reshard"),
+    *("preduced", "pvary", "reduced_vary_cast", "vary_unreduced_cast"),
+    *("reduced_vary_cast_p", "vary_unreduced_cast_p"),
+    *("all_gather_done", "all_to_all_done", "pbroadcast_done", "ppermute_done", "psum_done"),
+    *("reduce_scatter_done", "compute_on_done", "new_ref", "freeze"),
+)
+#: These run code that is not in the trace, and that may ask where it is or talk to other devices.
+FOREIGN = names(
+    *("buffer_callback", "io_callback", "pure_callback", "xlaops_call_host"),
+    *("ffi_call", "tpu_custom_call"),
+)
+COMPARISONS = names(p.eq_p, p.ne_p, p.ge_p, p.gt_p, p.le_p, p.lt_p)
+#: An operand has the result's shape, but for sizes of 1, or is a scalar.
+ELEMENTWISE = COMPARISONS | names(
+    *(p.add_p, p.add_jaxvals_p, p.sub_p, p.mul_p, p.div_p, p.rem_p, p.pow_p, p.integer_pow_p),
+    *(p.max_p, p.min_p, p.clamp_p, p.select_n_p, p.nextafter_p, p.atan2_p, p.complex_p),
+    *(p.and_p, p.or_p, p.xor_p, p.not_p, p.clz_p, p.population_count_p),
+    *(p.shift_left_p, p.shift_right_arithmetic_p, p.shift_right_logical_p),
+    *(p.abs_p, p.neg_p, p.sign_p, p.ceil_p, p.floor_p, p.round_p, p.is_finite_p),
+    *(p.real_p, p.imag_p, p.conj_p, p.square_p, p.sqrt_p, p.rsqrt_p, p.cbrt_p),
+    *(p.exp_p, p.exp2_p, p.expm1_p, p.log_p, p.log1p_p, p.logistic_p),
+    *(p.sin_p, p.cos_p, p.tan_p, p.asin_p, p.acos_p, p.atan_p),
+    *(p.sinh_p, p.cosh_p, p.tanh_p, p.asinh_p, p.acosh_p, p.atanh_p),
+    *(p.erf_p, p.erfc_p, p.erf_inv_p, p.lgamma_p, p.digamma_p),
+    *(p.convert_element_type_p, p.reduce_precision_p),
+    *("fma", "fmuladd", "log2", "one_minus_square", "polynomial"),
+)
+REDUCTIONS = names(
+    *(p.reduce_sum_p, p.reduce_prod_p, p.reduce_max_p, p.reduce_min_p),
+    *(p.reduce_and_p, p.reduce_or_p, p.reduce_xor_p, p.argmax_p, p.argmin_p),
+)
+RUNNING = names(p.cumsum_p, p.cumprod_p, p.cummax_p, p.cummin_p, p.cumlogsumexp_p)
+#: These give a part of their first operand. Any other operands say which.
+SLICES = names(p.slice_p, p.dynamic_slice_p, p.gather_p, "split", "unstack")
+JOINS = names(p.concatenate_p, "stack")
+#: These overwrite a part of their first operand.
+OVERWRITES = names(p.dynamic_update_slice_p, p.scatter_p)
+SCATTERS = names(
+    *(p.scatter_p, p.scatter_add_p, p.scatter_mul_p, p.scatter_min_p, p.scatter_max_p),
+    *("scatter-sub", "scatter_sub"),
+)
+#: The last result of each is random.
+DRAWS = names(
+    *(p.random_bits_p, p.random_gamma_p, p.rng_bit_generator_p, p.rng_uniform_p),
+    *("random_poisson", "xlaops_rng_bit_generator"),
+)
+#: These give unrelated results for different operands.
+HASHES = DRAWS | names(p.random_seed_p, p.random_fold_in_p, p.random_split_p, p.threefry2x32_p)

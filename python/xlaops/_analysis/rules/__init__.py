@@ -1,0 +1,21 @@
+"""A file for each rule, with its check, its message and fix, and its page of the manual.
+
+`check(steps)` yields each `Finding`, and the `Origin` of whatever kept it from a verdict. The
+file's docstring is its section of `docs/checking.md`, whose examples the tests run.
+"""
+
+from xlaops._analysis.rules import (
+    divergent_collective,
+    gradient_summed_twice,
+    shared_random_draw,
+    specs,
+    unreplicated_output,
+)
+
+RULES = (
+    specs,
+    divergent_collective,
+    unreplicated_output,
+    gradient_summed_twice,
+    shared_random_draw,
+)

@@ -1,0 +1,58 @@
+"""A warning. One random draw serves every device along an axis, and meets data that is cut along
+it. Each shard then gets the same dropout mask, or the same noise.
+
+```pycon
+>>> def dropout(key, x):
+...     return jnp.where(jax.random.bernoulli(key, 0.9, x.shape), x, 0)
+>>> key = jax.random.key(0)
+>>> rules(lambda x: dropout(key, x))
+[('warning', 'shared_random_draw')]
+>>> rules(lambda x: dropout(jax.random.fold_in(key, lax.axis_index("i")), x))
+[]
+```
+
+Devices that hold the same activations, or the terms of one sum, are right to share a mask. So is a
+draw that is broadcast along the dimension that is cut, as a scalar is.
+
+```pycon
+>>> rules(lambda x: dropout(key, lax.all_gather(x, "i")), out=P())
+[]
+>>> rules(lambda x: jax.random.uniform(key) * x)
+[]
+```
+"""
+
+from collections.abc import Iterator, Sequence
+
+from xlaops._analysis.collectives import Members
+from xlaops._analysis.facts import differences, draws
+from xlaops._analysis.facts.differences import Belief, disagreement
+from xlaops._analysis.findings import Finding
+from xlaops._analysis.steps import Origin, Step
+
+RULE = "shared_random_draw"
+
+
+def check(steps: Sequence[Step]) -> Iterator[Finding | Origin]:
+    for step in steps:
+        for draw, axis in sorted(draws.meetings(step), key=lambda m: (m[0].origin, str(m[1]))):
+            along = Members((axis,))
+            held = differences.join(*(x.differences for x in step.operands if not x.draws))
+            if not (data := disagreement(held, along)):
+                continue
+            if key := disagreement(draw.differences, along):
+                yield from key.not_followed
+            elif data.belief < Belief.DOUBTFUL:
+                yield from data.not_followed
+            else:
+                message = _message(step, draw.origin, along)
+                yield Finding(RULE, "warning", message, draw.origin.line or None)
+
+
+def _message(step: Step, draw: Origin, along: Members) -> str:
+    where = f" at {step.line}" if step.line and step.line != draw.line else ""
+    return (
+        f"this random draw is the same on all {along.size} devices along {along}, and it meets "
+        f"data{where} that is cut along {along}, so every shard gets the same mask or noise. Fix: "
+        f"give each its own key, as with jax.random.fold_in(key, lax.axis_index({along}))"
+    )
