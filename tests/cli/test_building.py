@@ -67,6 +67,8 @@ def test_the_chip_is_seen_wherever_it_is_asked_for(topology, slices, kind, count
         assert [device.id for device in jax.local_devices()] == list(range(count))
         assert {device.device_kind for device in [*jax.devices(), *mesh.devices]} == {kind}
         assert pltpu.get_tpu_info().generation == generation
+        with jax.set_mesh(None):
+            assert pltpu.get_tpu_info().generation == generation
         grid = mesh_utils.create_hybrid_device_mesh([count // slices], [slices])
         assert list(grid) == list(mesh.devices)
         assert len(jax.devices("cpu")) == 8
@@ -146,6 +148,21 @@ def test_small_arrays_have_their_values(mesh):
         return [words.tolist(), float(two), int(jnp.prod(jnp.array([2, 3])))]
 
     assert made(values, mesh) == [[[0, 1]], 2, 6]
+
+
+@pytest.mark.parametrize("name", ["tpu", "cpu"])
+def test_explicit_weights_may_be_small_or_on_the_same_devices_arranged_otherwise(name):
+    def build(mesh):
+        key = jax.random.key(0)
+        scale = jax.random.uniform(key, (4,), out_sharding=P(None))
+        with jax.sharding.use_abstract_mesh(mesh.abstract_mesh.update(axis_sizes=(2, 4))):
+            experts = jax.random.normal(key, HUGE, out_sharding=P("d", "m"))
+        return lambda scale, _: scale.reshape(2, 2), (scale, experts)
+
+    def placed(fn, scale, experts):
+        return xlaops.check(fn, scale, experts), experts.sharding.mesh.devices.shape
+
+    assert use(build, MESHES[name](explicit=True), placed) == ((), (2, 4))
 
 
 def test_a_small_loop_runs_unless_its_types_name_absent_devices():

@@ -26,6 +26,14 @@ def _as_if_eager(own: Any, *args: Any, **kwargs: Any) -> Any:
         return own(*args, **kwargs)
 
 
+def _set_mesh(own: Any, mesh: Any) -> Any:
+    chip = current_mesh.chip_alone()
+    entered = _as_if_eager(own, mesh)
+    if mesh is None:
+        current_mesh.put(chip)
+    return entered
+
+
 @contextmanager
 def _compile_time_eval(own: Any) -> Iterator[None]:
     """These ops skip every trace, and would run on the current mesh."""
@@ -75,7 +83,7 @@ def _from_local_data(own: Any, sharding: Any, local_data: Any, global_shape: Any
 
 _FILLERS = ("zeros", "ones", "empty", "full")
 _REPLACEMENTS: patching.Replacements = {
-    (jax, "set_mesh"): _as_if_eager,
+    (jax, "set_mesh"): _set_mesh,
     (jax.sharding, "get_mesh"): _as_if_eager,
     (jax, "ensure_compile_time_eval"): _compile_time_eval,
     (jax, "device_put"): _device_put,

@@ -14,6 +14,11 @@ from xlaops._jax import patching
 
 _SetMesh: Any = patching.own(jax, "set_mesh")
 _NO_MESH = Mesh(np.empty((), object), ())
+_CLASH = re.compile(
+    r"context mesh.* should match|change the size of the mesh|incompatible devices"
+    r"|is not found in mesh",
+    re.IGNORECASE,
+)
 _nothing = jax.jit(lambda: None)
 
 
@@ -23,7 +28,7 @@ def concrete() -> Mesh:
     return mesh if isinstance(mesh, Mesh) else _NO_MESH
 
 
-def _put(abstract: AbstractMesh, mesh: Mesh) -> None:
+def put(abstract: AbstractMesh, mesh: Mesh = _NO_MESH) -> None:
     # Leaving a `set_mesh` is allowed anywhere.
     entered = object.__new__(_SetMesh)
     entered.prev_abstract_mesh, entered.prev_mesh = abstract, mesh
@@ -34,19 +39,22 @@ def _put(abstract: AbstractMesh, mesh: Mesh) -> None:
 def using(abstract: AbstractMesh, mesh: Mesh = _NO_MESH) -> Iterator[None]:
     """It also undoes a `jax.set_mesh` that is called within it and never left."""
     before = jax.sharding.get_abstract_mesh(), concrete()
-    _put(abstract, mesh)
+    put(abstract, mesh)
     try:
         yield
     finally:
-        _put(*before)
+        put(*before)
 
 
 def left() -> AbstractContextManager[None]:
     """Eager ops run on one CPU device. The chip stays known, and so do manual axes."""
     abstract = jax.sharding.get_abstract_mesh()
-    if abstract.manual_axes:
-        return using(abstract)
-    return using(AbstractMesh((), (), abstract_device=abstract.abstract_device))
+    return using(abstract if abstract.manual_axes else chip_alone())
+
+
+def chip_alone() -> AbstractMesh:
+    """No axes, but Pallas still learns from it which chip the current mesh has."""
+    return AbstractMesh((), (), abstract_device=jax.sharding.get_abstract_mesh().abstract_device)
 
 
 @contextmanager
@@ -60,8 +68,7 @@ def entered(mesh: Mesh) -> Iterator[None]:
 
 def is_in_the_way(error: Exception) -> bool:
     """Whether JAX refused a mesh because another is the current one."""
-    words = r"context mesh.* should match|change the size of the mesh|incompatible devices"
-    return isinstance(error, ValueError) and bool(re.search(words, str(error), re.IGNORECASE))
+    return isinstance(error, ValueError) and bool(_CLASH.search(str(error)))
 
 
 def is_missed(error: Exception) -> bool:

@@ -12,9 +12,10 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import jax
+import numpy as np
 from jax.extend import core
 from jax.extend.core.primitives import jit_p
-from jax.sharding import NamedSharding
+from jax.sharding import Mesh, NamedSharding
 
 from xlaops._jax import current_mesh, jaxprs, stand_ins
 
@@ -56,10 +57,16 @@ class Unallocated(jax.core.Tracer):  # type: ignore[type-arg]
 
 
 def _on_devices(sharding: NamedSharding) -> NamedSharding:
-    if isinstance(sharding.mesh, jax.sharding.Mesh):
+    """An abstract mesh gets the current one's devices, as it would for a result of JAX's own."""
+    wanted, current = sharding.mesh, current_mesh.concrete()
+    if isinstance(wanted, Mesh) or wanted.size != current.size or current.empty:
         return sharding
-    mesh = current_mesh.concrete()
-    return sharding.update(mesh=mesh) if mesh.abstract_mesh == sharding.mesh else sharding
+    devices = current.devices.reshape(wanted.axis_sizes)
+    return sharding.update(mesh=Mesh(devices, wanted.axis_names, wanted.axis_types))
+
+
+def _is_real(mesh: Any) -> bool:
+    return isinstance(mesh, Mesh) and not mesh.empty and not stand_ins.is_stand_in(mesh)
 
 
 def described(tree: Any) -> Any:
@@ -103,12 +110,12 @@ def _can_run(primitive: Any, parameters: dict[str, Any], results: Sequence[Any])
     if primitive.name in _NEVER_RUN or any(_bytes(aval) > MAX_BYTES for aval in results):
         return False
     for target in filter(None, _targets(primitive, parameters)):
-        if stand_ins.is_stand_in(_on_devices(target).mesh):
+        if not _is_real(_on_devices(target).mesh):
             return False
     inside = [each for body in jaxprs.bodies(parameters) for each in jaxprs.opened(body)[0].eqns]
-    mesh = current_mesh.concrete() if inside else None
     # The types in a body name explicit axes, and JAX then wants all their devices.
-    if mesh is not None and stand_ins.is_stand_in(mesh) and mesh.explicit_axes:
+    is_typed = inside and jax.sharding.get_abstract_mesh().explicit_axes
+    if is_typed and not _is_real(current_mesh.concrete()):
         return False
     return all(_can_run(e.primitive, e.params, [var.aval for var in e.outvars]) for e in inside)
 
@@ -183,21 +190,31 @@ def _inherited(aval: Any, operands: Sequence[Any]) -> NamedSharding | None:
 
 
 def _evaluated(primitive: Any, args: Any, params: dict[str, Any]) -> Any:
-    if not any(_targets(primitive, params)):
+    if not _is_real(current_mesh.concrete()) and not any(_targets(primitive, params)):
         # What follows names the current mesh, but cuts nothing.
         if primitive.name == "reshard":
             return args[0]
         params = {k: None if k in _SHARDING_PARAMETERS else v for k, v in params.items()}
+        args = list(map(_on_no_mesh, args))
     with _on_real_devices():
         return primitive.bind(*args, **params)
 
 
+def _on_no_mesh(x: Any) -> Any:
+    """A literal of an inlined function names the mesh in its type."""
+    aval: Any = jax.typeof(x)
+    if isinstance(x, jax.Array) or not isinstance(aval, jax.core.ShapedArray):
+        return x
+    plain = np.asarray(x, aval.dtype)
+    is_pythons = aval.weak_type and not aval.shape and jax.typeof(plain.item()).dtype == aval.dtype
+    return plain.item() if is_pythons else plain
+
+
 @contextmanager
 def _on_real_devices() -> Iterator[None]:
-    with jax.core.eval_context():
-        is_absent = stand_ins.is_stand_in(current_mesh.concrete())
-        with current_mesh.left() if is_absent else nullcontext():
-            yield
+    is_real = _is_real(current_mesh.concrete())
+    with jax.core.eval_context(), nullcontext() if is_real else current_mesh.left():
+        yield
 
 
 #: One for the process, since flax refuses to change an object under another trace than its maker's.
