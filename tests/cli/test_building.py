@@ -156,7 +156,7 @@ def test_explicit_weights_may_be_small_or_on_the_same_devices_arranged_otherwise
         key = jax.random.key(0)
         scale = jax.random.uniform(key, (4,), out_sharding=P(None))
         with jax.sharding.use_abstract_mesh(mesh.abstract_mesh.update(axis_sizes=(2, 4))):
-            experts = jax.random.normal(key, HUGE, out_sharding=P("d", "m"))
+            experts = jax.random.normal(jax.random.key(1), HUGE, out_sharding=P("d", "m"))
         return lambda scale, _: scale.reshape(2, 2), (scale, experts)
 
     def placed(fn, scale, experts):

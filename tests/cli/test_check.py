@@ -37,6 +37,20 @@ def no_mesh():
 
 def no_arguments(mesh):
     return abs
+
+def unknown(mesh):
+    def body(x):
+        flag = jax.pure_callback(any, jax.ShapeDtypeStruct((), bool), x)
+        return lax.cond(flag, lambda: lax.psum(x, "d"), lambda: x)
+    return on(mesh, body, P("d"))
+
+def accepted(mesh):
+    run = jax.shard_map(abs, in_specs=P("d"), out_specs=P(), check_vma=False)
+    return lambda x: run(x), [jax.numpy.ones(2)]  # xlaops: accept[unreplicated_output]
+
+def wrong_then_broken(mesh):
+    run, args = wrong(mesh)
+    return lambda x: run(x).nothing, args
 """
 
 
@@ -49,17 +63,23 @@ def program(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("function", "mesh", "status", "ending"),
+    ("function", "mesh", "status", "phrase"),
     [
-        ("right", "d=4,e=2", 0, "no findings\n"),
-        ("doubtful", "d=2", 0, "[unreplicated_output]\n0 errors, 1 warning\n"),
-        ("wrong", "d=1024, e=4", 1, "[divergent_collective]\n1 error, 0 warnings\n"),
-        ("wrong", "d=1,e=4", 0, "no findings\n"),
+        ("right", "d=4,e=2", 0, "no findings; 1 collective checked, 0 values not followed"),
+        ("doubtful", "d=2", 0, "[unreplicated_output]\n0 errors, 1 warning; 0 collectives"),
+        ("doubtful", "d=2 --strict", 1, "0 errors, 1 warning;"),
+        ("accepted", "d=2 --strict", 0, "no findings, 1 accepted;"),
+        ("wrong", "d=1024,e=4", 1, "[divergent_collective]\n1 error, 0 warnings;"),
+        ("wrong", "d=1,e=4", 0, "no findings;"),
+        ("unknown", "d=2", 0, "checked\nno findings; 1 collective checked, 1 value not followed"),
+        ("unknown", "d=2 --format github", 0, ",line=36,title=not followed::"),
+        ("wrong_then_broken", "d=2", 1, "1 error, 0 warnings; 1 collective checked"),
+        ("untraceable", "d=2", 1, "not followed; the rest was not traced"),
     ],
 )
-def test_only_an_error_fails(program, capsys, function, mesh, status, ending):
-    assert _cli.main(["check", f"{program}:{function}", "--mesh", mesh]) == status
-    assert capsys.readouterr().out.endswith(ending)
+def test_the_closing_line_and_the_status(program, capsys, function, mesh, status, phrase):
+    assert _cli.main(["check", f"{program}:{function}", "--mesh", *mesh.split()]) == status
+    assert phrase in capsys.readouterr().out
 
 
 def test_json(program, capsys):
@@ -69,9 +89,17 @@ def test_json(program, capsys):
     assert finding["source"] == f"{program}:19"
 
 
+def test_json_of_a_failure_has_what_was_found(program, capsys):
+    assert _cli.main(["check", f"{program}:wrong_then_broken", "--mesh", "d=4", "--json"]) == 1
+    report = json.loads(capsys.readouterr().out)
+    assert [each["rule"] for each in report["findings"]] == ["divergent_collective"]
+    assert (report["collectives"], report["not_followed"], report["accepted"]) == (1, [], [])
+    assert "nothing" in report["error"]["message"]
+
+
 def test_a_new_process_makes_the_devices_that_the_mesh_needs(program):
     arguments = ["check", f"{program}:with_devices", "--mesh", "d=6,e=2"]
-    assert run_python(f"from xlaops import _cli; _cli.main({arguments})") == "no findings"
+    assert run_python(f"from xlaops import _cli; _cli.main({arguments})").startswith("no findings")
 
 
 @pytest.mark.parametrize(

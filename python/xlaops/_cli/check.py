@@ -2,11 +2,20 @@
 
 import math
 from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
-import xlaops
 from xlaops._cli import flags, reporting, running
+from xlaops._cli.errors import ProgramError
+from xlaops._cli.output import print_json
+from xlaops._preflight.topologies import Topology
+from xlaops._preflight.units import counted
+
+if TYPE_CHECKING:
+    from xlaops._analysis.findings import Findings
 
 SUMMARY = "Trace a JAX program and report its faults."
+NOT_FOLLOWED = "this value could not be followed, so what depends on it was not checked"
 
 
 def declare(parser: ArgumentParser) -> None:
@@ -19,13 +28,65 @@ def declare(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> int:
     sizes = flags.mesh(options)
     topology = flags.topology(options, sizes)
-    with running.users_code(options):
-        (build,) = running.load(options.function, devices=topology or math.prod(sizes.values()))
-        from xlaops._preflight import building, meshes
+    found: list[Findings] = []
+    try:
+        with running.users_code(options):
+            (build,) = running.load(options.function, devices=topology or math.prod(sizes.values()))
+            _check(build, sizes, topology, options.explicit, found.append)
+    except ProgramError as error:
+        if not found:
+            raise
+        _print(found[-1], options, ending="; the rest was not traced")
+        return reporting.failed(error, options, **_as_json(found[-1]))
+    _print(found[-1], options)
+    if options.json:
+        print_json(_as_json(found[-1]))
+    return reporting.status(found[-1], options)
 
-        if topology:
-            mesh = meshes.tpu_mesh(topology, sizes, explicit=options.explicit, op="check")
-        else:
-            mesh = meshes.cpu_mesh(sizes, explicit=options.explicit)
-        findings = building.use(build, mesh, xlaops.check, op="check")
-    return reporting.report(findings, options, reporting.tally(findings))
+
+def _check(
+    build: Callable[..., Any],
+    sizes: dict[str, int],
+    topology: Topology | None,
+    explicit: bool,
+    keep: Callable[["Findings"], None],
+) -> None:
+    """What was found is kept even if tracing fails."""
+    from xlaops._analysis.check import attempt
+    from xlaops._preflight import building, meshes
+
+    def act(fn: Callable[..., Any], *args: Any) -> None:
+        findings, failure = attempt(fn, args)
+        keep(findings)
+        if failure:
+            raise failure
+
+    if topology:
+        mesh = meshes.tpu_mesh(topology, sizes, explicit=explicit, op="check")
+    else:
+        mesh = meshes.cpu_mesh(sizes, explicit=explicit)
+    building.use(build, mesh, act, op="check")
+
+
+def _as_json(findings: "Findings") -> dict[str, Any]:
+    return {
+        "findings": reporting.as_json(findings),
+        "accepted": reporting.as_json(findings.accepted),
+        "collectives": findings.collectives,
+        "not_followed": findings.not_followed,
+    }
+
+
+def _print(findings: "Findings", options: Namespace, ending: str = "") -> None:
+    if options.json:
+        return
+    reporting.print_findings(findings, options)
+    for source in findings.not_followed:
+        print(f"{source}: note: {NOT_FOLLOWED}")
+        if options.format == "github":
+            print(reporting.annotation("notice", "not followed", NOT_FOLLOWED, source))
+    accepted = f", {len(findings.accepted)} accepted" if findings.accepted else ""
+    checked = f"{counted(findings.collectives, 'collective')} checked"
+    unknown = f"{counted(len(findings.not_followed), 'value')} not followed"
+    tally = "no findings so far" if ending and not findings else reporting.tally(findings)
+    print(f"{tally}{accepted}; {checked}, {unknown}{ending}")

@@ -24,13 +24,8 @@ def report(findings: Sequence["Finding"], options: Namespace, closing: str, **mo
     return status(findings, options)
 
 
-def failed(
-    error: Exception, options: Namespace, findings: Sequence["Finding"] | None = None
-) -> int:
-    """Prints why a subcommand stopped, after what it had found by then. Gives the exit status."""
-    more = {} if findings is None else {"findings": as_json(findings)}
-    if not options.json:
-        print_findings(findings or (), options)
+def failed(error: Exception, options: Namespace, **more: Any) -> int:
+    """Prints why a subcommand stopped; its JSON has `more` keys. Gives the exit status."""
     if getattr(options, "format", None) == "github":
         title = f"xlaops {options.command}"
         print(annotation("error", title, str(error), getattr(error, "source", None)))

@@ -19,12 +19,14 @@ _CLASH = re.compile(
     r"|is not found in mesh",
     re.IGNORECASE,
 )
-_nothing = jax.jit(lambda: None)
 
 
 def concrete() -> Mesh:
     """It is empty if none is set."""
-    mesh = jax.make_jaxpr(_nothing)().eqns[0].params["ctx_mesh"]
+    try:
+        mesh = jax.ShapeDtypeStruct((), bool, sharding=jax.P()).sharding.mesh
+    except TypeError:
+        return _NO_MESH
     return mesh if isinstance(mesh, Mesh) else _NO_MESH
 
 
