@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import device_count, lax
-from jax.experimental import mesh_utils
+from jax.experimental import mesh_utils, multihost_utils
 from jax.experimental.pallas import tpu as pltpu
 from jax.extend.backend import get_backend
 from jax.sharding import Mesh, NamedSharding
@@ -131,6 +131,8 @@ def test_weights_keep_their_shardings_and_take_no_memory(mesh):
             "jitted": jax.jit(lambda: jnp.ones(HUGE), out_shardings=P("d", "m"))(),
             "mapped": jax.shard_map(jnp.sin, in_specs=cut.spec, out_specs=cut.spec)(put),
             "called back": jax.make_array_from_callback(HUGE, cut, None, "float32"),
+            "joined": jax.make_array_from_single_device_arrays(HUGE, cut, [np.float32(0)]),
+            "from host": multihost_utils.host_local_array_to_global_array(put, mesh, cut.spec),
             "local": jax.make_array_from_process_local_data(cut, np.ones((1024, 1024), "float32")),
         }
 
@@ -145,6 +147,7 @@ def test_small_arrays_have_their_values(mesh):
         words = jax.vmap(jax.random.key_data)(jax.random.key(1)[None])
         with jax.default_device(jax.devices()[0]):
             two = jax.device_put(jax.grad(jnp.square)(1.0), jax.devices()[0])
+        two = jax.device_put(two, jax.sharding.SingleDeviceSharding(jax.devices()[0]))
         return [words.tolist(), float(two), int(jnp.prod(jnp.array([2, 3])))]
 
     assert made(values, mesh) == [[[0, 1]], 2, 6]
@@ -206,6 +209,14 @@ def test_a_program_may_have_a_mesh_of_its_own(mesh):
 def test_a_value_that_is_not_there_points_to_eval_shape(mesh, read):
     with pytest.raises(jax.errors.JAXTypeError, match=r"jax\.eval_shape"):
         made(lambda mesh: read(jax.device_put(jnp.ones(HUGE), P("d"))), mesh)
+
+
+def test_so_does_a_compilation_for_stand_ins():
+    def compiled(mesh):
+        return jax.jit(abs).lower(jax.ShapeDtypeStruct((8,), "int32", sharding=P("d"))).compile()
+
+    with pytest.raises(Exception, match=r"jax\.eval_shape"):
+        made(compiled, MESHES["tpu"]())
 
 
 def test_cpu_devices_give_values_if_they_have_room():

@@ -35,6 +35,8 @@ def explained(error: BaseException, heading: str, *, hint: str = "") -> ProgramE
     own = [frame for frame in frames if "-packages" not in frame[0]][-1:]
     for path, line in dict.fromkeys([*frames[::-1][:3], *own, *frames[:1]]):
         lines.append(f"at {path}:{line}: {linecache.getline(path, line).strip()[:120]}")
+    notes = getattr(error, "__notes__", ())
+    lines += dict.fromkeys(note for note in notes if note.startswith("xlaops: "))
     if hint and not isinstance(error, SystemExit):
         lines.append(hint)
     source = next((f"{path}:{line}" for path, line in own or frames[-1:]), None)
@@ -48,7 +50,7 @@ def _message(error: BaseException, prefix: str = "") -> list[str]:
             'belongs under `if __name__ == "__main__":`'
         ]
     text = error.msg if isinstance(error, SyntaxError) else str(error)
-    lines = [line for line in text.splitlines() if line.strip()]
+    lines = list(dict.fromkeys(filter(str.strip, text.splitlines())))
     kept = [line[:MAX_WIDTH] + "..." * (len(line) > MAX_WIDTH) for line in lines[:MAX_LINES]]
     first = f"{kept[0]} ({type(error).__name__})" if kept else type(error).__name__
     return [prefix + first, *kept[1:], *["..."] * (len(lines) > MAX_LINES)]

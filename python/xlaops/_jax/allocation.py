@@ -1,5 +1,6 @@
 """`allocating_little`: the trace of `unallocated`, and JAX's functions that would go round it."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -7,18 +8,30 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import NamedSharding
+from jax.experimental import multihost_utils
+from jax.sharding import NamedSharding, SingleDeviceSharding
 
 from xlaops._jax import current_mesh, patching, unallocated
 from xlaops._jax.stand_ins import StandIn
 from xlaops._jax.unallocated import Unallocated
+
+NOTE = (
+    "xlaops: no array needs to exist, and nothing can be compiled or run on devices that are not "
+    f"there. {unallocated.ADVICE}"
+)
+_WANTS_REAL_ARRAYS = re.compile(r"non-IFRT devices|batched_device_put\(\)|StandIn'|Unallocated\b")
 
 
 @contextmanager
 def allocating_little() -> Iterator[None]:
     """Within it, eager code gets an `Unallocated` for each array that is large or on stand-ins."""
     with patching.replaced(_REPLACEMENTS), unallocated.tracing():
-        yield
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, MemoryError) or _WANTS_REAL_ARRAYS.search(str(error)):
+                error.add_note(NOTE)
+            raise
 
 
 def _as_if_eager(own: Any, *args: Any, **kwargs: Any) -> Any:
@@ -51,7 +64,8 @@ def _default_device(own: Any, device: Any) -> Any:
 
 def _real(device: Any) -> Any:
     """JAX refuses a lone stand-in."""
-    return None if isinstance(device, StandIn) else device
+    (lone,) = device.device_set if isinstance(device, SingleDeviceSharding) else [device]
+    return None if isinstance(lone, StandIn) else device
 
 
 def _filled(own: Any, *args: Any, **options: Any) -> Any:
@@ -73,12 +87,27 @@ def _from_callback(
     if dtype is None:
         first = tuple(slice(0, size) for size in sharding.shard_shape(tuple(shape)))
         dtype = jnp.result_type(np.asarray(data_callback(first)))
+    return _placed(shape, dtype, sharding)
+
+
+def _from_shards(own: Any, shape: Any, sharding: Any, arrays: Any, *, dtype: Any = None) -> Any:
+    if not isinstance(sharding, NamedSharding):
+        return _as_if_eager(own, shape, sharding, arrays, dtype=dtype)
+    return _placed(shape, arrays[0].dtype if dtype is None else dtype, sharding)
+
+
+def _placed(shape: Any, dtype: Any, sharding: NamedSharding) -> Any:
     return jax.device_put(Unallocated(jax.core.ShapedArray(tuple(shape), dtype)), sharding)
 
 
 def _from_local_data(own: Any, sharding: Any, local_data: Any, global_shape: Any = None) -> Any:
     """One process has all the data."""
     return jax.device_put(local_data, sharding)
+
+
+def _from_host(own: Any, local_inputs: Any, global_mesh: Any, pspecs: Any) -> Any:
+    shardings = jax.tree.map(lambda spec: NamedSharding(global_mesh, spec), pspecs)
+    return jax.device_put(local_inputs, shardings)
 
 
 _FILLERS = ("zeros", "ones", "empty", "full")
@@ -90,5 +119,7 @@ _REPLACEMENTS: patching.Replacements = {
     (jax, "default_device"): _default_device,
     (jax, "make_array_from_callback"): _from_callback,
     (jax, "make_array_from_process_local_data"): _from_local_data,
+    (jax, "make_array_from_single_device_arrays"): _from_shards,
+    (multihost_utils, "host_local_array_to_global_array"): _from_host,
     **{(jnp, name + ending): _filled for name in _FILLERS for ending in ("", "_like")},
 }

@@ -21,8 +21,7 @@ from xlaops._jax import current_mesh, jaxprs, stand_ins
 
 MAX_BYTES = 1 << 20
 ADVICE = (
-    f"It has no value, since xlaops allocates no array of more than {MAX_BYTES >> 20} MiB, and "
-    "none on devices that are not there. Make the weights under jax.eval_shape, and pass "
+    "Make the weights under jax.eval_shape, and pass "
     "jax.ShapeDtypeStruct(shape, dtype, sharding=...) for each."
 )
 #: JAX exports none of these. The last two have bodies that need their own devices.
@@ -53,7 +52,10 @@ class Unallocated(jax.core.Tracer):  # type: ignore[type-arg]
         return self
 
     def _origin_msg(self) -> str:
-        return f"\n{ADVICE}"
+        return (
+            f"\nIt has no value, since xlaops allocates no array of more than {MAX_BYTES >> 20} "
+            f"MiB, and none on devices that are not there. {ADVICE}"
+        )
 
 
 def _on_devices(sharding: NamedSharding) -> NamedSharding:
@@ -227,5 +229,5 @@ def is_outermost() -> bool:
 
 
 def tracing() -> Any:
-    """A context manager. `allocating_little` is the whole of it, with what no trace is shown."""
+    """A context manager. Use `allocation.allocating_little`, which adds what no trace is shown."""
     return core.set_current_trace(_TRACE)
