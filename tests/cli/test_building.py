@@ -147,7 +147,7 @@ def test_small_arrays_have_their_values(mesh):
         words = jax.vmap(jax.random.key_data)(jax.random.key(1)[None])
         with jax.default_device(jax.devices()[0]):
             two = jax.device_put(jax.grad(jnp.square)(1.0), jax.devices()[0])
-        two = jax.device_put(two, jax.sharding.SingleDeviceSharding(jax.devices()[0]))
+        two = jax.device_put(two, jax.sharding.make_single_device_sharding(jax.devices()[0]))
         return [words.tolist(), float(two), int(jnp.prod(jnp.array([2, 3])))]
 
     assert made(values, mesh) == [[[0, 1]], 2, 6]

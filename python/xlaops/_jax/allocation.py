@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
-from jax.sharding import NamedSharding, SingleDeviceSharding
+from jax.sharding import NamedSharding, Sharding
 
 from xlaops._jax import current_mesh, patching, unallocated
 from xlaops._jax.stand_ins import StandIn
@@ -19,7 +19,7 @@ NOTE = (
     "xlaops: no array needs to exist, and nothing can be compiled or run on devices that are not "
     f"there. {unallocated.ADVICE}"
 )
-_WANTS_REAL_ARRAYS = re.compile(r"non-IFRT devices|batched_device_put\(\)|StandIn'|Unallocated\b")
+_WANTS_REAL_ARRAYS = re.compile(r"non-IFRT devices|\[jaxlib\.\w+\.Device\]|StandIn'|Unallocated\b")
 
 
 @contextmanager
@@ -64,8 +64,9 @@ def _default_device(own: Any, device: Any) -> Any:
 
 def _real(device: Any) -> Any:
     """JAX refuses a lone stand-in."""
-    (lone,) = device.device_set if isinstance(device, SingleDeviceSharding) else [device]
-    return None if isinstance(lone, StandIn) else device
+    is_on_no_mesh = isinstance(device, Sharding) and not isinstance(device, NamedSharding)
+    members = device.device_set if is_on_no_mesh else [device]
+    return None if any(isinstance(each, StandIn) for each in members) else device
 
 
 def _filled(own: Any, *args: Any, **options: Any) -> Any:
