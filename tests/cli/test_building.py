@@ -211,6 +211,19 @@ def test_a_value_that_is_not_there_points_to_eval_shape(mesh, read):
         made(lambda mesh: read(jax.device_put(jnp.ones(HUGE), P("d"))), mesh)
 
 
+def test_so_does_one_that_came_from_an_array_that_is_gone():
+    with pytest.raises(jax.errors.JAXTypeError, match=r"jax\.eval_shape"):
+        made(lambda mesh: float(jnp.ones(HUGE).sum()), MESHES["cpu"]())
+
+
+def test_a_build_joins_no_cluster():
+    def joined(mesh):
+        jax.distributed.initialize("127.0.0.1:1", 1, 0, cluster_detection_method="deactivate")
+        return jax.distributed.is_initialized()
+
+    assert made(joined, MESHES["cpu"]()) is False
+
+
 def test_so_does_a_compilation_for_stand_ins():
     def compiled(mesh):
         return jax.jit(abs).lower(jax.ShapeDtypeStruct((8,), "int32", sharding=P("d"))).compile()

@@ -205,9 +205,9 @@ atexit.register(print, "at exit")
 
 
 def test_a_real_process_with_a_file_that_does_everything(project):
-    project({"train.py": NOISY + PROGRAM})
+    project({"pkg/train.py": NOISY + PROGRAM, "pkg/__init__.py": "", "pkg/logging.py": "1 / 0"})
     flags = "--mesh i=512 --topology v6e:16x16 --slices 2 --explicit --json"
-    command = [sys.executable, "-m", "xlaops", "check", "train.py:build", *flags.split()]
+    command = [sys.executable, "-m", "xlaops", "check", "pkg/train.py:build", *flags.split()]
     done = subprocess.run(command, capture_output=True, text=True)
     rules = [each["rule"] for each in json.loads(done.stdout).get("findings", ())]
     assert rules == ["divergent_collective"], done.stderr

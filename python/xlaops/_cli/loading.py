@@ -4,6 +4,7 @@ import ast
 import importlib.util
 import os
 import sys
+import sysconfig
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
@@ -70,6 +71,9 @@ def _file_spec(file: str) -> ModuleSpec:
     )
     packages = path.parent.relative_to(root).parts
     _search_first(root if levels else path.parent)
+    if packages:
+        # A package's own `random.py` must not stand in for Python's, which JAX is about to import.
+        _search_first(Path(sysconfig.get_path("stdlib")))
     sys.path.extend({str(root), str(path.parent)}.difference(sys.path))
     name = ".".join((*packages, path.stem.replace(".", "_")))
     spec = importlib.util.spec_from_file_location(

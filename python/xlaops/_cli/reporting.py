@@ -7,21 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from xlaops._cli.output import print_json, refused
+from xlaops._cli.output import refused
 from xlaops._preflight.units import counted
 
 if TYPE_CHECKING:
     from xlaops import Finding
-
-
-def report(findings: Sequence["Finding"], options: Namespace, closing: str, **more: Any) -> int:
-    """Prints the findings and a closing line, or JSON with `more` keys. Gives the exit status."""
-    if options.json:
-        print_json({"findings": as_json(findings), **more})
-    else:
-        print_findings(findings, options)
-        print(closing)
-    return status(findings, options)
 
 
 def failed(error: Exception, options: Namespace, **more: Any) -> int:

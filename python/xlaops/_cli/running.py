@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 import traceback
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
@@ -46,10 +47,10 @@ def users_code(options: Namespace, verb: str = "traced") -> Iterator[None]:
 @contextmanager
 def as_a_script(arguments: Sequence[str] = ()) -> Iterator[None]:
     """The code within has a command line and a directory of its own, and prints to stderr."""
-    process = os.getpid()
+    caller = os.getpid(), threading.get_ident()
 
     def leave(own: Any, status: int) -> None:
-        if os.getpid() == process:
+        if (os.getpid(), threading.get_ident()) == caller:
             raise SystemExit(status)
         own(status)
 
@@ -81,11 +82,8 @@ def load(*names: str, devices: int | Topology) -> list[Callable[..., Any]]:
                     jax.config.update("jax_num_cpu_devices", devices)
 
         def prepare() -> None:
-            import jax
-
             ask_for_cpus()
-            # One process stands for all, and has no cluster to look for.
-            stack.enter_context(patching.replaced({(jax.distributed, "initialize"): _nothing}))
+            stack.enter_context(stand_ins.in_no_cluster())
             if not is_real:
                 absent = stand_ins.cpus(devices) if isinstance(devices, int) else devices.devices
                 stack.enter_context(stand_ins.seen(absent))
@@ -94,7 +92,3 @@ def load(*names: str, devices: int | Topology) -> list[Callable[..., Any]]:
             functions = list(map(loading.function, names))
         ask_for_cpus()
     return functions
-
-
-def _nothing(*args: Any, **kwargs: Any) -> None:
-    pass

@@ -133,6 +133,13 @@ def entered(mesh: Any) -> Iterator[None]:
         yield
 
 
+def in_no_cluster() -> AbstractContextManager[None]:
+    """One process stands for all, so `jax.distributed.initialize` has nobody to look for."""
+    import jax
+
+    return patching.replaced({(jax.distributed, "initialize"): lambda *args, **kwargs: None})
+
+
 def _answers(devices: Sequence[StandIn]) -> patching.Replacements:
     import jax.extend.backend
     from jax.experimental import mesh_utils

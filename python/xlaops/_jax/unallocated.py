@@ -29,7 +29,18 @@ _PLACING = ("device_put", "sharding_constraint")
 _NEVER_RUN = ("shard_map", "pallas_call")
 _SHARDING_PARAMETERS = ("sharding", "out_sharding", "dst_sharding")
 
-_alive: "weakref.WeakValueDictionary[int, Unallocated]" = weakref.WeakValueDictionary()
+
+class Usage:
+    """The bytes that the arrays would take."""
+
+    now = peak = 0
+
+    def add(self, count: int) -> None:
+        self.now += count
+        self.peak = max(self.peak, self.now)
+
+
+USAGE = Usage()
 
 
 class Unallocated(jax.core.Tracer):  # type: ignore[type-arg]
@@ -42,7 +53,8 @@ class Unallocated(jax.core.Tracer):  # type: ignore[type-arg]
             placement = own
         #: None if the compiler would choose.
         self.placement = placement and _on_devices(placement)
-        _alive[id(self)] = self
+        USAGE.add(count := _bytes(aval))
+        weakref.finalize(self, USAGE.add, -count)
 
     @property
     def sharding(self) -> Any:
@@ -85,7 +97,7 @@ def described(tree: Any) -> Any:
 
 def bytes_alive() -> int:
     """What the arrays that are still in use would take."""
-    return sum(_bytes(each.aval) for each in list(_alive.values()))
+    return USAGE.now
 
 
 def _bytes(aval: Any) -> int:

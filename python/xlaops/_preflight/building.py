@@ -42,17 +42,18 @@ def use(build: Build, mesh: Mesh, act: Callable[..., Result], *, op: str) -> Res
 
 
 def _use(build: Build, mesh: Mesh, act: Callable[..., Result], op: str) -> Result:
-    before, program = unallocated.bytes_alive(), None
+    usage, program = unallocated.USAGE, None
+    before = usage.peak = usage.now
     try:
         with allocation.allocating_little():
             program = called(build, mesh, op=op)
             program = program._replace(args=unallocated.described(program.args))
             return act(program.fn, *program.args)
     except Exception as error:
-        lacking = unallocated.bytes_alive() - before
-        may_be_our_doing = program is None or lacking > 0
+        may_be_our_doing = program is None or unallocated.bytes_alive() > before
+        has_room = not stand_ins.is_stand_in(mesh) and _fits(usage.peak - before)
         is_refusal = isinstance(error, InvalidArgumentError) or current_mesh.is_in_the_way(error)
-        if stand_ins.is_stand_in(mesh) or is_refusal or not may_be_our_doing or not _fits(lacking):
+        if is_refusal or not (may_be_our_doing and has_room):
             raise
     # CPU devices can hold the real thing.
     fn, args = called(build, mesh, op=op)
@@ -70,7 +71,9 @@ def called(build: Build, mesh: Mesh, *, op: str) -> Program:
         inspect.signature(build).bind(mesh)
     except (TypeError, ValueError) as error:
         raise refusal(op, FORM, f"{advice}: {error}") from None
-    match result := build(mesh):
+    with stand_ins.in_no_cluster():
+        result = build(mesh)
+    match result:
         case (fn, tuple() | list() as args) if callable(fn):
             return Program(fn, tuple(args))
     raise refusal(op, FORM, f"{advice}, with args a tuple; got {repr(result)[:100]}")
