@@ -4,6 +4,7 @@ mod call;
 mod convert;
 mod errors;
 mod ffi;
+mod hlo;
 mod host;
 mod spec;
 
@@ -15,6 +16,8 @@ mod _native {
     use crate::errors::{InvalidArgumentError, refusal};
     #[pymodule_export]
     use crate::ffi::ffi_handlers;
+    #[pymodule_export]
+    use crate::hlo::summarize_module;
     #[pymodule_export]
     use crate::host::ragged::{check_offsets, ragged_all_to_all};
     #[pymodule_export]

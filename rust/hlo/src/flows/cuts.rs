@@ -1,0 +1,81 @@
+//! Whether each device keeps only its own piece of what it has gathered.
+
+use super::{Path, all_paths};
+use crate::Amount;
+use crate::graph::{Code, Graph, Op, Use, ValueId};
+use crate::positions::Positions;
+
+#[derive(Clone, Copy, Eq, Hash, PartialEq)]
+struct Gathered {
+    /// Where the gathered dimension is now, if that is known.
+    dimension: Option<usize>,
+    /// Nothing has been computed from it yet, so that a cut along any dimension wastes it.
+    is_untouched: bool,
+}
+
+pub fn is_cut_again(graph: &Graph, positions: &mut Positions, gather: &Op) -> bool {
+    let dimension = gather.raw.dimensions.first().map(|&each| each as usize);
+    let start = (gather.results[0], Gathered { dimension, is_untouched: true });
+    all_paths(graph, start, |value, state, used| {
+        if let Some(values) = graph.renamed(used) {
+            return Path::GoesOn(values, state);
+        }
+        let Use::Input(user, position) = used else { return Path::Strays };
+        let op = &graph.ops[user];
+        let wastes = |cut: &(usize, _)| state.is_untouched || state.dimension == Some(cut.0);
+        if position == 0 && positions.cuts(graph, op).iter().any(wastes) {
+            return Path::Arrives;
+        }
+        let next = Gathered {
+            dimension: state.dimension.and_then(|each| carried(graph, op, position, value, each)),
+            is_untouched: state.is_untouched
+                && (op.code.only_moves() || op.code == Code::AllGather),
+        };
+        if next.is_untouched || next.dimension.is_some() {
+            Path::GoesOn(op.results.clone(), next)
+        } else {
+            Path::Strays
+        }
+    })
+}
+
+/// Where a dimension of an input is in the result, if the op treats each index along it apart.
+fn carried(graph: &Graph, op: &Op, position: usize, input: ValueId, at: usize) -> Option<usize> {
+    let (before, after) = (&graph.array(input).sizes, &graph.array(*op.results.first()?).sizes);
+    let (listed, dimension) = (&op.raw.dimensions, at as i64);
+    let size = *before.get(at)?;
+    let found = match op.code {
+        Code::Transpose => listed.iter().position(|&each| each == dimension)?,
+        Code::Broadcast => *listed.get(at)? as usize,
+        Code::Reshape => {
+            let ahead = |sizes: &[i64]| sizes.iter().map(|&n| Amount::from(n)).product::<Amount>();
+            (0..after.len()).rfind(|&k| ahead(&after[..k]) == ahead(&before[..at]))?
+        }
+        Code::Product => in_product(graph, op, position, dimension)?,
+        Code::Reduce if op.raw.opcode == "reduce" && !listed.contains(&dimension) => {
+            (0..dimension).filter(|each| !listed.contains(each)).count()
+        }
+        Code::Elementwise | Code::Convert | Code::Slice | Code::AllReduce | Code::AllGather => at,
+        // What the partitioner cannot split, such as top-k, works along the last dimension.
+        Code::Other if at + 1 < before.len() && !listed.contains(&dimension) => at,
+        _ => return None,
+    };
+    (op.code == Code::Reshape || after.get(found) == Some(&size)).then_some(found)
+}
+
+/// A product's result has the batch dimensions, then the left's other ones, then the right's.
+fn in_product(graph: &Graph, op: &Op, position: usize, dimension: i64) -> Option<usize> {
+    let dot = op.raw.dot.as_deref()?;
+    let sides =
+        [(&dot.left_batch, &dot.left_contracting), (&dot.right_batch, &dot.right_contracting)];
+    let free = |side: usize| {
+        let (batch, contracted) = sides[side];
+        let all = 0..graph.array(op.inputs[side]).sizes.len() as i64;
+        all.filter(|each| !batch.contains(each) && !contracted.contains(each))
+    };
+    let batch = sides.get(position)?.0;
+    batch.iter().position(|&each| each == dimension).or_else(|| {
+        let ahead = batch.len() + if position == 1 { free(0).count() } else { 0 };
+        Some(ahead + free(position).position(|each| each == dimension)?)
+    })
+}

@@ -1,0 +1,52 @@
+//! What each device does in a program that XLA has partitioned: its collectives, its work, and an
+//! estimate of the memory that a TPU would need for it.
+
+mod array;
+mod codes;
+mod config;
+mod flops;
+mod flows;
+mod graph;
+mod groups;
+mod host;
+mod memory;
+mod places;
+mod positions;
+pub mod proto;
+mod read;
+mod scatters;
+pub mod summary;
+mod work;
+
+use prost::Message;
+
+pub use crate::groups::Groups;
+pub use crate::summary::Summary;
+pub use crate::work::Speeds;
+
+/// Bytes or operations. No sum over a module that we accept overflows it.
+pub type Amount = i128;
+
+/// More than any pod has.
+pub const MAX_DEVICES: usize = 1 << 20;
+
+/// The bytes are no module, or one with something in it that we would misread.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(String);
+
+type Result<T> = std::result::Result<T, Error>;
+
+fn ensure(holds: bool, fault: impl FnOnce() -> String) -> Result<()> {
+    if holds { Ok(()) } else { Err(Error(fault())) }
+}
+
+/// Reads a serialized `HloModuleProto` that was partitioned for `devices`.
+pub fn summarize(module: &[u8], devices: usize, speeds: Speeds) -> Result<Summary> {
+    ensure((1..=MAX_DEVICES).contains(&devices), || format!("no slice has {devices} devices"))?;
+    let module = proto::Module::decode(module).map_err(|error| Error(error.to_string()))?;
+    let mut graph = read::graph(&module, devices)?;
+    host::mark(&mut graph);
+    scatters::recognize(&mut graph);
+    summary::of(&module, &graph, speeds)
+}

@@ -1,0 +1,71 @@
+//! An estimate of the memory that the TPU compiler would need, made by taking its own steps in
+//! outline: cast weights before loops, fuse ops, order what is left, and place the arrays.
+
+mod casts;
+mod fusion;
+mod lifetimes;
+mod order;
+pub mod steps;
+
+use crate::Amount;
+use crate::flows::state::Pairs;
+use crate::graph::{ENTRY, Graph, OpId, RegionId};
+use lifetimes::Lifetimes;
+use steps::{Buffer, Steps};
+
+/// What a region needs beside its parameters and results.
+#[derive(Clone, Default)]
+pub struct Temporaries {
+    pub peak: Amount,
+    pub at_peak: Vec<Buffer>,
+    /// The bytes in use during each step, with the steps of inner regions in their place.
+    pub moments: Vec<(Amount, OpId)>,
+}
+
+/// The steps of each region.
+pub fn fuse(graph: &Graph) -> Vec<Steps> {
+    let casts = casts::Casts::of(graph);
+    let fusion = fusion::Fusion::of(graph, &casts);
+    (0..graph.regions.len()).map(|region| steps::of(graph, &casts, &fusion, region)).collect()
+}
+
+pub fn temporaries(graph: &Graph, all: &[Steps], donations: &Pairs) -> Temporaries {
+    of_region(graph, all, ENTRY, donations)
+}
+
+fn of_region(graph: &Graph, all: &[Steps], region: RegionId, donations: &Pairs) -> Temporaries {
+    let steps = &all[region];
+    let of_inner = |&inner: &RegionId| {
+        // A loop's state is updated in place, as a donated argument is.
+        let is_body = graph.loop_of(inner).is_some();
+        let positions = 0..graph.regions[inner].roots.len();
+        of_region(graph, all, inner, &positions.map(|at| is_body.then_some(at)).collect())
+    };
+    let inner: Vec<_> = (steps.steps.iter())
+        .map(|step| graph.ops[step.op].regions.iter().map(of_inner).max_by_key(|each| each.peak))
+        .collect();
+    let inner_peak = |step: usize| inner[step].as_ref().map_or(0, |each| each.peak);
+
+    // XLA too tries several orders, and keeps the one that needs least.
+    let candidates = order::candidates(steps, donations).into_iter().map(|order| {
+        let lifetimes = Lifetimes::of(steps, &order, donations);
+        let usage = lifetimes.usage();
+        let totals = order.iter().zip(&usage).map(|(&step, own)| own + inner_peak(step));
+        let highest = totals.enumerate().max_by_key(|&(time, total)| (total, !time));
+        (highest, order, lifetimes, usage)
+    });
+    let best = candidates.min_by_key(|each| each.0.map(|(_, total)| total));
+    let Some((Some((time, peak)), order, lifetimes, usage)) = best else {
+        return Temporaries::default();
+    };
+
+    let mut at_peak: Vec<_> = lifetimes.alive(time).map(|id| steps.buffers[id]).collect();
+    at_peak.extend(inner[order[time]].iter().flat_map(|each| &each.at_peak));
+    let mut moments = Vec::new();
+    for (&step, own) in order.iter().zip(usage) {
+        moments.push((own, steps.steps[step].op));
+        let within = inner[step].iter().flat_map(|each| &each.moments);
+        moments.extend(within.map(|&(bytes, op)| (own + bytes, op)));
+    }
+    Temporaries { peak, at_peak, moments }
+}

@@ -1,0 +1,170 @@
+//! Orders in which a region's steps could run.
+//!
+//! Each follows a plan, depth first or breadth first, but runs at once whatever frees memory, and
+//! puts off a preparation, such as the gathering of a weight, until a step needs it.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use super::steps::{BufferId, StepId, Steps};
+use crate::Amount;
+use crate::flows::state::Pairs;
+
+/// With more readers to come, a buffer is too far from being freed to hurry any of them.
+const FEW_READERS: usize = 4;
+/// How many steps that follow from one alone are weighed with it.
+const LOOKAHEAD: usize = 4;
+
+struct Dependencies<'a> {
+    steps: &'a Steps,
+    before: Vec<Vec<StepId>>,
+    after: Vec<Vec<StepId>>,
+    readers: Vec<Vec<StepId>>,
+    /// For each buffer, what its last reader frees.
+    freed: Vec<Amount>,
+    is_put_off: Vec<bool>,
+}
+
+pub fn candidates(steps: &Steps, donations: &Pairs) -> [Vec<StepId>; 2] {
+    let all = Dependencies::of(steps, donations);
+    [all.depth_first(), all.breadth_first()].map(|plan| all.put_off(&all.greedy(&plan)))
+}
+
+impl<'a> Dependencies<'a> {
+    fn of(steps: &'a Steps, donations: &Pairs) -> Self {
+        let mut freed: Vec<_> = steps.buffers.iter().map(|each| each.bytes).collect();
+        steps.parameters.iter().for_each(|&buffer| freed[buffer] = 0);
+        for &argument in donations.iter().flatten() {
+            freed[steps.parameters[argument]] = steps.buffers[steps.parameters[argument]].bytes;
+        }
+        let mut is_root = vec![false; steps.buffers.len()];
+        for &buffer in &steps.roots {
+            (freed[buffer], is_root[buffer]) = (0, true);
+        }
+        let mut after = vec![Vec::new(); steps.steps.len()];
+        let mut readers = vec![Vec::new(); steps.buffers.len()];
+        let (mut before, mut is_put_off) = (Vec::new(), Vec::<bool>::new());
+        for (id, step) in steps.steps.iter().enumerate() {
+            let mut makers: Vec<_> =
+                step.reads.iter().filter_map(|&b| steps.buffers[b].maker).collect();
+            makers.dedup();
+            makers.iter().for_each(|&maker| after[maker].push(id));
+            step.reads.iter().for_each(|&buffer| readers[buffer].push(id));
+            before.push(makers);
+            let made: Amount = step.makes.iter().map(|&buffer| steps.buffers[buffer].bytes).sum();
+            // Waiting must not keep alive a temporary that matters beside what it makes.
+            let can_wait = |&buffer: &BufferId| {
+                let buffer = steps.buffers[buffer];
+                buffer.bytes <= made / 64 || buffer.maker.is_none_or(|maker| is_put_off[maker])
+            };
+            let is_result = step.makes.iter().any(|&buffer| is_root[buffer]);
+            is_put_off.push(step.is_preparation && !is_result && step.reads.iter().all(can_wait));
+        }
+        Dependencies { steps, before, after, readers, freed, is_put_off }
+    }
+
+    /// How many steps lie on the longest path to each.
+    fn depths(&self) -> Vec<usize> {
+        let mut depths = Vec::new();
+        for (step, before) in self.before.iter().enumerate() {
+            let deepest = before.iter().map(|&each| depths[each]).max().unwrap_or(0);
+            depths.push(deepest + usize::from(!self.is_put_off[step]));
+        }
+        depths
+    }
+
+    fn breadth_first(&self) -> Vec<StepId> {
+        let (depths, mut plan) = (self.depths(), self.depth_first());
+        plan.sort_by_key(|&step| depths[step]);
+        plan
+    }
+
+    /// From the results back, and of a step's inputs first the one that takes longest to make.
+    fn depth_first(&self) -> Vec<StepId> {
+        let depths = self.depths();
+        let results = self.steps.roots.iter().filter_map(|&root| self.steps.buffers[root].maker);
+        let (mut plan, mut is_placed) = (Vec::new(), vec![false; self.before.len()]);
+        for last in results.chain(0..self.before.len()) {
+            self.place(last, &mut plan, &mut is_placed, |step| depths[step]);
+        }
+        plan
+    }
+
+    /// Adds a step to an order, after whatever it needs that is not yet there, most urgent first.
+    fn place(
+        &self,
+        last: StepId,
+        order: &mut Vec<StepId>,
+        is_placed: &mut [bool],
+        urgency: impl Fn(StepId) -> usize,
+    ) {
+        let mut stack = vec![(last, false)];
+        while let Some((step, is_ready)) = stack.pop() {
+            if is_ready {
+                order.push(step);
+            } else if !std::mem::replace(&mut is_placed[step], true) {
+                stack.push((step, true));
+                let start = stack.len();
+                stack.extend(self.before[step].iter().rev().map(|&each| (each, false)));
+                stack[start..].sort_by_key(|each| urgency(each.0));
+            }
+        }
+    }
+
+    fn greedy(&self, plan: &[StepId]) -> Vec<StepId> {
+        let mut rank = vec![0; plan.len()];
+        plan.iter().enumerate().for_each(|(at, &step)| rank[step] = at);
+        let mut missing: Vec<_> = self.before.iter().map(Vec::len).collect();
+        let mut unread: Vec<_> = self.readers.iter().map(Vec::len).collect();
+        let entry = |step: StepId, unread: &[usize]| {
+            (self.is_put_off[step] || self.gain(step, unread) > 0, Reverse(rank[step]))
+        };
+        let first = (0..plan.len()).filter(|&step| missing[step] == 0);
+        let mut ready: BinaryHeap<_> = first.map(|step| entry(step, &unread)).collect();
+        let (mut order, mut is_done) = (Vec::new(), vec![false; plan.len()]);
+        while let Some((_, Reverse(at))) = ready.pop() {
+            let step = plan[at];
+            if std::mem::replace(&mut is_done[step], true) {
+                continue;
+            }
+            order.push(step);
+            let reads = &self.steps.steps[step].reads;
+            reads.iter().for_each(|&buffer| unread[buffer] -= 1);
+            self.after[step].iter().for_each(|&next| missing[next] -= 1);
+            let nearly_free = reads.iter().filter(|&&buffer| unread[buffer] <= FEW_READERS);
+            let changed =
+                nearly_free.flat_map(|&buffer| &self.readers[buffer]).chain(&self.after[step]);
+            let changed = changed.filter(|&&each| missing[each] == 0 && !is_done[each]);
+            ready.extend(changed.map(|&each| entry(each, &unread)));
+        }
+        order
+    }
+
+    /// The memory that a step frees less what it takes. Readers share the freeing of a buffer.
+    fn gain(&self, id: StepId, unread: &[usize]) -> Amount {
+        let share = |&buffer: &BufferId| {
+            let is_untouched = unread[buffer] == self.readers[buffer].len();
+            let maker = self.steps.buffers[buffer].maker;
+            let is_unmade = is_untouched && maker.is_some_and(|each| self.is_put_off[each]);
+            if is_unmade { 0 } else { self.freed[buffer] / unread[buffer].max(1) as Amount }
+        };
+        let made = |step: StepId| -> Amount {
+            self.steps.steps[step].makes.iter().map(|&each| self.steps.buffers[each].bytes).sum()
+        };
+        // A gradient is whole only until the reduce-scatter that follows it.
+        let sequel = |&step: &StepId| match self.after[step][..] {
+            [next] if self.before[next].len() == 1 => Some(next),
+            _ => None,
+        };
+        let kept = std::iter::successors(Some(id), sequel).take(LOOKAHEAD).map(made).min();
+        self.steps.steps[id].reads.iter().map(share).sum::<Amount>() - kept.unwrap_or(0)
+    }
+
+    fn put_off(&self, order: &[StepId]) -> Vec<StepId> {
+        let (mut later, mut is_placed) = (Vec::new(), vec![false; order.len()]);
+        for &step in order.iter().filter(|&&step| !self.is_put_off[step]).chain(order) {
+            self.place(step, &mut later, &mut is_placed, |_| 0);
+        }
+        later
+    }
+}

@@ -1,0 +1,279 @@
+//! A region after fusion: steps that read buffers and make buffers.
+
+use std::collections::HashMap;
+
+use super::casts::Casts;
+use super::fusion::{Fusion, is_cheap};
+use crate::Amount;
+use crate::graph::{Code, Graph, Op, OpId, RegionId, ValueId};
+
+pub type BufferId = usize;
+pub type StepId = usize;
+
+/// A fusion's operands are limited.
+const MAX_READS: usize = 64;
+
+#[derive(Clone, Copy)]
+pub struct Buffer {
+    pub bytes: Amount,
+    pub value: ValueId,
+    /// It holds its float32 value as bfloat16.
+    pub is_narrowed: bool,
+    /// None for a parameter.
+    pub maker: Option<StepId>,
+}
+
+#[derive(Default)]
+pub struct Step {
+    /// Its product if it has one, and otherwise its last op.
+    pub op: OpId,
+    pub reads: Vec<BufferId>,
+    pub makes: Vec<BufferId>,
+    /// Each buffer that it makes, with one that it could write over if nothing later reads that.
+    pub reuses: Vec<(BufferId, BufferId)>,
+    /// It only fetches or fills, so that nothing is gained by running it early.
+    pub is_preparation: bool,
+    /// The bytes that pass between the memory and the core.
+    pub moved: Amount,
+}
+
+#[derive(Default)]
+pub struct Steps {
+    pub buffers: Vec<Buffer>,
+    /// Each after those whose buffers it reads.
+    pub steps: Vec<Step>,
+    pub parameters: Vec<BufferId>,
+    pub roots: Vec<BufferId>,
+}
+
+#[derive(Clone, Copy)]
+struct Read {
+    buffer: BufferId,
+    /// Less than the buffer's, through a slice.
+    bytes: Amount,
+    /// Each element is read once, for the same element of the result.
+    is_elementwise: bool,
+}
+
+/// How a step gets at a value.
+#[derive(Clone, Default)]
+struct Form {
+    reads: Vec<Read>,
+    stored: Option<BufferId>,
+    product: Option<OpId>,
+}
+
+struct Builder<'a> {
+    graph: &'a Graph<'a>,
+    casts: &'a Casts,
+    fusion: &'a Fusion,
+    forms: HashMap<ValueId, Form>,
+    early_casts: HashMap<ValueId, Form>,
+    built: Steps,
+}
+
+pub fn of(graph: &Graph, casts: &Casts, fusion: &Fusion, region: RegionId) -> Steps {
+    let (forms, early_casts, built) = Default::default();
+    let mut builder = Builder { graph, casts, fusion, forms, early_casts, built };
+    let region = &graph.regions[region];
+    for &value in &region.parameters {
+        let buffer = builder.buffer(value, None, casts.is_narrowed(value));
+        builder.forms.insert(value, builder.stored(buffer));
+        builder.built.parameters.push(buffer);
+    }
+    region.ops.iter().for_each(|&op| builder.add(op));
+    let roots = region.roots.iter().map(|root| builder.forms[root].stored);
+    let roots = roots.map(|stored| stored.expect("no root is fused")).collect();
+    Steps { roots, ..builder.built }
+}
+
+impl Builder<'_> {
+    fn add(&mut self, id: OpId) {
+        let op = &self.graph.ops[id];
+        match op.code {
+            Code::Parameter => {}
+            Code::Barrier => self.barrier(id),
+            Code::Loop => self.repeat(id),
+            Code::Reshape if self.forms[&op.inputs[0]].stored.is_some() => {
+                self.forms.insert(op.results[0], self.forms[&op.inputs[0]].clone());
+            }
+            _ => {
+                let form = self.combined(id, op.inputs.iter().map(|input| &self.forms[input]));
+                match op.results[..] {
+                    [value] if !self.stores(value, &form) => drop(self.forms.insert(value, form)),
+                    _ => self.store(id, &form, &op.results),
+                }
+            }
+        }
+    }
+
+    fn stores(&self, value: ValueId, form: &Form) -> bool {
+        let held = form.reads.iter().map(|read| match self.built.buffers[read.buffer] {
+            Buffer { maker: Some(_), bytes, .. } => bytes,
+            Buffer { value, .. } if self.is_resident(value) => 0,
+            _ => read.bytes,
+        });
+        form.reads.len() > MAX_READS || self.fusion.stores(self.graph, value, held.sum())
+    }
+
+    /// Whether a parameter stays as it is, whoever reads it.
+    fn is_resident(&self, parameter: ValueId) -> bool {
+        let region = self.graph.maker(parameter).within;
+        self.graph.loop_of(region).is_none() || self.graph.original(parameter).is_some()
+    }
+
+    fn combined<'f>(&self, id: OpId, inputs: impl Iterator<Item = &'f Form>) -> Form {
+        let op = &self.graph.ops[id];
+        let mut form =
+            Form { product: (op.code == Code::Product).then_some(id), ..Form::default() };
+        for (position, input) in inputs.enumerate() {
+            form.product = form.product.or(input.product);
+            form.reads.extend(input.reads.iter().map(|&read| self.through(op, position, read)));
+        }
+        form.reads.sort_by_key(|read| read.buffer);
+        form.reads.dedup_by(|other, kept| {
+            let is_same = other.buffer == kept.buffer;
+            if is_same {
+                kept.bytes = kept.bytes.max(other.bytes);
+                kept.is_elementwise &= other.is_elementwise;
+            }
+            is_same
+        });
+        form
+    }
+
+    fn through(&self, op: &Op, position: usize, read: Read) -> Read {
+        let elements = |value| self.graph.array(value).elements().max(1);
+        let bytes = match op.code {
+            Code::Slice | Code::DynamicSlice | Code::Gather if position == 0 => {
+                read.bytes / (elements(op.inputs[0]) / elements(op.results[0])).max(1)
+            }
+            Code::Update | Code::Scatter if position == 0 => 0,
+            _ if op.aliases().any(|(_, input)| input == op.inputs[position]) => 0,
+            _ => read.bytes,
+        };
+        let keeps_places = is_cheap(op.code) || op.code == Code::AllReduce;
+        Read { bytes, is_elementwise: read.is_elementwise && keeps_places, ..read }
+    }
+
+    /// Adds the step that makes these values.
+    fn store(&mut self, id: OpId, form: &Form, results: &[ValueId]) {
+        let op = &self.graph.ops[id];
+        let mut step = self.step(id, form);
+        let pairs = overwritten(self.graph, op);
+        for &value in results {
+            let made =
+                self.buffer(value, Some(self.built.steps.len()), self.casts.is_narrowed(value));
+            let in_place = pairs.get(&value).and_then(|input| self.forms[input].stored);
+            let elementwise = form.reads.iter().filter(|read| read.is_elementwise);
+            let size = |buffer: BufferId| self.built.buffers[buffer].bytes;
+            let fitting =
+                elementwise.map(|read| read.buffer).filter(|&each| size(each) == size(made));
+            step.reuses.extend(in_place.into_iter().chain(fitting).map(|old| (made, old)));
+            step.moved += match op.code {
+                Code::Update => self.graph.array(op.inputs[1]).bytes(),
+                _ if pairs.contains_key(&value) => 0,
+                _ => size(made),
+            };
+            step.makes.push(made);
+            self.forms.insert(value, self.stored(made));
+        }
+        self.built.steps.push(step);
+    }
+
+    /// What passes a barrier stays where it is, but is read only after an empty buffer of its own.
+    fn barrier(&mut self, id: OpId) {
+        let op = &self.graph.ops[id];
+        let Some(&first) = op.results.first() else { return };
+        let form = self.combined(id, op.inputs.iter().map(|input| &self.forms[input]));
+        let passed = self.buffer(first, Some(self.built.steps.len()), false);
+        self.built.buffers[passed].bytes = 0;
+        self.built.steps.push(Step { makes: vec![passed], moved: 0, ..self.step(id, &form) });
+        for (input, &result) in op.inputs.iter().zip(&op.results) {
+            let mut form = self.stored(self.forms[input].stored.expect("a barrier fuses nothing"));
+            form.reads.extend(self.stored(passed).reads);
+            self.forms.insert(result, form);
+        }
+    }
+
+    fn repeat(&mut self, id: OpId) {
+        let op = &self.graph.ops[id];
+        let (mut inputs, mut carried, mut invariant) = (Vec::new(), Vec::new(), Vec::new());
+        for (position, (&input, &result)) in op.inputs.iter().zip(&op.results).enumerate() {
+            let is_cast = self.casts.is_early(id, position);
+            let form =
+                if is_cast { self.early_cast(id, input) } else { self.forms[&input].clone() };
+            if self.graph.is_invariant(op, position) {
+                invariant.extend(form.stored);
+                self.forms.insert(result, form.clone());
+            } else {
+                carried.push(result);
+            }
+            inputs.push(form);
+        }
+        self.store(id, &self.combined(id, inputs.iter()), &carried);
+        if let Some(step) = self.built.steps.last_mut() {
+            step.reuses.retain(|(_, old)| !invariant.contains(old));
+        }
+    }
+
+    fn early_cast(&mut self, id: OpId, value: ValueId) -> Form {
+        if !self.early_casts.contains_key(&value) {
+            let cast = self.buffer(value, Some(self.built.steps.len()), true);
+            let mut step = self.step(id, &self.forms[&value]);
+            step.moved += self.built.buffers[cast].bytes;
+            let op = self.graph.values[value].op;
+            self.built.steps.push(Step { op, makes: vec![cast], is_preparation: true, ..step });
+            self.early_casts.insert(value, self.stored(cast));
+        }
+        self.early_casts[&value].clone()
+    }
+
+    fn step(&self, id: OpId, form: &Form) -> Step {
+        let code = self.graph.ops[id].code;
+        let fetches = matches!(code, Code::Constant | Code::AllGather | Code::ToDevice);
+        Step {
+            op: form.product.unwrap_or(id),
+            reads: form.reads.iter().map(|read| read.buffer).collect(),
+            is_preparation: form.product.is_none() && (fetches || is_cheap(code)),
+            moved: form.reads.iter().map(|read| read.bytes).sum(),
+            ..Step::default()
+        }
+    }
+
+    fn buffer(&mut self, value: ValueId, maker: Option<StepId>, is_narrowed: bool) -> BufferId {
+        let array = self.graph.array(value);
+        let bytes = if is_narrowed { array.as_bfloat16().footprint() } else { array.footprint() };
+        self.built.buffers.push(Buffer { bytes, value, is_narrowed, maker });
+        self.built.buffers.len() - 1
+    }
+
+    fn stored(&self, buffer: BufferId) -> Form {
+        let read = Read { buffer, bytes: self.built.buffers[buffer].bytes, is_elementwise: true };
+        Form { reads: vec![read], stored: Some(buffer), product: None }
+    }
+}
+
+/// For each result that is written in place, the input that it is written over.
+fn overwritten(graph: &Graph, op: &Op) -> HashMap<ValueId, ValueId> {
+    let results = op.results.iter().copied();
+    match op.code {
+        Code::Update | Code::Scatter | Code::Loop => results.zip(op.inputs.clone()).collect(),
+        Code::Branch => {
+            let mut inputs = op.inputs.clone();
+            let mut like = |result| {
+                let is_like =
+                    |&input: &ValueId| graph.array(input).has_type_of(graph.array(result));
+                let found = *inputs.iter().find(|input| is_like(input))?;
+                inputs.retain(|&input| input != found);
+                Some((result, found))
+            };
+            results.filter_map(&mut like).collect()
+        }
+        Code::Other if op.raw.opcode == "sort" => results.zip(op.inputs.clone()).collect(),
+        Code::Exchange if op.raw.opcode == "ragged-all-to-all" => {
+            results.zip(op.inputs.iter().skip(1).copied()).collect()
+        }
+        _ => op.aliases().collect(),
+    }
+}

@@ -1,0 +1,203 @@
+//! All that is found out about a module, as plain data. Sizes are those of one device.
+
+use crate::flows::{cuts, state, sums, weights};
+use crate::graph::{Code, ENTRY, Graph, Op, ValueId};
+pub use crate::graph::{Phase, Place};
+use crate::memory::{self, Temporaries};
+use crate::positions::Positions;
+use crate::proto::Module;
+pub use crate::work::Work;
+use crate::{Amount, Error, Groups, Result, Speeds, ensure, work};
+
+#[derive(Debug)]
+pub struct Summary {
+    /// The frame with the id 1 comes first.
+    pub frames: Vec<Frame>,
+    pub groups: Vec<Groups>,
+    pub collectives: Vec<Collective>,
+    pub work: Vec<(Place, Work)>,
+    pub arguments: Vec<Argument>,
+    pub results: Vec<Buffer>,
+    /// Those alive at the peak.
+    pub temporaries: Vec<Buffer>,
+    /// The bytes of temporaries at each step.
+    pub moments: Vec<(Amount, Place)>,
+    pub gaps: Vec<Gap>,
+}
+
+#[derive(Debug)]
+pub struct Frame {
+    pub file: String,
+    pub line: u32,
+    /// Less than this frame's own id, and 0 for none.
+    pub caller: u32,
+}
+
+#[derive(Debug)]
+pub struct Collective {
+    pub kind: String,
+    /// An index into `Summary::groups`.
+    pub groups: usize,
+    pub shape: String,
+    pub bytes: Amount,
+    pub input_bytes: Amount,
+    pub count: Option<u64>,
+    pub place: Place,
+    /// Each device keeps only its own piece of what this gathers.
+    pub is_cut_again: bool,
+    /// This sum is only used in a wider type.
+    pub is_widened: bool,
+    /// This sum's results are only added up over a loop's steps. After it, so many runs would do.
+    pub runs_needed: Option<u64>,
+}
+
+#[derive(Debug)]
+pub struct Buffer {
+    pub shape: String,
+    pub bytes: Amount,
+    pub place: Place,
+    /// How many layers' gathered weights it holds.
+    pub gathered_layers: u64,
+}
+
+#[derive(Debug)]
+pub struct Argument {
+    /// JAX's name for it, which is its pytree path.
+    pub name: String,
+    pub shape: String,
+    pub bytes: Amount,
+    pub elements: Amount,
+    /// The result that is its new version.
+    pub updated_by: Option<usize>,
+    /// The result that takes its place.
+    pub donated_to: Option<usize>,
+    pub is_multiplied: bool,
+}
+
+/// An op whose cost the figures leave out, wholly or in part.
+#[derive(Debug, Eq, Ord, PartialEq, PartialOrd)]
+pub struct Gap {
+    /// `kernel`, `kernel cost`, `kernel traffic`, `loop`, `branch`, `host` or `op`.
+    pub kind: &'static str,
+    pub name: String,
+    pub place: Place,
+}
+
+pub(crate) fn of(module: &Module, graph: &Graph, speeds: Speeds) -> Result<Summary> {
+    let frames = frames(module)?;
+    let is_known = |op: &Op| op.place.frame as usize <= frames.len();
+    ensure(graph.ops.iter().all(is_known), || "an op's stack frame is missing".into())?;
+    let state = state::of(module, graph)?;
+    let steps = memory::fuse(graph);
+    let Temporaries { at_peak, moments, .. } = memory::temporaries(graph, &steps, &state.donations);
+    let temporary = |each: &memory::steps::Buffer| {
+        let (array, whole) = (graph.array(each.value), buffer(graph, each.value));
+        let shape = if each.is_narrowed { array.as_bfloat16().to_string() } else { whole.shape };
+        Buffer { shape, bytes: each.bytes, ..whole }
+    };
+    let mut positions = Positions::default();
+    let collectives = graph.ops.iter().filter(|op| op.code.is_collective());
+    let mut gaps: Vec<_> = graph.ops.iter().flat_map(|op| gaps(graph, op)).collect();
+    gaps.sort();
+    gaps.dedup();
+    Ok(Summary {
+        frames,
+        groups: graph.groups.clone(),
+        collectives: collectives.map(|op| collective(graph, &mut positions, op)).collect(),
+        work: work::of(graph, &steps, ENTRY, speeds).into_iter().collect(),
+        arguments: arguments(graph, &state),
+        results: graph.regions[ENTRY].roots.iter().map(|&root| buffer(graph, root)).collect(),
+        temporaries: at_peak.iter().map(temporary).collect(),
+        moments: moments.iter().map(|&(bytes, op)| (bytes, graph.ops[op].place)).collect(),
+        gaps,
+    })
+}
+
+fn frames(module: &Module) -> Result<Vec<Frame>> {
+    let Some(index) = &module.stack_frames else { return Ok(Vec::new()) };
+    let frames = (1..).zip(&index.frames).map(|(id, frame)| {
+        let location = index.locations.get((frame.location as usize).checked_sub(1)?)?;
+        let file = index.files.get((location.file as usize).checked_sub(1)?)?;
+        let file = String::from_utf8_lossy(file).into_owned();
+        (frame.caller < id).then_some(Frame { file, line: location.line, caller: frame.caller })
+    });
+    frames.collect::<Option<_>>().ok_or_else(|| Error("a stack frame is broken".into()))
+}
+
+fn collective(graph: &Graph, positions: &mut Positions, op: &Op) -> Collective {
+    let bytes = |values: &[ValueId]| values.iter().map(|&each| graph.array(each).bytes()).sum();
+    let shapes: Vec<_> = op.results.iter().map(|&each| graph.array(each).to_string()).collect();
+    let is_sum = op.is_sum && op.code != Code::Exchange;
+    let after = (is_sum && op.code == Code::AllReduce).then(|| sums::accumulating_loop(graph, op));
+    let count = graph.count(op.within);
+    let runs_needed = after.flatten().map(|body| match (count, graph.regions[body].trips) {
+        (Some(count), Some(trips)) => count / trips.max(1),
+        _ => 1,
+    });
+    let is_scatter = op.code == Code::ReduceScatter;
+    Collective {
+        kind: if is_scatter { "reduce-scatter".into() } else { op.raw.opcode.clone() },
+        groups: op.groups,
+        shape: shapes.join(", "),
+        bytes: bytes(&op.results),
+        input_bytes: bytes(&op.inputs[..op.results.len()]),
+        count,
+        place: op.place,
+        is_cut_again: op.code == Code::AllGather && cuts::is_cut_again(graph, positions, op),
+        is_widened: is_sum && sums::is_widened(graph, op),
+        runs_needed,
+    }
+}
+
+fn buffer(graph: &Graph, value: ValueId) -> Buffer {
+    // What a loop stacks is known by the line that computes it, not by that of the loop.
+    let named = weights::stacked(graph, value).map_or(value, |piece| {
+        let within = graph.maker(piece).within;
+        let is_computed = |&each: &ValueId| {
+            let op = graph.maker(each);
+            op.within == within && op.code != Code::Parameter
+        };
+        weights::sources(graph, piece).take_while(is_computed).last().unwrap_or(value)
+    });
+    Buffer {
+        shape: graph.array(value).to_string(),
+        bytes: graph.array(value).footprint(),
+        place: graph.maker(named).place,
+        gathered_layers: weights::gathered_layers(graph, value),
+    }
+}
+
+fn arguments(graph: &Graph, state: &state::State) -> Vec<Argument> {
+    let multiplied = weights::multiplied(graph);
+    let argument = |(index, &value): (usize, &ValueId)| {
+        let (array, metadata) = (graph.array(value), graph.maker(value).raw.metadata.as_ref());
+        let result = |pairs: &state::Pairs| pairs.iter().position(|&each| each == Some(index));
+        Argument {
+            name: String::from_utf8_lossy(metadata.map_or(&[], |each| &each.name)).into_owned(),
+            shape: array.to_string(),
+            bytes: array.footprint(),
+            elements: array.elements(),
+            updated_by: result(&state.updates),
+            donated_to: result(&state.donations),
+            is_multiplied: multiplied.contains(&index),
+        }
+    };
+    graph.regions[ENTRY].parameters.iter().enumerate().map(argument).collect()
+}
+
+fn gaps(graph: &Graph, op: &Op) -> Vec<Gap> {
+    const COSTLY: [&str; 5] = ["custom-call", "fft", "cholesky", "triangular-solve", "sort"];
+    let is_kernel = op.code == Code::Kernel;
+    let found = [
+        ("kernel", is_kernel),
+        ("kernel cost", is_kernel && op.kernel.flops.is_none()),
+        ("kernel traffic", op.kernel.communicates),
+        ("loop", op.code == Code::Loop && graph.regions[op.regions[0]].trips.is_none()),
+        ("branch", op.code == Code::Branch),
+        ("host", matches!(op.code, Code::ToHost | Code::ToDevice)),
+        ("op", op.code == Code::Other && COSTLY.contains(&op.raw.opcode.as_str())),
+    ];
+    let name = if op.raw.target.is_empty() { &op.raw.opcode } else { &op.raw.target };
+    let found = found.into_iter().filter(|&(_, holds)| holds);
+    found.map(|(kind, _)| Gap { kind, name: name.clone(), place: op.place }).collect()
+}
