@@ -26,6 +26,7 @@ __all__ = [
     "reshard",
     "set_max_threads",
     "set_tracer",
+    "summarize_module",
     "transpose",
 ]
 
@@ -67,6 +68,9 @@ def prepare(
 def set_tracer(tracer: Callable[..., object]) -> None: ...
 def refusal(op: str, constraint: str, message: str) -> InvalidArgumentError: ...
 def einsum_labels(equation: str, ranks: tuple[int, int]) -> list[list[int]]: ...
+def summarize_module(
+    module: bytes, devices: int, flops_per_second: float, bytes_per_second: float
+) -> dict[str, list[Any]]: ...
 def ffi_handlers(major: int, minor: int) -> list[tuple[str, int]]: ...
 def check_offsets(
     vectors: Sequence[NDArray[Any]],

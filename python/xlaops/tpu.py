@@ -1,4 +1,4 @@
-"""The real TPU compiler, with no TPU attached."""
+"""What a program would do on a slice of TPUs, with none attached."""
 
 import math as _math
 import re as _re
@@ -15,13 +15,14 @@ from xlaops._jax import libtpu as _libtpu
 from xlaops._native import TensorSpec as _TensorSpec
 from xlaops._native import refusal as _refusal
 from xlaops._preflight import hlo as _hlo
+from xlaops._preflight import inspection as _inspection
 from xlaops._preflight import meshes as _meshes
 from xlaops._preflight import topologies as _slices
 from xlaops._preflight.report import Buffer, Collective, Memory, Report
 from xlaops._replicas import axes as _axes
 from xlaops._replicas import staging as _staging
 
-__all__ = ["Buffer", "Collective", "Memory", "Report", "compile", "mesh"]
+__all__ = ["Buffer", "Collective", "Memory", "Report", "compile", "inspect", "mesh"]
 
 _OP = "tpu.compile"
 #: More than any pod has.
@@ -42,6 +43,21 @@ def mesh(
     """
     found = _slices.parse(topology, slices, op="tpu.mesh")
     return _meshes.tpu_mesh(found, axes, explicit=explicit, op="tpu.mesh")
+
+
+def inspect(fn: _abc.Callable[..., _Any] | _jax.stages.Lowered, /, *args: _Any) -> Report:
+    """Estimates the memory, traffic and time of `fn(*args)` on each device of a `tpu.mesh`.
+
+    `fn` is a function, a jitted one, or a `Lowered` with no `args`. The arguments are pytrees of
+    `jax.ShapeDtypeStruct`s with shardings on the mesh. XLA partitions the program in a child
+    process. Nothing is compiled or run, and libtpu is not used. A program that does not fit, or in
+    which `xlaops.check` finds an error, still gets a report.
+
+    Raises:
+        InvalidArgumentError: The program is on no mesh from `tpu.mesh`.
+        RuntimeError: XLA cannot partition the program, or this version of JAX is not supported.
+    """
+    return _inspection.inspect(fn, args)
 
 
 def compile(

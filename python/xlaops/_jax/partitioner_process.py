@@ -1,12 +1,13 @@
 """The child process that runs XLA's partitioner, for any number of devices, on one CPU device.
 
-It is run as a file, and imports nothing of xlaops. Requests and answers are pickles, on stdin and
-stdout. The names of XLA's passes have no contract, and an unknown one is ignored, so whoever starts
-this process first has it partition a module whose result is known.
+It is run as a file, and imports nothing of xlaops. It reads pickled requests from stdin, and
+answers each on stdout with a module and its text, or with XLA's refusal. The names of XLA's passes
+have no contract, and an unknown one is ignored, so the first request has a known answer.
 """
 
 import os
 import pickle
+import resource
 import sys
 import threading
 import time
@@ -17,6 +18,7 @@ import numpy as np
 from jax.extend import backend, xla
 from jax.extend.mlir import ir
 from jax.interpreters import mlir
+from jaxlib import xla_client
 
 #: Named singly, since the whole pipeline `spmd-partitioner` also strips host offloading. The passes
 #: that are left out are the CPU's own, which widen bfloat16 and merge or hoist collectives.
@@ -39,13 +41,20 @@ class Partitioner:
         self._taken.append(module)
         raise RuntimeError("no code is wanted")
 
-    def partition(self, bytecode: bytes, devices: int, uses_shardy: bool) -> bytes:
-        """The `HloModuleProto` that each device runs."""
+    def partition(
+        self,
+        bytecode: bytes,
+        devices: int,
+        uses_shardy: bool,
+        open_arguments: list[bool],
+        open_results: list[bool],
+    ) -> bytes:
+        """The `HloModuleProto` that each device runs. The parameters are a `lowered.Request`."""
         options = backend.get_compile_options(1, devices, np.zeros((1, devices), np.int32))
         build = options.executable_build_options
         build.use_shardy_partitioner = uses_shardy
-        build.allow_spmd_sharding_propagation_to_output = [True]
-        build.allow_spmd_sharding_propagation_to_parameters = [True]
+        build.allow_spmd_sharding_propagation_to_output = open_results
+        build.allow_spmd_sharding_propagation_to_parameters = open_arguments
         build.debug_options.xla_enable_hlo_passes_only = ",".join(PASSES)
         if b"annotate_device_placement" in bytecode:
             bytecode = _with_moves_named(bytecode)
@@ -86,15 +95,17 @@ def _end_with(parent: int) -> None:
 
 
 def main() -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Whatever else is printed goes to the log.
     threading.Thread(target=_end_with, args=[int(sys.argv[1])], daemon=True).start()
     partitioner = Partitioner()
     while sys.stdin.buffer.peek(1):
-        answer: bytes | str
+        answer: tuple[bytes, str] | str
         try:
-            answer = partitioner.partition(*pickle.load(sys.stdin.buffer))
-        except (jax.errors.JaxRuntimeError, ir.MLIRError) as error:
+            module = partitioner.partition(*pickle.load(sys.stdin.buffer))
+            answer = module, xla_client.XlaComputation(module).as_hlo_text()
+        except jax.errors.JaxRuntimeError as error:
             answer = str(error)
         pickle.dump(answer, answers)
         answers.flush()
