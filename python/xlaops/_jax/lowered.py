@@ -34,7 +34,7 @@ def _known(lowered: Any) -> dict[str, Any]:
     return known
 
 
-def request(lowered: jax.stages.Lowered) -> Request:
+def request(lowered: Any) -> Request:
     known = _known(lowered)
     tokens = [False] * len(known["ordered_effects"])
     return Request(

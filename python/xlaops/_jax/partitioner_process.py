@@ -96,14 +96,14 @@ def _end_with(parent: int) -> None:
 
 def main() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    answers = os.fdopen(os.dup(1), "wb")
+    requests, answers = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Whatever else is printed goes to the log.
     threading.Thread(target=_end_with, args=[int(sys.argv[1])], daemon=True).start()
     partitioner = Partitioner()
-    while sys.stdin.buffer.peek(1):
+    while requests.peek(1):
         answer: tuple[bytes, str] | str
         try:
-            module = partitioner.partition(*pickle.load(sys.stdin.buffer))
+            module = partitioner.partition(*pickle.load(requests))
             answer = module, xla_client.XlaComputation(module).as_hlo_text()
         except jax.errors.JaxRuntimeError as error:
             answer = str(error)

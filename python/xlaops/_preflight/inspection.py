@@ -34,7 +34,7 @@ def inspect(
 
 def _report(program: lowering.Program, partitioned: Partitioned, faults: Any) -> Report:
     summary, topology = partitioned.summary, program.topology
-    places = [each.place for each in (*summary.work, *summary.transfers)]
+    places = [each.place for each in summary.work] + [each.place for each in summary.transfers]
     lines = Lines(summary.frames, {frame for frame, _ in places})
     network = Network(program.mesh, topology)
     collectives = costs.collectives(summary, lines, network)

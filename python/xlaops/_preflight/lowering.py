@@ -54,7 +54,10 @@ def _described(leaf: Any) -> Any:
 
 def _mesh_of(args: Any) -> Any:
     described = [each for each in jax.tree.leaves(args) if isinstance(each, jax.ShapeDtypeStruct)]
-    meshes = [current_mesh.concrete(), *(getattr(each.sharding, "mesh", None) for each in described)]
+    meshes = [
+        current_mesh.concrete(),
+        *(getattr(each.sharding, "mesh", None) for each in described),
+    ]
     return next((each for each in meshes if isinstance(each, Mesh) and not each.empty), None)
 
 
@@ -71,7 +74,7 @@ def _traced(fn: Callable[..., Any], args: tuple[Any, ...]) -> Any:
 
 
 def _donated_within(jaxpr: Any, args: tuple[Any, ...], static: list[int]) -> list[int]:
-    """The arguments that a wrapper hands to a jitted function as gifts, which our `jit` would undo."""
+    """The arguments that a wrapper donates to a jitted function. Our `jit` would undo that."""
     gifts = {
         id(operand)
         for equation in jaxpr.eqns

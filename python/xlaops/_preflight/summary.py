@@ -1,4 +1,4 @@
-"""What the Rust reader finds in a partitioned module. `rust/hlo/src/summary.rs` explains each field."""
+"""What the Rust reader finds in a partitioned module. Its `summary.rs` explains each field."""
 
 from typing import NamedTuple
 
@@ -79,7 +79,7 @@ class Summary(NamedTuple):
 
 
 def summarize(module: bytes, devices: int, speeds: Speeds | None) -> Summary:
-    """Without `speeds`, the seconds of work mean nothing. A `ValueError` says what is unreadable."""
+    """Without `speeds`, work's seconds mean nothing. A `ValueError` says what is unreadable."""
     flops, memory_bytes, _ = speeds or Speeds(1, 1, 1)
     found = summarize_module(module, devices, flops, memory_bytes)
     return Summary(

@@ -38,7 +38,9 @@ def _arguments(evidence: Evidence) -> Iterator[_Copies]:
     for k, (argument, (elements, cut_along)) in enumerate(pairs):
         # Where the compiler chose, only a whole copy on each device tells which axes are unused.
         if argument.bytes and (cut_along is not None or argument.elements >= elements):
-            axes = [name for name, n in within_slice.items() if n > 1 and name not in (cut_along or ())]
+            axes = [
+                name for name, n in within_slice.items() if n > 1 and name not in (cut_along or ())
+            ]
             copies = math.prod(within_slice[name] for name in axes)
             yield _Copies(memory.name_of(k, argument), argument, elements, copies, axes)
 

@@ -6,6 +6,7 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
+use super::overlap;
 use super::steps::{BufferId, StepId, Steps};
 use crate::Amount;
 use crate::flows::state::Pairs;
@@ -14,7 +15,7 @@ use crate::flows::state::Pairs;
 const MAX_LODGERS: usize = 4096;
 
 /// Positions in the order.
-type Span = Range<usize>;
+pub type Span = Range<usize>;
 
 /// The temporaries that need room of their own.
 pub struct Lifetimes {
@@ -30,6 +31,7 @@ struct Vacancy {
 impl Lifetimes {
     pub fn of(steps: &Steps, order: &[StepId], donations: &Pairs) -> Lifetimes {
         let mut spans = spans(steps, order, donations);
+        overlap::lengthen(steps, order, &mut spans);
         let mut vacancies = Vec::new();
         let mut has_room: Vec<_> = steps.buffers.iter().map(|each| each.maker.is_none()).collect();
         let ends: Vec<_> = steps.parameters.iter().map(|&buffer| spans[buffer].end).collect();

@@ -1,10 +1,12 @@
 //! An estimate of the memory that the TPU compiler would need, made by taking its own steps in
-//! outline: cast weights before loops, fuse ops, order what is left, and place the arrays.
+//! outline: cast weights before loops, fuse ops, order what is left, overlap transfers with
+//! compute, and place the arrays.
 
 mod casts;
 mod fusion;
 mod lifetimes;
 mod order;
+mod overlap;
 pub mod steps;
 
 use crate::Amount;

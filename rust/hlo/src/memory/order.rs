@@ -1,19 +1,18 @@
 //! Orders in which a region's steps could run.
 //!
-//! Each follows a plan, depth first or breadth first, but runs at once whatever frees memory, and
-//! puts off a preparation, such as the gathering of a weight, until a step needs it.
+//! Each follows a plan, depth first or breadth first, but runs at once whatever frees memory or
+//! lets a transfer start, and puts off a preparation, such as the gathering of a weight, until a
+//! step needs it.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::steps::{BufferId, StepId, Steps};
+use super::steps::{BufferId, Role, StepId, Steps};
 use crate::Amount;
 use crate::flows::state::Pairs;
 
 /// With more readers to come, a buffer is too far from being freed to hurry any of them.
 const FEW_READERS: usize = 4;
-/// How many steps that follow from one alone are weighed with it.
-const LOOKAHEAD: usize = 4;
 
 struct Dependencies<'a> {
     steps: &'a Steps,
@@ -117,12 +116,13 @@ impl<'a> Dependencies<'a> {
         let mut missing: Vec<_> = self.before.iter().map(Vec::len).collect();
         let mut unread: Vec<_> = self.readers.iter().map(Vec::len).collect();
         let entry = |step: StepId, unread: &[usize]| {
-            (self.is_put_off[step] || self.gain(step, unread) > 0, Reverse(rank[step]))
+            let is_first = self.is_put_off[step] || self.starts_transfer(step);
+            (is_first, is_first || self.gain(step, unread) > 0, Reverse(rank[step]))
         };
         let first = (0..plan.len()).filter(|&step| missing[step] == 0);
         let mut ready: BinaryHeap<_> = first.map(|step| entry(step, &unread)).collect();
         let (mut order, mut is_done) = (Vec::new(), vec![false; plan.len()]);
-        while let Some((_, Reverse(at))) = ready.pop() {
+        while let Some((.., Reverse(at))) = ready.pop() {
             let step = plan[at];
             if std::mem::replace(&mut is_done[step], true) {
                 continue;
@@ -140,6 +140,18 @@ impl<'a> Dependencies<'a> {
         order
     }
 
+    /// Whether it is a transfer that leaves less than it took, or makes the operand of one.
+    fn starts_transfer(&self, id: StepId) -> bool {
+        let bytes = |buffers: &[BufferId]| -> Amount {
+            buffers.iter().map(|&each| self.steps.buffers[each].bytes).sum()
+        };
+        let shrinks = |&id: &StepId| {
+            let step = &self.steps.steps[id];
+            step.role == Role::Transfer && bytes(&step.makes) < bytes(&step.reads)
+        };
+        shrinks(&id) || matches!(&self.after[id][..], [next] if shrinks(next))
+    }
+
     /// The memory that a step frees less what it takes. Readers share the freeing of a buffer.
     fn gain(&self, id: StepId, unread: &[usize]) -> Amount {
         let share = |&buffer: &BufferId| {
@@ -148,16 +160,9 @@ impl<'a> Dependencies<'a> {
             let is_unmade = is_untouched && maker.is_some_and(|each| self.is_put_off[each]);
             if is_unmade { 0 } else { self.freed[buffer] / unread[buffer].max(1) as Amount }
         };
-        let made = |step: StepId| -> Amount {
-            self.steps.steps[step].makes.iter().map(|&each| self.steps.buffers[each].bytes).sum()
-        };
-        // A gradient is whole only until the reduce-scatter that follows it.
-        let sequel = |&step: &StepId| match self.after[step][..] {
-            [next] if self.before[next].len() == 1 => Some(next),
-            _ => None,
-        };
-        let kept = std::iter::successors(Some(id), sequel).take(LOOKAHEAD).map(made).min();
-        self.steps.steps[id].reads.iter().map(share).sum::<Amount>() - kept.unwrap_or(0)
+        let step = &self.steps.steps[id];
+        let made = step.makes.iter().map(|&each| self.steps.buffers[each].bytes);
+        step.reads.iter().map(share).sum::<Amount>() - made.sum::<Amount>()
     }
 
     fn put_off(&self, order: &[StepId]) -> Vec<StepId> {

@@ -23,6 +23,19 @@ pub struct Buffer {
     pub maker: Option<StepId>,
 }
 
+/// What a step means for the overlap of transfers with compute.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Role {
+    #[default]
+    Brief,
+    /// A product or a kernel.
+    Long,
+    /// A collective, or a move to or from the host.
+    Transfer,
+    /// A loop, a branch or a barrier.
+    Boundary,
+}
+
 #[derive(Default)]
 pub struct Step {
     /// Its product if it has one, and otherwise its last op.
@@ -33,6 +46,7 @@ pub struct Step {
     pub reuses: Vec<(BufferId, BufferId)>,
     /// It only fetches or fills, so that nothing is gained by running it early.
     pub is_preparation: bool,
+    pub role: Role,
     /// The bytes that pass between the memory and the core.
     pub moved: Amount,
 }
@@ -232,7 +246,16 @@ impl Builder<'_> {
     fn step(&self, id: OpId, form: &Form) -> Step {
         let code = self.graph.ops[id].code;
         let fetches = matches!(code, Code::Constant | Code::AllGather | Code::ToDevice);
+        let role = match code {
+            _ if form.product.is_some() => Role::Long,
+            Code::Kernel | Code::RaggedProduct => Role::Long,
+            Code::ToHost | Code::ToDevice => Role::Transfer,
+            _ if code.is_collective() => Role::Transfer,
+            Code::Loop | Code::Branch | Code::Barrier => Role::Boundary,
+            _ => Role::Brief,
+        };
         Step {
+            role,
             op: form.product.unwrap_or(id),
             reads: form.reads.iter().map(|read| read.buffer).collect(),
             is_preparation: form.product.is_none() && (fetches || is_cheap(code)),
