@@ -17,6 +17,7 @@ from xlaops._comparing import blind_spots, progress
 from xlaops._comparing.comparison import WRONG, Comparison
 from xlaops._comparing.running import arguments, memory
 from xlaops._comparing.running.programs import OP, Built, Program
+from xlaops._jax import current_mesh
 from xlaops._jax.sources import is_users
 from xlaops._native import refusal
 from xlaops._preflight import meshes
@@ -71,11 +72,20 @@ def compare(
     subject = ",".join(f"{name}={size}" for name, size in sizes.items())
     with progress.shown(subject) as tell:
         tell("tracing")
-        ours = Built(build, meshes.cpu_mesh(sizes, explicit=explicit))
-        theirs = Built(
-            reference or build, meshes.cpu_mesh(dict.fromkeys(sizes, 1), explicit=explicit)
-        )
-        found = _compare(ours, theirs, reference is not None, rtol, seed, _definition(build), tell)
+        both = [meshes.cpu_mesh(x, explicit=explicit) for x in (sizes, dict.fromkeys(sizes, 1))]
+        memory.require_room_for_arguments(build, both[0])
+
+        def run(is_entered: bool) -> list[Finding]:
+            ours = Built(build, both[0], is_entered=is_entered)
+            theirs = Built(reference or build, both[1], is_entered=is_entered)
+            return _compare(ours, theirs, bool(reference), rtol, seed, _definition(build), tell)
+
+        try:
+            found = run(is_entered=True)
+        except ValueError as error:
+            if not current_mesh.is_in_the_way(error):
+                raise
+            found = run(is_entered=False)
     findings = Findings(sorted(found, key=lambda each: each.severity != "error"))
     for each in findings:
         _LOG.warning("%s", each)
@@ -93,13 +103,15 @@ def _compare(
 ) -> list[Finding]:
     other = "in the reference" if is_rewrite else "on one device"
     arguments.require_equal_shapes(ours, theirs, other)
-    memory.require_room_for_arguments(ours)
     with ours.entered():
         checked = check(ours.fn, *ours.args)
     if any(each.rule == _HANGS or _is_fatal(each) for each in checked):
         return _not_started(checked, source)
     programs = ours.traced(), theirs.traced()
     _require_equal_results(*programs, other)
+    if programs[1].is_sharded:
+        message = "the program is sharded even when its mesh has one device"
+        raise refusal(OP, "mesh", f"{message}. Make build take all its devices from the mesh")
     tell("compiling")
     memory.require_room_for_runs(*programs)
     comparison = Comparison(*programs, is_rewrite, rtol, source, tell)
@@ -108,7 +120,7 @@ def _compare(
     if found and found[0].rule == WRONG and (name := arguments.first_unequal(ours, theirs)):
         note = f". Both runs took the mesh's {name}, though build gives it other values {other}"
         found[0] = dataclasses.replace(found[0], message=found[0].message + note)
-    if not is_rewrite and not _uses_mesh(programs[0]):
+    if not is_rewrite and not programs[0].is_sharded:
         message = "nothing is sharded on this mesh, so the program was only compared with itself"
         found.append(blind_spots.warning(message, source))
     return found
@@ -122,21 +134,6 @@ def _not_started(checked: tuple[Finding, ...], source: str | None) -> list[Findi
     if any(map(_is_fatal, checked)):
         return list(checked)
     return [*checked, blind_spots.warning("the program was not run, since it may hang", source)]
-
-
-def _uses_mesh(program: Program) -> bool:
-    shardings = [*program.shardings]
-    for each in program.equations:
-        if each.primitive.name == "shard_map":
-            return bool(program.mesh.size > 1)
-        shardings += jax.tree.leaves([each.params.get(name) for name in _PLACING])
-    return any(
-        isinstance(each, jax.sharding.NamedSharding) and not each.is_fully_replicated
-        for each in shardings
-    )
-
-
-_PLACING = ("sharding", "in_shardings", "out_shardings", "dst_sharding", "out_sharding", "devices")
 
 
 def _require_options(build: Any, reference: Any, explicit: Any, rtol: Any, seed: Any) -> None:

@@ -15,6 +15,8 @@ from xlaops._comparing.search.accounts import listed
 from xlaops._comparing.search.locating import Cause, locate
 
 WRONG, INTENDED = "wrong_value", "depends_on_mesh"
+#: A relative error that the search may not tell from rounding.
+_TOO_FAINT = 1e-3
 
 
 @dataclass
@@ -119,22 +121,26 @@ class Comparison:
         self, arguments: Sequence[Array], wrong: dict[int, tuple[float, tuple[object, ...]]]
     ) -> list[Finding]:
         largest = max(error for error, _ in wrong.values())
-        causes = locate(
-            self.ours, self.theirs, arguments, list(wrong), largest, self.other, self.tell
-        )
-        placed = {position for cause in causes for position in cause.results}
-        if (rest := [position for position in wrong if position not in placed]) and not causes:
-            fact = (
-                f"compiled whole, the program gives other values than {self.other}, though no"
-                " single line does"
+        fact = f"the program gives other values than {self.other}"
+        try:
+            causes = locate(
+                self.ours, self.theirs, arguments, list(wrong), largest, self.other, self.tell
             )
+        # The verdict stands, whatever keeps a program from being stepped through.
+        except Exception as error:
+            why = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:200]}"
+            causes = [Cause(None, f"{fact}. The search for the line failed: {why}", "", False, [])]
+        if not causes and largest < _TOO_FAINT:
+            causes = [Cause(None, f"{fact}, by too little to find the line", "", False, [])]
+        elif not causes:
+            fact = f"compiled whole, {fact}, though no single line does"
             fix = (
                 "suspect a custom partitioning rule or XLA's partitioner, and try other constraints"
             )
-            causes.append(Cause(None, fact, fix, False, rest))
-        elif rest:
-            # They are off by too little for the search to see, so they go with the first cause.
-            causes[0].results = sorted([*causes[0].results, *rest])
+            causes = [Cause(None, fact, fix, False, [])]
+        # A result that is off by too little for the search to see goes with the first cause.
+        placed = {position for cause in causes[1:] for position in cause.results}
+        causes[0].results = [position for position in wrong if position not in placed]
         return [self._finding(cause, wrong) for cause in causes]
 
     def _finding(self, cause: Cause, wrong: dict[int, tuple[float, tuple[object, ...]]]) -> Finding:

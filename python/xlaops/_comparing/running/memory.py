@@ -6,10 +6,15 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import jax
+from jax.sharding import Mesh
+
 from xlaops._comparing import keys
-from xlaops._comparing.running.programs import OP, Built, Program
+from xlaops._comparing.running.programs import OP, Program, is_array
+from xlaops._jax import unallocated
 from xlaops._jax.widening import WIDE, is_narrow
 from xlaops._native import refusal
+from xlaops._preflight import building
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -25,9 +30,20 @@ def _bytes(types: Iterable[Any]) -> int:
     return sum(math.prod(shape) * (WIDE if is_narrow(d) else d).itemsize for shape, d in forms)
 
 
-def require_room_for_arguments(built: Built) -> None:
-    """They are held as drawn, as nudged, and on the devices."""
-    _require(3 * _bytes(built.types), "its arguments alone")
+def require_room_for_arguments(build: building.Build, mesh: Mesh) -> None:
+    """Calls `build` without allocating what it makes."""
+    before = unallocated.bytes_alive()
+
+    def measure(fn: Any, *args: Any) -> int:
+        arrays = (x for x in jax.tree.leaves(args) if is_array(x) and _has_known_shape(x))
+        return max(_bytes(arrays), unallocated.bytes_alive() - before)
+
+    # They are held as given, as nudged, and on the devices.
+    _require(3 * building.use(build, mesh, measure, op=OP), "its arguments alone")
+
+
+def _has_known_shape(array: Any) -> bool:
+    return array.shape is not None and None not in array.shape
 
 
 def require_room_for_runs(ours: Program, theirs: Program) -> None:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,25 +14,29 @@ from jax.sharding import Mesh, NamedSharding
 from xlaops import _testing
 from xlaops._comparing import keys
 from xlaops._comparing.running import kernels
-from xlaops._jax import lost_lines, stand_ins, widening
+from xlaops._jax import current_mesh, lost_lines, widening
 from xlaops._jax.rewriting import equations
 from xlaops._native import TensorSpec, refusal
 from xlaops._preflight import building
 
 OP = "compare"
 Array = np.ndarray[Any, Any]
+#: The parameters with which an equation asks for a sharding.
+_PLACING = ("sharding", "in_shardings", "out_shardings", "dst_sharding", "out_sharding", "devices")
 
 
 class Built:
     """What a `build` gave for one mesh. Leaves of `args` that are no arrays are passed as given."""
 
-    def __init__(self, build: Callable[..., Any], mesh: Mesh) -> None:
+    def __init__(self, build: Callable[..., Any], mesh: Mesh, *, is_entered: bool) -> None:
+        """A program that makes a mesh of its own from ours cannot have ours entered."""
         self.mesh, self.shard_maps = mesh, lost_lines.ShardMapLines()
+        self._context = functools.partial(current_mesh.entered, mesh) if is_entered else nullcontext
         with self.entered():
             self.fn, self.args = building.called(build, mesh, op=OP)
         leaves, self._tree = jax.tree.flatten_with_path(self.args)
         self._leaves = [leaf for _, leaf in leaves]
-        self._places = [k for k, leaf in enumerate(self._leaves) if _is_array(leaf)]
+        self._places = [k for k, leaf in enumerate(self._leaves) if is_array(leaf)]
         self.names = [f"args{jax.tree_util.keystr(leaves[k][0])}" for k in self._places]
         #: The arrays, of which any may be abstract.
         self.arrays = [self._leaves[k] for k in self._places]
@@ -40,7 +44,7 @@ class Built:
 
     def entered(self) -> AbstractContextManager[Any]:
         with ExitStack() as stack:
-            stack.enter_context(stand_ins.entered(self.mesh))
+            stack.enter_context(self._context())
             stack.enter_context(self.shard_maps.recorded())
             stack.enter_context(lost_lines.rules_kept())
             return stack.pop_all()
@@ -67,7 +71,9 @@ class Built:
         closed, rounding = widening.widened(kernels.interpreted(closed))
         shardings = [_on(self.mesh, getattr(each, "sharding", None)) for each in closed.consts]
         shardings += [each.sharding for each in self.types]
-        return Program(self.mesh, closed, shardings, names, rounding, self.shard_maps)
+        return Program(
+            self.mesh, self._context, closed, shardings, names, rounding, self.shard_maps
+        )
 
     def _trace(self) -> tuple[Any, list[str]]:
         names: list[str] = []
@@ -76,7 +82,7 @@ class Built:
             given = dict(zip(self._places, tracers, strict=True))
             leaves = [given.get(k, leaf) for k, leaf in enumerate(self._leaves)]
             results = jax.tree.leaves_with_path(self.fn(*jax.tree.unflatten(self._tree, leaves)))
-            kept = [(path, x) for path, x in results if _is_array(x) or isinstance(x, int | float)]
+            kept = [(path, x) for path, x in results if is_array(x) or isinstance(x, int | float)]
             names.extend(f"result{jax.tree_util.keystr(path)}" for path, _ in kept)
             return [x for _, x in kept]
 
@@ -89,6 +95,8 @@ class Program:
     """It takes and gives NumPy's types: a key is its data."""
 
     mesh: Mesh
+    #: Makes the mesh the current one, if it was when the program was traced.
+    entered: Callable[[], AbstractContextManager[Any]]
     closed: Any
     #: Of the constants and then the arguments. None leaves the choice to JAX.
     shardings: list[NamedSharding | None]
@@ -113,7 +121,7 @@ class Program:
             jax.ShapeDtypeStruct(*keys.form(aval), sharding=sharding)
             for aval, sharding in zip(avals, self.shardings, strict=True)
         ]
-        with stand_ins.entered(self.mesh):
+        with self.entered():
             return jax.jit(run).lower(*types).compile()
 
     def inputs(self, arguments: Sequence[Array]) -> list[Array]:
@@ -127,7 +135,7 @@ class Program:
 
     def run(self, inputs: Sequence[Array]) -> list[jax.Array]:
         # Runs that nobody awaits can take the threads that a collective waits for.
-        with stand_ins.entered(self.mesh):
+        with self.entered():
             results: list[jax.Array] = jax.block_until_ready(self.compiled(*inputs))
         return results
 
@@ -135,8 +143,17 @@ class Program:
     def equations(self) -> list[Any]:
         return list(equations(self.closed.jaxpr))
 
+    @property
+    def is_sharded(self) -> bool:
+        placements = [*self.shardings]
+        for each in self.equations:
+            if each.primitive.name == "shard_map" and each.params["mesh"].size > 1:
+                return True
+            placements += jax.tree.leaves([each.params.get(name) for name in _PLACING])
+        return any(isinstance(x, NamedSharding) and not x.is_fully_replicated for x in placements)
 
-def _is_array(leaf: Any) -> bool:
+
+def is_array(leaf: Any) -> bool:
     return hasattr(leaf, "shape") and hasattr(leaf, "dtype") and not isinstance(leaf, type)
 
 

@@ -5,7 +5,7 @@ each element of a result may differ by as much as that moves it. So a deep model
 a shallow one, and a near tie or a division by nearly nothing gets it just where it is needed.
 """
 
-import itertools
+import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,10 +21,24 @@ from xlaops._comparing.running.programs import Array, Program
 FLOOR = 1e-5
 #: 64 times float32's rounding, so a tie that rounding breaks is nearly always broken by it too.
 _NUDGE = 2.0**-17
-_MAX_ROUNDS = 4
-#: A relative error that only a fault or a broken tie gives.
-_GROSS = 1e-2
-_CHOICES = frozenset(("top_k", "approx_top_k", "argmax", "argmin", "sort", "round", "sign"))
+#: The program (0 for the reference), the seed, and the directions of the nudge. The program on the
+#: mesh has its turn since it rounds in other places: one device may subtract a sum from itself.
+_TRIALS = (
+    (0, 0, (1,)),
+    (0, 0, (-1,)),
+    (1, 1, (1, -1)),
+    (0, 2, (1,)),
+    (0, 2, (-1,)),
+    (1, 3, (1, -1)),
+)
+#: From this size on, an array's errors average out.
+_MANY = 32
+_JUMPS = frozenset(
+    (
+        *("top_k", "approx_top_k", "argmax", "argmin", "sort", "round", "sign", "floor", "ceil"),
+        *("lt", "le", "gt", "ge", "eq"),
+    )
+)
 
 
 @dataclass
@@ -49,7 +63,7 @@ class Difference:
         room = 2 * self.movement + 8 * _mean(self.movement) + _floor(self.expected, self.rtol)
         count = int(np.count_nonzero(self.gap > room))
         # The room for one element is wide, since the largest of many is far from the mean.
-        if self.gap.size >= 32 and _size(self.gap) > 2 * (
+        if self.gap.size >= _MANY and _size(self.gap) > 2 * (
             _size(self.movement) + self.rtol * typical
         ):
             return max(count, int(np.count_nonzero(self.gap > self.movement)))
@@ -61,6 +75,12 @@ class Difference:
         if np.isinf(self.gap).any() or not (size := _size(self.expected)):
             return np.inf
         return _size(self.gap) / size
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is so far beyond what the nudges do that more of them would be in vain."""
+        is_telling = self.error > 1e-2 or self.gap.size >= _MANY
+        return is_telling and _size(self.gap) > 4 * _size(self.movement) and self.error < np.inf
 
     @property
     def is_unsteady(self) -> bool:
@@ -79,9 +99,11 @@ def _finite(array: Array) -> Array:
 
 def _size(array: Array) -> float:
     """The root mean square of the finite elements."""
-    flat = np.abs(_finite(array)).ravel()
-    largest = float(flat.max(initial=0))
-    return largest and largest * float(np.sqrt(np.mean(np.square(flat / largest))))
+    if array.dtype == np.float32 and 1e-30 < (squares := float(np.vdot(array, array))) < 1e30:
+        return math.sqrt(squares / array.size)
+    return (
+        math.sqrt(np.mean(np.square(np.abs(_finite(array)), dtype=np.float64))) if array.size else 0
+    )
 
 
 def _mean(array: Array) -> float:
@@ -154,32 +176,37 @@ def beyond_rounding(
     """Those that nudging does not explain. The reference comes first in `programs`."""
     types = [dtype for program in programs for _, dtype in program.rounding]
     nudge = max([_NUDGE, *(float(jnp.finfo(dtype).eps) for dtype in types)])
-    chooses = any(each.primitive.name in _CHOICES for each in programs[0].equations)
+    # A tie is missed by one nudge in two, and by both ways of it about once in fifty.
+    enough = 3 if any(map(_can_jump, programs[0].equations)) else 1
     left = {each.position: (each, each.unexplained()) for each in differences}
-    # Each program rounds in its own places: one device may subtract a sum from itself exactly.
-    for number, program in zip(range(_MAX_ROUNDS), itertools.cycle(programs)):
+    for number, (side, seed, signs) in enumerate(_TRIALS, 1):
         if not left:
             break
-        tell(f"measuring how errors grow, round {number + 1}")
-        wrong = [each for each, _ in left.values()]
-        _measure(wrong, program, program.inputs(arguments), nudge, number)
+        tell(f"measuring how errors grow, trial {number}")
+        wrong, program = [each for each, _ in left.values()], programs[side]
+        _measure(wrong, program, program.inputs(arguments), [nudge * x for x in signs], seed)
         counts = {each.position: each.unexplained() for each in wrong}
-        is_settled = any(
-            each.error > _GROSS
-            and (number or each.expected.any())
-            and counts[each.position] > 0.9 * left[each.position][1]
-            for each in wrong
+        is_settled = number >= enough and any(
+            each.is_plain and counts[each.position] > 0.5 * left[each.position][1] for each in wrong
         )
         left = {k: (left[k][0], count) for k, count in counts.items() if count}
-        if is_settled and (number or not chooses):
+        if is_settled:
             break
     return [each for each, _ in left.values()]
 
 
+def _can_jump(equation: Any) -> bool:
+    return equation.primitive.name in _JUMPS and _is_float(equation.invars[0].aval)
+
+
 def _measure(
-    differences: Sequence[Difference], program: Program, inputs: list[Array], by: float, seed: int
+    differences: Sequence[Difference],
+    program: Program,
+    inputs: list[Array],
+    amounts: Sequence[float],
+    seed: int,
 ) -> None:
-    """Nudges both ways, since a tie breaks in only one."""
+    """How far one run is from the reference, or two runs from each other."""
     floats = [k for k, each in enumerate(inputs) if each.dtype in (np.float32, np.float64)]
     # Whole numbers are masks, positions and counts, unless there is nothing else.
     chosen = {k for k in floats if (inputs[k] != np.rint(inputs[k])).any()} or set(floats)
@@ -189,12 +216,9 @@ def _measure(
         outputs = program.run(nudged)
         return [np.asarray(outputs[each.position]) for each in differences]
 
-    up, down = results(by), results(-by)
-    for each, high, low in zip(differences, up, down, strict=True):
-        # On the mesh, only the distance between the two runs is free of a fault.
-        pairs = [(high, low)] if seed % 2 else [(high, each.expected), (low, each.expected)]
-        for pair in pairs:
-            each.movement = np.maximum(each.movement, _distance(*pair))
+    runs = [*map(results, amounts), [each.expected for each in differences]]
+    for each, this, that in zip(differences, *runs[:2], strict=True):
+        each.movement = np.maximum(each.movement, _distance(this, that))
 
 
 def _nudged(array: Array, by: float, seed: int) -> Array:

@@ -7,7 +7,6 @@ So the walk keeps to those that the wrong result is made from, and prefers data 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
 
 from jax.extend.core import Literal
 
@@ -45,16 +44,15 @@ def axes_of(node: Node) -> tuple[Hashable, ...]:
     return tuple(a for a in (axes if isinstance(axes, tuple) else (axes,)) if isinstance(a, str))
 
 
-def ancestors(start: Iterable[Node], follow: Callable[[Node], Iterable[Node]]) -> dict[Node, Any]:
-    """All that `follow` leads to, in order of time, each with the one that led to it."""
-    found: dict[Node, Node | None] = dict.fromkeys(start)
-    queue = list(found)
+def ancestors(start: Iterable[Node], follow: Callable[[Node], Iterable[Node]]) -> list[Node]:
+    """These and all that `follow` leads to, in order of time."""
+    queue = list(dict.fromkeys(start))
+    found = set(queue)
     for node in queue:
-        for operand in follow(node):
-            if operand not in found:
-                found[operand] = node
-                queue.append(operand)
-    return {node: found[node] for node in sorted(found, key=lambda each: each.time)}
+        new = [each for each in follow(node) if each not in found]
+        found.update(new)
+        queue += new
+    return sorted(queue, key=lambda each: each.time)
 
 
 def _unexplained(node: Node) -> list[Node]:
@@ -92,10 +90,7 @@ class Trail:
 
     @property
     def first(self) -> Node:
-        """A device's position is no fault, so this is what is first made of it."""
-        if self.nodes[0].maker != "axis_index":
-            return self.nodes[0]
-        return next((x for x in self.nodes[1:] if x.maker not in _CASTS), self.nodes[0])
+        return self.nodes[0]
 
     @property
     def first_data(self) -> Node:
@@ -120,21 +115,29 @@ def trail(result: Node, innocent: set[Node]) -> Trail | None:
         return Trail((result,))
 
     def follow(node: Node) -> list[Node]:
-        suspects = _unexplained(node)
-        if node not in innocent and node.equation is not None:
+        suspects = [each for each in _unexplained(node) if not is_position(each)]
+        if node not in innocent and (node.equation or node.maker == stepping.CLOSED_STEP):
             suspects = [each for each in suspects if each not in innocent]
         return _data(suspects)
 
-    led_to = ancestors([result], follow)
-    nodes = [next(each for each in led_to if not follow(each))]
-    while following := led_to[nodes[-1]]:
-        nodes.append(following)
+    first, *later = ancestors([result], follow)
+    nodes = [first]
+    for node in later:
+        if nodes[-1] in follow(node):
+            nodes.append(node)
     return Trail(tuple(nodes))
+
+
+def is_position(node: Node) -> bool:
+    """A device's position has no like on one device, and is no fault."""
+    if node.maker in _CASTS and node.operands:
+        return is_position(node.operands[0])
+    return node.maker == "axis_index"
 
 
 def _stretch_before(node: Node) -> list[Node]:
     """The unexplained data that a value is made from, the latest first."""
-    return list(ancestors([node], lambda each: _data(_unexplained(each))))[-2::-1]
+    return ancestors([node], lambda each: _data(_unexplained(each)))[-2::-1]
 
 
 def origin_of_parts(node: Node) -> Node:
@@ -146,7 +149,7 @@ def origin_of_parts(node: Node) -> Node:
         alike = (x for x in each.operands if x.is_float == node.is_float)
         return [x for x in alike if x.relation and x.relation.parts == parts]
 
-    first = next(iter(ancestors([node], follow)))
+    first = ancestors([node], follow)[0]
     makers = _CONTRACTIONS | SUMS
     if first.maker in makers:
         return first
@@ -190,7 +193,7 @@ def origins_of_order(node: Node) -> tuple[Node | None, list[Node]]:
     def is_layout(each: Node) -> bool:
         return bool(axes_of(each)) or each.maker in (stepping.EXIT, stepping.CLOSED_STEP)
 
-    chain = list(ancestors([node], follow))
+    chain = ancestors([node], follow)
     firsts = [each for each in chain if not follow(each) and not _unexplained(each)]
     lost = next((x for x in firsts if is_layout(x) and x.maker not in ROUTING), None)
     moves = [x for x in reversed(chain) if is_layout(x) or x.maker in ROUTING or x in firsts]
@@ -214,7 +217,8 @@ def made_before(operand: Node, user: Node) -> Node | None:
         return each.line.source == user.line.source or each.equation is None
 
     found = ancestors([operand], lambda each: each.operands if is_on_the_way(each) else ())
-    return next((each for each in reversed(found) if not is_on_the_way(each)), None)
+    earlier = (each for each in reversed(found) if not is_on_the_way(each))
+    return next((each for each in earlier if not is_position(each)), None)
 
 
 def capacity_limit(found: Trail) -> Node | None:

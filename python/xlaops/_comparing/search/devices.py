@@ -4,11 +4,13 @@ That dimension has size 1 where the devices along the axis hold the same. Axes o
 """
 
 import math
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+
+from xlaops._jax.views import ShardMap
 
 Array = np.ndarray[Any, Any]
 
@@ -22,15 +24,18 @@ class Devices:
     #: Those of size 1 too.
     manual: frozenset[Hashable] = frozenset()
     check_vma: bool = False
+    #: That of the outermost `shard_map`.
+    mesh: Any = None
 
     @property
     def rank(self) -> int:
         return len(self.names)
 
-    def within(self, sizes: Mapping[Hashable, int], check_vma: bool) -> "Devices":
-        new = {name: size for name, size in sizes.items() if size > 1}
+    def within(self, mapped: ShardMap) -> "Devices":
+        new = {name: size for name, size in mapped.sizes.items() if size > 1}
         names, counts = (*self.names, *new), (*self.sizes, *new.values())
-        return Devices(names, counts, self.manual | set(sizes), check_vma)
+        manual = self.manual | set(mapped.sizes)
+        return Devices(names, counts, manual, mapped.check_vma, self.mesh or mapped.mesh)
 
     def at(self, names: Iterable[Hashable]) -> list[int]:
         return [self.names.index(name) for name in names if name in self.names]

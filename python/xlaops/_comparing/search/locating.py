@@ -64,7 +64,7 @@ def locate(
 
     # Well below the error that is sought, and as far above rounding as that allows.
     sizes = _manual_axes(ours)
-    relater = Relater(sizes.values(), min(max(error / 30, 1e-5), 2e-4))
+    relater = Relater(sizes, min(max(error / 30, 1e-5), 2e-4))
     lines, pieces, wording = Lines(), (Pieces(), Pieces()), Wording(sizes, other)
     for number in range(_MAX_PASSES):
         tell(f"looking for the line, pass {number + 1}")

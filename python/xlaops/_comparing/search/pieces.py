@@ -1,15 +1,16 @@
 """Runs a piece of a program through XLA, on the real devices: one equation, or a loop's body."""
 
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import PartitionSpec
+from jax.sharding import Mesh, PartitionSpec
 
 from xlaops._comparing import keys
 from xlaops._comparing.search.devices import Array, Devices
-from xlaops._jax import jaxprs
+from xlaops._jax import current_mesh, jaxprs
 
 
 class Pieces:
@@ -46,7 +47,9 @@ class Pieces:
         key = key, devices, tuple(inputs), leading
         if key not in self._compiled:
             self._compiled[key] = _compiled(function, inputs, devices, leading)
-        results = jax.block_until_ready(self._compiled[key](*operands))
+        is_concrete = isinstance(devices.mesh, Mesh)
+        with current_mesh.entered(devices.mesh) if is_concrete else nullcontext():
+            results = jax.block_until_ready(self._compiled[key](*operands))
         return [devices.merged(np.asarray(each)) for each in results]
 
 

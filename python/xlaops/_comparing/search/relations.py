@@ -17,6 +17,7 @@ from xlaops._comparing.search.devices import Array, Devices
 from xlaops._comparing.search.sketches import Moments, moments, projection
 
 _MAX_ARRANGEMENTS = 24
+_REORDERED = 0.01
 _ONE = Fraction(1)
 
 
@@ -49,10 +50,10 @@ LookUp = Callable[[Moments], Iterable[Sketch]]
 
 
 class Relater:
-    def __init__(self, sizes: Iterable[int], tolerance: float) -> None:
-        self.tolerance = tolerance
+    def __init__(self, sizes: Mapping[Hashable, int], tolerance: float) -> None:
+        self.sizes, self.tolerance = sizes, tolerance
         factors = {_ONE}
-        for size in sizes:
+        for size in sizes.values():
             factors = {each * Fraction(size) ** power for each in factors for power in (-1, 0, 1)}
         # A sum that is repeated, and the square of a wrong gradient, give squares.
         self._factors = sorted(factors | {each**2 for each in factors})
@@ -79,11 +80,12 @@ class Relater:
                 # Among many scalars, some are bound to be a multiple of another.
                 is_telling = k < len(paired) or seen.is_distinctive
                 if factor and (is_telling or factor in (1, on.count(parts))):
-                    cuts = self._cuts(whole, on, seen, match, factor)
-                    found = Relation(match, cuts, names, of, factor)
-                    if cuts is not None:
-                        return found, own
-                    loose = loose or found
+                    cuts, gap = self._nearest_cuts(whole, on, seen, match, factor)
+                    if gap <= 8 * self.tolerance:
+                        return Relation(match, cuts, names, of, factor), own
+                    # Another order is far off. What is only a little off has other elements.
+                    if gap > _REORDERED:
+                        loose = loose or Relation(match, None, names, of, factor)
         return loose, own
 
     def _ways(
@@ -119,11 +121,12 @@ class Relater:
                 return self._factors[nearest]
         return None
 
-    def _cuts(
+    def _nearest_cuts(
         self, array: Array, on: Devices, seen: Moments, match: Sketch, factor: Fraction
-    ) -> dict[Hashable, int] | None:
+    ) -> tuple[dict[Hashable, int], float]:
+        """The way to join the parts that comes nearest to the match, and its relative error."""
         if seen.is_constant and match.moments.is_constant:
-            return {}
+            return {}, 0.0
         local = array.shape[on.rank :]
         varying = [k for k in range(on.rank) if array.shape[k] > 1]
         if not varying and seen.size == match.moments.size:
@@ -131,15 +134,19 @@ class Relater:
         elif len(local) == len(match.shape):
             arrangements = _arrangements(on, varying, local, match.shape)
         else:
-            return None
-        room = 8 * self.tolerance * float(factor) * match.moments.squares**0.5
+            arrangements = []
+        norm = float(factor) * match.moments.squares**0.5
+        best: tuple[dict[Hashable, int], float] = {}, math.inf
         for arrangement in itertools.islice(arrangements, _MAX_ARRANGEMENTS):
             whole = array
             for dimension, axes in enumerate(arrangement):
                 whole = on.joined(whole, axes, dimension)
-            if abs(projection(whole) - float(factor) * match.projection) <= room:
-                return {on.names[k]: d for d, axes in enumerate(arrangement) for k in axes}
-        return None
+            gap = abs(projection(whole) - float(factor) * match.projection) / norm
+            if gap < best[1]:
+                best = {on.names[k]: d for d, axes in enumerate(arrangement) for k in axes}, gap
+            if gap <= 8 * self.tolerance:
+                break
+        return best
 
 
 _REDUCTIONS: dict[str, Callable[..., Array]] = {"sum": np.sum, "maximum": np.max, "minimum": np.min}

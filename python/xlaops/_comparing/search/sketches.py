@@ -20,11 +20,6 @@ class Moments(NamedTuple):
     absolute: float
     squares: float
 
-    def plus(self, other: "Moments") -> "Moments":
-        return Moments(
-            self[0] + other[0], self[1] + other[1], self[2] + other[2], self[3] + other[3]
-        )
-
     @property
     def breadth(self) -> float:
         """How many elements of one magnitude would give these sums. Scaling leaves it alone."""

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
+import jax
 import numpy as np
 from jax.extend.core import Literal
 
@@ -17,7 +18,7 @@ from xlaops._comparing.search import operations
 from xlaops._comparing.search.devices import Array, Devices
 from xlaops._comparing.search.lines import Line, Lines, Step
 from xlaops._comparing.search.pieces import Pieces
-from xlaops._jax import jaxprs, stand_ins, views
+from xlaops._jax import jaxprs, views
 
 # What makes a value where no primitive does.
 ARGUMENT, RESULT = "argument", "result"
@@ -81,7 +82,7 @@ class Stepper:
         scope, jaxpr = Scope(self.lines.top), self.program.closed.jaxpr
         arguments = inputs[len(jaxpr.constvars) :]
         values = [self._made(Event(ARGUMENT, scope, k), x, ()) for k, x in enumerate(arguments)]
-        with stand_ins.entered(self.program.mesh):
+        with self.program.entered():
             results = self._body(self.program.closed, values, scope)
         return [
             self._made(Event(RESULT, scope, k), x.array, [x]).note for k, x in enumerate(results)
@@ -116,6 +117,8 @@ class Stepper:
         is_idle_cast = name == "convert_element_type" and (
             equation.invars[0].aval.dtype == equation.outvars[0].aval.dtype
         )
+        if not all(isinstance(each.aval, jax.core.ShapedArray) for each in equation.outvars):
+            raise NotImplementedError(f"{name} gives a reference or a token, which has no value")
         if name in _IDENTITIES or is_idle_cast:
             return operands
         match views.view(equation):
@@ -209,7 +212,7 @@ class Stepper:
     def _shard_map(
         self, mapped: views.ShardMap, operands: list[Value], scope: Scope
     ) -> list[Value]:
-        outer, on = scope.devices, scope.devices.within(mapped.sizes, mapped.check_vma)
+        outer, on = scope.devices, scope.devices.within(mapped)
         new = tuple(range(outer.rank, on.rank))
         inside = replace(scope, devices=on, active=_with_rank(scope.active, on.rank))
         line = self.lines.within(self.program.shard_maps.of(mapped.body), scope.line)

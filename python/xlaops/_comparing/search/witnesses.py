@@ -2,6 +2,7 @@
 
 import bisect
 import functools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
@@ -169,7 +170,10 @@ class Relating:
                     self._pool(nodes[k * count : (k + 1) * count], whole)
 
     def _pool(self, nodes: Sequence[Node], whole: Moments) -> None:
-        pooled = functools.reduce(Moments.plus, (each.moments for each in nodes))
+        axes = {axis for each in nodes for axis in each.varying}
+        # Where the devices happen to agree in a step, their value was counted only once.
+        copies = [math.prod(self._relater.sizes[a] for a in axes - set(x.varying)) for x in nodes]
+        pooled = Moments(*np.dot(copies, [each.moments for each in nodes]))
         if self._relater.factor(pooled, whole):
             for node in nodes:
                 node.relation = node.relation or Relation(None, None, is_staged=True)

@@ -135,7 +135,7 @@ class Wording:
             if set(axes_of(place)) & set(cuts) and place.maker in causes.SUMS:
                 fact += ", so it adds up different elements"
                 fix = "sum only along axes along which the devices hold parts of a sum"
-        elif trail.nodes[0].maker in ("iota", "axis_index"):
+        elif trail.first.maker == "iota" or any(map(causes.is_position, trail.first.operands)):
             later = trail.nodes[: len(trail.until_data) + 8]
             axes = next((each.varying for each in later if each.varying), ())
             fact += f", where the devices differ along {listed(axes)}" if axes else ""
@@ -177,7 +177,8 @@ def _leads(trail: Trail, place: Node) -> list[str | Node]:
             ("If that is meant, look next at", x) for x in sums if x.line.phase == data.line.phase
         ][:1]
     # What is left out has no line, but belongs between an operand's making and its use.
-    earlier = (causes.made_before(each, place) for each in place.operands[::-1] if each.relation)
+    operands = (*trail.first.operands[::-1], *place.operands[::-1])
+    earlier = (causes.made_before(each, place) for each in operands if each.relation)
     leads += [("An operand comes from", each) for each in earlier if each][:2]
     said: list[str | Node] = []
     named = {None, place.line.source}
