@@ -190,6 +190,78 @@ def asked(x):
     return jax.pure_callback(lambda x: np.True_, jax.ShapeDtypeStruct((), bool), x)
 
 
+def in_ring(predicate, loop):
+    """`predicate(k, owner)` guards a sum in each of four steps, as blocks go round a ring."""
+
+    def step(k, carry):
+        x, owner = carry
+        return shift(lax.cond(predicate(k, owner), total, abs, x)), shift(owner)
+
+    return line(lambda x: loop(step, (x, me()))[0])
+
+
+LOOPS = {
+    "fori_loop": lambda step, carry: lax.fori_loop(0, 4, step, carry),
+    "scan": lambda step, carry: lax.scan(lambda c, k: (step(k, c), None), carry, jnp.arange(4))[0],
+    "reversed scan": lambda step, carry: lax.scan(
+        lambda c, k: (step(k, c), None), carry, np.arange(4), reverse=True
+    )[0],
+    "while": lambda step, carry: lax.while_loop(
+        lambda c: c[0] < 4, lambda c: (c[0] + 1, step(*c)), (0, carry)
+    )[1],
+    "nested": lambda step, carry: lax.fori_loop(
+        0, 2, lambda j, c: lax.fori_loop(0, 2, lambda k, c: step(2 * j + k, c), c), carry
+    ),
+}
+COPIES = {
+    "tile": lambda v: jnp.tile(v, 4),
+    "tile of a row": lambda v: jnp.tile(v[None], (4, 1)),
+    "repeat": lambda v: jnp.repeat(v[None], 4, 0),
+    "stack": lambda v: jnp.stack([v] * 4),
+    "concatenate": lambda v: jnp.concatenate([v] * 4),
+    "vstack of casts": lambda v: jnp.vstack([v.astype(int) for _ in range(4)]),
+    "outer product": lambda v: jnp.outer(np.ones(4), v),
+    "flattened": lambda v: jnp.broadcast_to(v, (4, 4)).ravel(),
+    "transposed and scaled": lambda v: 2 * jnp.stack([v] * 4, 1).T,
+    "one row four times": lambda v: v.reshape(2, 2)[jnp.zeros(4, int)],
+    "by vmap": lambda v: jax.vmap(lambda _: v)(jnp.arange(4)),
+}
+
+
+def ids(x):
+    return x.astype(int) // 4
+
+
+COUNTS = {
+    "bincount": lambda x: jnp.bincount(ids(x), length=4)[0],
+    "segment_max": lambda x: jax.ops.segment_max(x, ids(x), 4)[1],
+    "histogram": lambda x: jnp.histogram(x, 4, (0, 16))[0][2],
+    "a mark for each": lambda x: jnp.zeros(4).at[ids(x)].set(1)[3],
+    "a mark at a local place": lambda x: lax.dynamic_update_slice(jnp.zeros(4), x[:1], ids(x[:1]))[
+        0
+    ],
+    "offsets": lambda x: jnp.append(0, jnp.bincount(ids(x), length=4)).cumsum()[2],
+    "padded": lambda x: jnp.pad(x, 1)[1],
+    "the local one of a stack": lambda x: jnp.stack([total(x[0]), x[0]])[1],
+    "the local half": lambda x: jnp.split(jnp.append(total(x), x), 2)[1].sum(),
+    "set among agreed ones": lambda x: total(x).at[2].set(x[0])[2],
+    "unique": lambda x: jnp.unique_counts(ids(x), size=4).counts[0],
+}
+
+
+def left_in_a_ref(write):
+    def predicate(x):
+        ref = jax.new_ref(0.0)
+        write(ref, x)
+        return ref[...] > 0
+
+    return when(predicate)
+
+
+def add_to(ref, value):
+    ref[...] += value
+
+
 COLLECTIVES = {
     "psum": total,
     "pmean": lambda x: lax.pmean(x, "i"),
@@ -276,6 +348,21 @@ DIVERGENT = {
     "flags that are a constant": flagged(lambda x: np.array([1, 1, 0, 1])),
     "a solver with local residuals": line(solve),
     "through an unknown primitive": when(lambda x: local(unknown(x))),
+    **{f"a count, by {k}": when(lambda x, f=f: f(x) > 0) for k, f in COUNTS.items()},
+    **{f"blocks before its own, {k}": in_ring(lambda _, o: o < me(), f) for k, f in LOOPS.items()},
+    "the step that is its number": in_ring(lambda k, _: k == me(), LOOPS["scan"]),
+    "a turn that an agreed value decides": when(lambda x: (me() + total(ids(x)[0])) % 4 == 0),
+    "each element repeated is no gather": when(lambda x: local(swap(jnp.repeat(x, 4)))),
+    "two copies for four devices": when(lambda x: local(swap(jnp.tile(x, 2)))),
+    "a NaN in zero times a value": when(lambda x: jnp.isnan((0 * x).sum())),
+    "a value minus itself is finite": when(lambda x: jnp.isfinite(x - x).all()),
+    "left in a ref by a call": left_in_a_ref(lambda ref, x: jax.jit(add_to)(ref, x[0])),
+    "left in a ref by a scan": left_in_a_ref(
+        lambda ref, x: lax.scan(lambda _, v: (add_to(ref, v), None), None, x)
+    ),
+    "left in a ref by some devices": left_in_a_ref(
+        lambda ref, x: lax.cond(local(x), lambda: add_to(ref, 1.0), lambda: None)
+    ),
     "replicas on devices": lambda x: xlaops.replicate(
         lambda x: lax.cond(x > 0, xlaops.cross_replica_sum, abs, x), 4
     )(x[:4]),
@@ -286,6 +373,8 @@ DIVERGENT = {
 MAYBE_DIVERGENT = {
     "a sum by a ring": when(lambda x: local(ring_sum(x))),
     "a function of the position that we cannot work out": when(lambda x: jnp.cos(me()) > 2),
+    "zero times a value is zero": when(lambda x: (0 * x).sum() == 0),
+    "positions that may cancel": when(lambda x: (me() - total(ids(x)[0])) % 4 == me()),
     "too many steps to count": steps(lambda x: me(), lambda x: me() + 1000),
 }
 BROKEN = {
@@ -317,7 +406,10 @@ BROKEN = {
     "scatter_divisible": [line(lambda x: lax.psum_scatter(x[:3], "i", tiled=True))],
     "dtype": [line(lambda x: ragged(x, x.astype("bfloat16")))],
     "same_rows": [line(lambda x: ragged(x, x[:, None]))],
-    "index_vectors_equal": [line(lambda x: ragged(x, starts=jnp.arange(8)))],
+    "index_vectors_equal": [
+        line(lambda x: ragged(x, starts=jnp.arange(8))),
+        line(lambda x: ragged(x, starts=jnp.arange(4, dtype="uint32"))),
+    ],
     "slices_per_member": [line(lambda x: ragged(x, slices=6))],
 }
 UNREPLICATED = {
@@ -347,6 +439,16 @@ SUMMED_TWICE = {
 }
 CLEAN = {
     **{f"{name}, agreed": when(agreed, each) for name, each in (COLLECTIVES | WRAPPED).items()},
+    **{f"a gather by {k}": when(lambda x, f=f: local(swap(f(x)))) for k, f in COPIES.items()},
+    **{
+        f"its own block, {name}": in_ring(lambda k, _: (me() - k) % 4 == me(), loop)
+        for name, loop in LOOPS.items()
+    },
+    **{f"it owns it, {k}": in_ring(lambda _, owner: owner == me(), f) for k, f in LOOPS.items()},
+    "true in every step": in_ring(lambda k, _: me() + k < 7, LOOPS["fori_loop"]),
+    "the padding": when(lambda x: jnp.pad(x, 1)[0] > 0),
+    "overwritten by an agreed value": when(lambda x: x.at[0].set(total(x[0]))[0] > 0),
+    "an agreed sum in a ref": left_in_a_ref(lambda ref, x: jax.jit(add_to)(ref, total(x[0]))),
     "no collective": when(local, lambda x: x + me() + lax.axis_size("i")),
     "a collective on each side": line(
         lambda x: total(lax.cond(local(total(x) + x), abs, jnp.sin, x))
@@ -455,4 +557,11 @@ CLEAN = {
         lambda x: total(jax.grad(loss)(total(x, "e"), x), "d"), P(), check_vma=True
     ),
     "counting the devices": checked(lambda x: total(total(x))),
+}
+#: Those of the right programs that `check` cannot vouch for.
+NOT_FOLLOWED = {
+    "the host decides",
+    "an unknown collective",
+    "replicated by a ring",
+    "replicated by a ring in a loop",
 }

@@ -1,6 +1,5 @@
 import importlib
 import warnings
-from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +11,7 @@ from jax.sharding import PartitionSpec as P
 
 import xlaops
 from analysis import programs
+from analysis.marks import marked
 from analysis.programs import X, line, local, shift, total, when
 from helpers import ROOT, refused
 from xlaops import TensorSpec, tpu
@@ -26,19 +26,6 @@ KINDS = {
     ("type", "warning"): {"psum": line(lambda x: total(x, groups=[[0], [1, 2, 3]]))},
     **{(rule, "error"): dict(enumerate(each)) for rule, each in programs.BROKEN.items()},
 }
-
-
-@pytest.fixture
-def every_equation_is_read(monkeypatch):
-    """The walk lists an equation that it cannot read, which would hide our own mistakes here."""
-    monkeypatch.setattr("xlaops._jax.jaxprs.UNREADABLE", ())
-
-
-def marked(mark):
-    """`path:line` of the line here that ends with the comment `mark`."""
-    lines = enumerate(Path(__file__).read_text().split("\n"), 1)
-    (number,) = [number for number, text in lines if text.endswith(f"  # {mark}")]
-    return f"{__file__}:{number}"
 
 
 @pytest.mark.usefixtures("every_equation_is_read")
@@ -59,7 +46,9 @@ def test_a_wrong_program(program, expected):
 @pytest.mark.usefixtures("every_equation_is_read")
 @pytest.mark.parametrize("name", programs.CLEAN)
 def test_a_right_program(name):
-    assert xlaops.check(programs.CLEAN[name], X) == ()
+    findings = xlaops.check(programs.CLEAN[name], X)
+    assert findings == ()
+    assert bool(findings.not_followed) == (name in programs.NOT_FOLLOWED), findings.not_followed
 
 
 def test_a_finding_has_the_line_of_the_collective_and_names_that_of_the_cond():
@@ -123,10 +112,12 @@ def test_an_equation_that_cannot_be_read_hides_no_other():
         for name in "scan", "while", "cond", "shard_map", "psum", "all_to_all":
             primitive = jax.extend.core.Primitive(name)
             primitive.def_abstract_eval(lambda x, **_: x)
-            primitive.bind(x, axis_name="i")
+            primitive.bind(x, axis_name="i")  # unreadable
         return lax.cond(local(x), total, abs, x)
 
-    assert [each.rule for each in xlaops.check(line(body), X)] == ["divergent_collective"]
+    findings = xlaops.check(line(body), X)
+    assert [each.rule for each in findings] == ["divergent_collective"]
+    assert findings.not_followed == (marked("unreadable"),)
 
 
 def walked_equations(monkeypatch, body):
@@ -149,8 +140,9 @@ def walked_equations(monkeypatch, body):
         lambda inner: jax.jit(lambda x: inner(inner(x))),
         lambda inner: lambda x: lax.fori_loop(0, 9, lambda _, x: inner(x), x),
         lambda inner: lambda x: lax.while_loop(programs.agreed, inner, x),
+        lambda inner: lambda x: lax.map(inner, x[None])[0],
     ],
-    ids=["calls", "scans", "loops"],
+    ids=["calls", "scans", "loops", "maps"],
 )
 def test_the_work_grows_in_step_with_the_depth(monkeypatch, wrap):
     def nest(depth):

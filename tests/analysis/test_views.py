@@ -1,74 +1,17 @@
 """The typed views of equations, which rest on parts of JAX that have no contract."""
 
-import contextlib
-
 import jax
 import jax.numpy as jnp
 import pytest
 from jax import lax
-from jax.experimental import pallas as pl
-from jax.experimental.pallas import tpu as pltpu
 from jax.sharding import AbstractMesh, AxisType
 from jax.sharding import PartitionSpec as P
 
+from analysis.holders import WRAPPERS, kernel, local_copy, plus_position, remote_copy, upgraded
 from xlaops._jax import jaxprs, views
 
 MESH = AbstractMesh((4, 2), ("i", "j"), (AxisType.Auto,) * 2)
 X = jax.ShapeDtypeStruct((32, 128), "float32")
-
-
-@contextlib.contextmanager
-def upgraded(flag):
-    if flag and not hasattr(jax.config, flag):
-        pytest.skip(f"this JAX has no {flag}")
-    before = flag and getattr(jax.config, flag)
-    if flag:
-        jax.config.update(flag, True)
-    try:
-        yield
-    finally:
-        if flag:
-            jax.config.update(flag, before)
-
-
-def with_custom_vjp(f):
-    g = jax.custom_vjp(f)
-    g.defvjp(lambda x: (f(x), None), lambda _, y: (y,))
-    return g
-
-
-def with_custom_jvp(f):
-    g = jax.custom_jvp(f)
-    g.defjvp(lambda xs, ts: (f(*xs), *ts))
-    return g
-
-
-def in_scan(f):
-    return lambda x: lax.scan(lambda y, _: (f(y), None), x, length=1)[0]
-
-
-def in_root(f):
-    return lambda x: lax.custom_root(lambda r: r - x, x, lambda _, r: f(r), lambda _, y: y)
-
-
-def in_linear_solve(f):
-    return lambda x: lax.custom_linear_solve(lambda v: v, x, lambda _, b: f(b))
-
-
-#: Each takes a function and gives one of the same meaning. With it, the flag that it needs.
-WRAPPERS = {
-    "jit": (jax.jit, None),
-    "checkpoint": (jax.checkpoint, None),
-    "remat3": (jax.checkpoint, "jax_remat3"),
-    "custom_vjp": (with_custom_vjp, None),
-    "custom_vjp3": (with_custom_vjp, "jax_custom_vjp3"),
-    "custom_jvp": (with_custom_jvp, None),
-    "custom_jvp3": (with_custom_jvp, "jax_custom_jvp3"),
-    "scan": (in_scan, None),
-    "scan3": (in_scan, "jax_scan3"),
-    "custom_root": (in_root, None),
-    "custom_linear_solve": (in_linear_solve, None),
-}
 
 
 def traced(body, check_vma=False):
@@ -125,36 +68,11 @@ def test_only_jaxs_pmap_is_one():
     assert shard_map_in(jax.make_jaxpr(jax.pmap(names["f"]))(jnp.ones(2))).is_pmap
 
 
-def kernel(body):
-    def call(x):
-        shape, semaphores = jax.ShapeDtypeStruct(x.shape, x.dtype), [pltpu.SemaphoreType.DMA] * 2
-        return pl.pallas_call(body, out_shape=shape, scratch_shapes=semaphores)(x)
-
-    return call
-
-
-def local_copy(x, y, sent, _):
-    pltpu.async_copy(x, y, sent).wait()
-
-
-def plus_position(x, y, *_):
-    y[...] = x[...] + lax.axis_index("j")
-
-
-def remote_copy(to):
-    def body(x, y, sent, received):
-        @pl.when(x[0, 0] > 0)
-        def _():
-            pltpu.async_remote_copy(x, y, sent, received, to).wait()
-
-    return body
-
-
 @pytest.mark.parametrize(
     ("body", "positions", "traffic"),
     [
         (local_copy, set(), set()),
-        (plus_position, {"j"}, set()),
+        (plus_position, {"i"}, set()),
         (remote_copy({"i": 0}), set(), {"i"}),
         (remote_copy((0, 1)), set(), None),
     ],

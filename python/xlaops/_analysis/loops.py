@@ -92,9 +92,11 @@ def scan(walker: Walker, step: Step, view: views.Scan) -> Sequence[Facts]:
     if view.length == 0:
         step.inner, end = rounds, start
     else:
-        counted, is_all = _scan_steps(loop, view, start) if region.wants_counters else ([], False)
+        counted, last = _scan_steps(loop, view, start) if region.wants_counters else ([], start)
+        if len(counted) == view.length:
+            rounds, end = [], [end[k] if k in view.scanned else last[k] for k in positions]
         # What is sure in an early round may be in doubt in the last.
-        runs(step, *counted, *([] if is_all else rounds))
+        runs(step, *counted, *rounds)
     for k in positions:
         if k not in view.carried and end[k] is not start[k] and end[k] != start[k]:
             step.written[k] = (
@@ -105,8 +107,8 @@ def scan(walker: Walker, step: Step, view: views.Scan) -> Sequence[Facts]:
     return [*(end[k] for k in view.carried), *stacked]
 
 
-def _scan_steps(loop: _Loop, view: views.Scan, state: State) -> tuple[list[Inner], bool]:
-    """The first steps, for as long as that decides who gets where, and whether they are all."""
+def _scan_steps(loop: _Loop, view: views.Scan, state: State) -> tuple[list[Inner], State]:
+    """The first steps, for as long as that decides who gets where, and the state after them."""
     counted, state = list[Inner](), list(state)
     for number in range(view.length if isinstance(view.length, int) else 0):
         if not loop.may_step(number):
@@ -119,7 +121,7 @@ def _scan_steps(loop: _Loop, view: views.Scan, state: State) -> tuple[list[Inner
         if region.wants_counters:
             break
         counted.append(Inner(region))
-    return counted, len(counted) == view.length
+    return counted, state
 
 
 class _While(_Loop):

@@ -61,11 +61,10 @@ class Walker:
     def enter(self, step: Step, body: Any, inputs: Sequence[Facts], axes: Axes = ()) -> Region:
         """Walks a body of `step`, inside `axes` if it has more than the step."""
         axes = axes or step.region.axes
-        if views.is_jaxs_own(body):
-            # It has no lines of its own, so its facts name that of each caller.
-            return self.walk(body, inputs, axes, step)
-        # JAX traces a function once however often it is called, and so must we.
-        key = id(body), tuple(inputs), axes, step.is_backward
+        # JAX traces a function once however often it is called, and so must we. But one of its own
+        # has no lines, so the facts from it name that of each call.
+        line = step.line if views.is_jaxs_own(body) else None
+        key = id(body), tuple(inputs), axes, step.is_backward, line
         if key not in self._regions:
             self._regions[key] = self.walk(body, inputs, axes, step)
         return self._regions[key]

@@ -10,6 +10,8 @@ from jax.extend.core import ClosedJaxpr, Jaxpr
 UNREADABLE = (AttributeError, LookupError, TypeError, ValueError)
 #: Whether `ppermute` numbers its members in the mesh's order, whatever the order of the names.
 SORTS_A_PERMUTATIONS_AXES = not hasattr(jax.config, "jax_raise_on_ppermute_sort_diff")
+#: Parameters that are as long as an axis, and hold only ids.
+_MEMBER_LISTS = ("perm", "axis_index_groups", "groups")
 
 
 def opened(jaxpr: Any) -> tuple[Any, Sequence[Any]]:
@@ -20,7 +22,9 @@ def opened(jaxpr: Any) -> tuple[Any, Sequence[Any]]:
 def bodies(parameters: dict[str, Any]) -> list[Any]:
     """The jaxprs in an equation, with their constants if they have any."""
     found = []
-    for value in parameters.values():
+    for name, value in parameters.items():
+        if name in _MEMBER_LISTS:
+            continue
         for each in value if isinstance(value, tuple) else (value,):
             if isinstance(each, (ClosedJaxpr, Jaxpr)):
                 found.append(each)

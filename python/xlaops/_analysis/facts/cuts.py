@@ -4,6 +4,7 @@ It tells a shard of the data from a device's term of a sum, which differs too bu
 """
 
 from collections.abc import Iterable
+from typing import Any
 
 from jax.extend.core import primitives as p
 
@@ -22,11 +23,15 @@ CONSUMING = REDUCTIONS | names(p.dot_general_p, p.gather_p)
 def after(step: Step) -> Cuts:
     if step.name in ELEMENTWISE:
         return NONE.union(*(operand.cuts for operand in step.operands))
+    if step.name != p.dynamic_slice_p.name and not any(each.cuts for each in step.operands):
+        return NONE
+    if step.links is None:
+        return guessed(step, 0)
     found = {
         (axis, new)
         for position, operand in enumerate(step.operands)
         for axis, old in operand.cuts
-        if (new := _followed(step, position, old)) is not None
+        if (new := _followed(step, position, step.links[position], old)) is not None
     }
     if step.name == p.dynamic_slice_p.name:
         # Each device takes its own piece of the whole.
@@ -35,12 +40,10 @@ def after(step: Step) -> Cuts:
     return frozenset(found)
 
 
-def _followed(step: Step, position: int, dimension: int) -> int | None:
+def _followed(step: Step, position: int, links: dimensions.Links, dimension: int) -> int | None:
     old, new = step.shape(position), step.result_shape()
-    if step.links is None:
-        return _guessed(old, new, dimension)
-    if dimension in step.links[position]:
-        return step.links[position][dimension]
+    if dimension in links:
+        return links[dimension]
     if step.name == p.reshape_p.name:
         return next(iter(dimensions.reshaped(old, new, dimension)), None)
     if step.name == p.gather_p.name and len(old) == len(new) and not position:
@@ -51,23 +54,21 @@ def _followed(step: Step, position: int, dimension: int) -> int | None:
     if len(old) == len(new):
         return dimension
     # A piece of size 1 has been squeezed away, as `pmap` does. The next dimension stands for it.
-    return min((to for d, to in step.links[position].items() if d > dimension), default=None)
+    return min((to for d, to in links.items() if d > dimension), default=None)
 
 
-def _guessed(old: dimensions.Shape, new: dimensions.Shape, dimension: int) -> int | None:
-    """For a kernel, a convolution and the like: it stays in its place if it keeps its size."""
-    place = len(old) + dimension
-    is_kept = (len(old) == len(new) or place == 0) and old[place:][:1] == new[place:][:1]
-    return place - len(new) if is_kept else None
-
-
-def through_foreign_code(step: Step, result: int) -> Cuts:
-    return frozenset(
-        (axis, new)
-        for position, operand in enumerate(step.operands)
-        for axis, old in operand.cuts
-        if (new := _guessed(step.shape(position), step.result_shape(result), old)) is not None
-    )
+def guessed(step: Step, result: int) -> Cuts:
+    """For a kernel, a convolution and the like: a dimension stays if it keeps place and size."""
+    new, places = step.result_shape(result), dict[tuple[SizedAxis, Any], set[int | None]]()
+    for position, operand in enumerate(step.operands):
+        old = step.shape(position)
+        for axis, d in operand.cuts:
+            options = (-len(new), d) if d == -len(old) else (d,)
+            fitting = (e for e in options if -len(new) <= e < 0 and new[e] == old[d])
+            places.setdefault((axis, old[d]), set()).add(next(fitting, None))
+    # One that two operands have in different places is summed over.
+    alone = ((axis, each.pop()) for (axis, _), each in places.items() if len(each) == 1)
+    return frozenset((axis, d) for axis, d in alone if d is not None)
 
 
 def after_collective(step: Step, collective: Collective) -> Cuts:

@@ -67,9 +67,11 @@ def all_blocks(block: Facts, tiling: Tiling, bound: Axes) -> Facts:
     unnamed = Members(tuple(axis for axis in bound if axis not in axes_of(tiling)))
     # The program says that these agree. If they need not, that is a finding of its own.
     kept = differences.pooled(block.differences, unnamed)
-    table = block.table if kept == block.differences else None
+    is_intact = kept == block.differences
+    table = block.table if is_intact else None
     outer_cuts = frozenset(cut for cut in block.cuts if cut[0] not in bound)
     if not tiling:
         return Facts(kept, table, cuts=outer_cuts)
     found = differences.shuffled(differences.pooled(kept, Members(bound)))
-    return Facts(found, blocks=Blocks(tiling, Facts(kept, table, cuts=block.cuts)), cuts=outer_cuts)
+    inner = Facts(kept, table, blocks=block.blocks if is_intact else None, cuts=block.cuts)
+    return Facts(found, blocks=Blocks(tiling, inner), cuts=outer_cuts)

@@ -127,7 +127,11 @@ def _placed(step: Step, position: int, part: Part | None) -> Part | None:
         return _shifted(part, dimension, start, step.shape(position)[dimension])
     if step.name == p.pad_p.name:
         padded = [(d, x) for d, x in enumerate(parameters["padding_config"], -len(shape)) if any(x)]
-        if position or any(min(low, high) < 0 or gap for _, (low, high, gap) in padded):
+        if (
+            position
+            or len(padded) > 1
+            or any(min(low, high) < 0 or gap for _, (low, high, gap) in padded)
+        ):
             return SOMEWHERE
         if not padded:
             return part

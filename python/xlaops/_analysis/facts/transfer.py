@@ -55,7 +55,8 @@ def results(step: Step) -> Sequence[Facts]:
     if name in UNLIKE_RESULTS:
         return [_local(step, k) for k in range(count)]
     if count > 1 and any(step.result_shape(k) != step.result_shape() for k in range(1, count)):
-        return [Facts(_from_all_operands(step))] * count
+        found = _from_all_operands(step)
+        return [Facts(found, cuts=cuts.guessed(step, k)) for k in range(count)]
     return [_local(step, 0)] * count
 
 
@@ -122,7 +123,7 @@ def _everywhere(step: Step, found: differences.Differences) -> Sequence[Facts]:
         if jaxprs.is_reference(atom.aval):
             step.written[position] = Facts(found)
     count = len(step.equation.outvars)
-    return [Facts(found, cuts=cuts.through_foreign_code(step, k)) for k in range(count)]
+    return [Facts(found, cuts=cuts.guessed(step, k)) for k in range(count)]
 
 
 def of_kernel(step: Step, kernel: Kernel) -> Sequence[Facts]:

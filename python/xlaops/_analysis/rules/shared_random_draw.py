@@ -24,9 +24,10 @@ draw that is broadcast along the dimension that is cut, as a scalar is.
 
 from collections.abc import Iterator, Sequence
 
-from xlaops._analysis.collectives import Members
+from xlaops._analysis.collectives import Members, SizedAxis
 from xlaops._analysis.facts import differences, draws
 from xlaops._analysis.facts.differences import Belief, disagreement
+from xlaops._analysis.facts.draws import Draw
 from xlaops._analysis.findings import Finding
 from xlaops._analysis.steps import Origin, Step
 
@@ -35,18 +36,27 @@ RULE = "shared_random_draw"
 
 def check(steps: Sequence[Step]) -> Iterator[Finding | Origin]:
     for step in steps:
-        for draw, axis in sorted(draws.meetings(step), key=lambda m: (m[0].origin, str(m[1]))):
-            along = Members((axis,))
-            held = differences.join(*(x.differences for x in step.operands if not x.draws))
-            if not (data := disagreement(held, along)):
-                continue
-            if key := disagreement(draw.differences, along):
-                yield from key.not_followed
-            elif data.belief < Belief.DOUBTFUL:
-                yield from data.not_followed
-            else:
-                message = _message(step, draw.origin, along)
-                yield Finding(RULE, "warning", message, draw.origin.line or None)
+        if met := set(draws.meetings(step)):
+            for draw in sorted({draw for draw, _ in met}, key=lambda draw: draw.origin):
+                axes = [axis for axis in step.region.axes if (draw, axis) in met]
+                yield from _check_meeting(step, draw, axes)
+
+
+def _check_meeting(step: Step, draw: Draw, axes: Sequence[SizedAxis]) -> Iterator[Finding | Origin]:
+    held = differences.join(*(each.differences for each in step.operands if not each.draws))
+    shared = []
+    for axis in axes:
+        if not (data := disagreement(held, Members((axis,)))):
+            continue
+        if key := disagreement(draw.differences, Members((axis,))):
+            yield from key.not_followed
+        elif data.belief < Belief.DOUBTFUL:
+            yield from data.not_followed
+        else:
+            shared.append(axis)
+    if shared:
+        message = _message(step, draw.origin, Members(tuple(shared)))
+        yield Finding(RULE, "warning", message, draw.origin.line or None)
 
 
 def _message(step: Step, draw: Origin, along: Members) -> str:
