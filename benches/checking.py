@@ -101,7 +101,9 @@ class Check:
 
 
 if __name__ == "__main__":
-    print("program | check / tracing | the same, and growth, at 10 x the layers | at 10 x the devices")
+    print(
+        "program | check / tracing | the same, and growth, at 10 x the layers | at 10 x the devices"
+    )
     for style in Check.params:
         tracing, checking = seconds(style)
         larger = seconds(style, longer=10), seconds(style, wider=10)

@@ -3,7 +3,6 @@
 If a version of JAX names its variables otherwise, these find nothing, and its own error stands.
 """
 
-import linecache
 import os
 import textwrap
 import traceback
@@ -17,8 +16,8 @@ from jax.sharding import NamedSharding, PartitionSpec
 from xlaops._jax.sources import is_users
 
 Frames = list[tuple[FrameType, int]]
-#: How much of an error is shown.
-MAX_FRAMES, MAX_LINES, MAX_WIDTH = 3, 6, 400
+#: How much of an error's message is shown.
+MAX_WIDTH = 400
 
 
 class Call(NamedTuple):
@@ -43,43 +42,17 @@ def frames_of_failure(fail: Callable[[], object]) -> Frames:
     return []
 
 
-def _users_lines(error: BaseException) -> list[tuple[str, int, str]]:
-    """The file, the line and the function of each frame of the user's, outermost first."""
-    codes = ((frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__))
-    found = [(code.co_filename, line, code.co_name) for code, line in codes]
-    if isinstance(error, SyntaxError) and error.filename and error.lineno:
-        found.append((error.filename, error.lineno, "<module>"))
-    return [each for each in found if is_users(each[0])]
-
-
 def user_source(error: BaseException) -> str | None:
     """`path:line` of the user's innermost frame."""
-    return next((f"{file}:{line}" for file, line, _ in reversed(_users_lines(error))), None)
-
-
-def _message(error: BaseException) -> list[str]:
-    lines = [line for line in f"{type(error).__name__}: {error}".splitlines() if line.strip()]
-    shown = [line if len(line) <= MAX_WIDTH else f"{line[:MAX_WIDTH]}..." for line in lines]
-    return shown[:MAX_LINES] + ["..."] * (len(lines) > MAX_LINES)
+    frames = reversed(list(traceback.walk_tb(error.__traceback__)))
+    places = ((frame.f_code.co_filename, line) for frame, line in frames)
+    return next((f"{file}:{line}" for file, line in places if is_users(file)), None)
 
 
 def summary(error: BaseException) -> str:
-    """The error's type and the first line of its message."""
-    return _message(error)[0].rstrip(": .")
-
-
-def described(error: BaseException) -> str:
-    """The user's last frames and the start of the message, in place of a traceback."""
-    frames = _users_lines(error)
-    # In a library's code, the last line of the user's own still matters.
-    own = [each for each in frames if "-packages" not in each[0]][-1:]
-    last = frames[-MAX_FRAMES:]
-    lines = []
-    for file, number, function in last if set(own) <= set(last) else own + last[1:]:
-        lines.append(f"{file}:{number}: in {function}")
-        if code := linecache.getline(file, number).strip():
-            lines.append(f"    {textwrap.shorten(code, MAX_WIDTH)}")
-    return "\n".join([*lines, *_message(error)])
+    """The error's type and the start of its message."""
+    first = f"{type(error).__name__}: {error}".splitlines()[0].rstrip(": .")
+    return textwrap.shorten(first, MAX_WIDTH)
 
 
 def is_in(frame: FrameType, *path: str) -> bool:

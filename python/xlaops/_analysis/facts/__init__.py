@@ -15,6 +15,7 @@ from xlaops._analysis.facts import (
     repeats,
     splits,
     tables,
+    terms,
 )
 from xlaops._analysis.facts.cuts import Cuts
 from xlaops._analysis.facts.differences import AGREED, Belief, Differences
@@ -22,6 +23,7 @@ from xlaops._analysis.facts.draws import Draws
 from xlaops._analysis.facts.gradients import Gradients
 from xlaops._analysis.facts.repeats import Repeats
 from xlaops._analysis.facts.tables import Table
+from xlaops._analysis.facts.terms import Terms
 from xlaops._analysis.steps import Origin
 
 #: The axes that cut each dimension that a `shard_map` cuts.
@@ -43,6 +45,7 @@ class Facts(NamedTuple):
     cuts: Cuts = cuts.NONE
     draws: Draws = draws.NONE
     gradients: Gradients = gradients.NONE
+    terms: Terms = terms.NONE
     #: An argument that holds one integer several times over, as a step counter does for `pmap`.
     is_counter: bool = False
 
@@ -86,6 +89,7 @@ def join(options: Sequence[Facts]) -> Facts:
         cuts=cuts.NONE.union(*(each.cuts for each in options)),
         draws=draws.NONE.union(*(each.draws for each in options)),
         gradients=gradients.NONE.union(*(each.gradients for each in options)),
+        terms=terms.NONE.union(*(each.terms for each in options)),
     )
 
 
@@ -127,4 +131,5 @@ def restacked(value: Facts, rank: int) -> Facts:
         cuts=cuts.within(value.cuts, rank),
         draws=draws.within(value.draws, rank),
         gradients=value.gradients,
+        terms=value.terms,
     )

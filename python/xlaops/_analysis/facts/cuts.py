@@ -33,11 +33,14 @@ def after(step: Step) -> Cuts:
         for axis, old in operand.cuts
         if (new := _followed(step, position, step.links[position], old)) is not None
     }
-    if step.name == p.dynamic_slice_p.name:
-        # Each device takes its own piece of the whole.
-        for d, start in enumerate(step.operands[1:], -len(step.shape(0))):
-            found.update((a, d) for x in start.differences if x.is_positional for a in x.split.axes)
-    return frozenset(found)
+    return frozenset(found) | (by_position(step) if step.name == p.dynamic_slice_p.name else NONE)
+
+
+def by_position(step: Step) -> Cuts:
+    """Those that a `dynamic_slice` makes, as each device takes its own piece of the whole."""
+    starts = enumerate(step.operands[1:], -len(step.shape(0)))
+    moving = ((d, each) for d, start in starts for each in start.differences if each.is_positional)
+    return frozenset((axis, d) for d, each in moving for axis in each.split.axes)
 
 
 def _followed(step: Step, position: int, links: dimensions.Links, dimension: int) -> int | None:
@@ -57,18 +60,39 @@ def _followed(step: Step, position: int, links: dimensions.Links, dimension: int
     return min((to for d, to in links.items() if d > dimension), default=None)
 
 
-def guessed(step: Step, result: int) -> Cuts:
-    """For a kernel, a convolution and the like: a dimension stays if it keeps place and size."""
-    new, places = step.result_shape(result), dict[tuple[SizedAxis, Any], set[int | None]]()
+def _places(step: Step, result: int) -> list[tuple[SizedAxis, list[int | None]]]:
+    """For a kernel, a convolution and the like: a dimension stays if it keeps place and size.
+
+    Gives where each operand's dimension goes, for those that are cut alike and have one size.
+    """
+    new, places = step.result_shape(result), dict[tuple[SizedAxis, Any], list[int | None]]()
     for position, operand in enumerate(step.operands):
         old = step.shape(position)
         for axis, d in operand.cuts:
             options = (-len(new), d) if d == -len(old) else (d,)
             fitting = (e for e in options if -len(new) <= e < 0 and new[e] == old[d])
-            places.setdefault((axis, old[d]), set()).add(next(fitting, None))
+            places.setdefault((axis, old[d]), []).append(next(fitting, None))
+    return [(axis, each) for (axis, _), each in places.items()]
+
+
+def guessed(step: Step, result: int) -> Cuts:
     # One that two operands have in different places is summed over.
-    alone = ((axis, each.pop()) for (axis, _), each in places.items() if len(each) == 1)
-    return frozenset((axis, d) for axis, d in alone if d is not None)
+    agreed = ((axis, each[0]) for axis, each in _places(step, result) if len(set(each)) == 1)
+    return frozenset((axis, d) for axis, d in agreed if d is not None)
+
+
+def summed_over(step: Step, result: int) -> set[SizedAxis]:
+    """The axes that cut a dimension which two operands share, and which the result lacks."""
+    if step.name in ELEMENTWISE or sum(bool(operand.cuts) for operand in step.operands) < 2:
+        return set()
+    if step.links is None:
+        shared = (pair for pair in _places(step, result) if len(pair[1]) > 1)
+        return {axis for axis, each in shared if None in each or len(set(each)) > 1}
+    if step.name != p.dot_general_p.name:
+        return set()
+    sides = zip(step.operands, step.links, strict=True)
+    left, right = ({axis for axis, d in x.cuts if d not in links} for x, links in sides)
+    return left & right
 
 
 def after_collective(step: Step, collective: Collective) -> Cuts:

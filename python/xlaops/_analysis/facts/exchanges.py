@@ -10,6 +10,7 @@ from xlaops._analysis.facts import (
     repeats,
     splits,
     tables,
+    terms,
 )
 from xlaops._analysis.steps import Step
 
@@ -18,6 +19,7 @@ def after(step: Step, collective: Collective) -> Facts:
     return _exchanged(step, collective)._replace(
         cuts=cuts.after_collective(step, collective),
         gradients=gradients.after_collective(step, collective),
+        terms=terms.after_collective(step, collective),
     )
 
 

@@ -20,6 +20,7 @@ from xlaops._analysis.facts import (
     repeats,
     splits,
     tables,
+    terms,
 )
 from xlaops._analysis.facts.tables import Table
 from xlaops._analysis.primitives import DRAWS, ELEMENTWISE, FOREIGN, IDENTITIES, names
@@ -55,8 +56,7 @@ def results(step: Step) -> Sequence[Facts]:
     if name in UNLIKE_RESULTS:
         return [_local(step, k) for k in range(count)]
     if count > 1 and any(step.result_shape(k) != step.result_shape() for k in range(1, count)):
-        found = _from_all_operands(step)
-        return [Facts(found, cuts=cuts.guessed(step, k)) for k in range(count)]
+        return _guessed(step, _from_all_operands(step))
     return [_local(step, 0)] * count
 
 
@@ -93,6 +93,7 @@ def _local(step: Step, result: int) -> Facts:
         cuts.after(step) if found and step.name not in DRAWS else cuts.NONE,
         draws.after(step, result),
         gradients.after(step),
+        terms.after(step, result) if found else terms.NONE,
     )
     return PLAIN if new == PLAIN else new
 
@@ -122,8 +123,13 @@ def _everywhere(step: Step, found: differences.Differences) -> Sequence[Facts]:
     for position, atom in enumerate(step.equation.invars):
         if jaxprs.is_reference(atom.aval):
             step.written[position] = Facts(found)
-    count = len(step.equation.outvars)
-    return [Facts(found, cuts=cuts.guessed(step, k)) for k in range(count)]
+    return _guessed(step, found)
+
+
+def _guessed(step: Step, found: differences.Differences) -> Sequence[Facts]:
+    """For results of which only the shapes say how they are made."""
+    every = range(len(step.equation.outvars))
+    return [Facts(found, cuts=cuts.guessed(step, k), terms=terms.after(step, k)) for k in every]
 
 
 def of_kernel(step: Step, kernel: Kernel) -> Sequence[Facts]:

@@ -7,6 +7,7 @@ file's docstring is its section of `docs/checking.md`, whose examples the tests 
 from xlaops._analysis.rules import (
     divergent_collective,
     gradient_summed_twice,
+    missing_sum,
     shared_random_draw,
     specs,
     unreplicated_output,
@@ -16,6 +17,7 @@ RULES = (
     specs,
     divergent_collective,
     unreplicated_output,
+    missing_sum,
     gradient_summed_twice,
     shared_random_draw,
 )
