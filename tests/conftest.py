@@ -14,6 +14,8 @@ import jax
 import pytest
 
 jax.config.update("jax_num_cpu_devices", 8)
+# Started here, so that no test can be the first to ask for another count.
+jax.devices()
 hypothesis.settings.register_profile(
     "seeded",
     derandomize=True,

@@ -20,8 +20,8 @@ from xlaops._jax.errors import is_out_of_memory
 from xlaops._lowerings import LOWERINGS, Context
 from xlaops._native import Call, InvalidArgumentError, TensorSpec, prepare, refusal
 from xlaops._replicas.axes import NO_AXIS, find_axis, require_replicas
-from xlaops._workarounds.mended import marked
-from xlaops._workarounds.workarounds import IMPOSSIBLE_BYTES
+from xlaops._workarounds.mended import mended
+from xlaops._workarounds.shapes import IMPOSSIBLE_BYTES
 
 MAX_PROGRAMS = 1024
 #: A result this large is waited for, so that running out of memory raises here and not later.
@@ -34,6 +34,7 @@ CACHED = {name for name in PURE if not OPS[name].has_functions}
 
 Program = Callable[..., tuple[jax.Array, ...]]
 _config: Any = jax.config
+_watched = mended(jax.lax.copy_p.bind)
 
 
 def for_array(op: str, *values: Any, axis_name: Hashable | None = None) -> jax.Array:
@@ -130,7 +131,9 @@ def _lower(checked: _Checked, *tensors: Any) -> tuple[jax.Array, ...]:
     arrays = explicit.by_rule_or_by_compiler(lower, tensors, specs)
     # Under a vmap they may be too large after all.
     pairs = zip(arrays, results, strict=True)
-    return tuple(marked(x) if _span(spec) >= LARGE_BYTES else x for x, spec in pairs)
+    return tuple(
+        _watched(x) if _span(spec) >= LARGE_BYTES and is_traced(x) else x for x, spec in pairs
+    )
 
 
 def _apply(checked: _Checked, *tensors: Any) -> tuple[jax.Array, ...]:

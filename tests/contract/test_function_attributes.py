@@ -19,6 +19,37 @@ FOLDS = {
 every_fold = pytest.mark.parametrize("fold", FOLDS.values(), ids=FOLDS)
 
 
+#: Each gives its argument, by a way that XLA cannot compile inside a function of scalars.
+DETOURS = {
+    "while": lambda x: jnp.gcd(x, 0),
+    "scan": lambda x: lax.scan(lambda total, _: (total + x, None), -x, length=2)[0],
+    "sort": lambda x: jnp.sort(jnp.stack([x + 1, x]))[0],
+    "dot": lambda x: jnp.stack([x, x]) @ jnp.array([2, -1]),
+    "special": lambda x: x + (lax.igamma(1.0, x + 0.5) > 2),
+    "frexp": lambda x: jnp.ldexp(*jnp.frexp(x + 0.0)).astype(int),
+}
+every_detour = pytest.mark.parametrize("detour", DETOURS.values(), ids=DETOURS)
+
+
+@every_fold
+@every_detour
+def test_a_fold_may_hold_any_op(fold, detour):
+    assert jax.jit(lambda: fold(lambda a, b: detour(a) + b))() == 3
+
+
+@every_detour
+def test_a_comparator_may_hold_any_op(detour):
+    def run(x):
+        _, order = xlaops.variadic_sort([x, jnp.arange(5)], 0, lambda a, b, *_: detour(a) < b)
+        kept = xlaops.select_and_scatter(
+            x, [5], [1], [[0, 0]], [1], 0, lambda a, b: detour(a) >= b, jnp.add
+        )
+        return order, kept
+
+    order, kept = jax.jit(run)(jnp.array([3, 7, 1, 3, 2]))
+    assert (order.tolist(), kept.tolist()) == ([2, 4, 0, 3, 1], [0, 1, 0, 0, 0])
+
+
 @every_fold
 def test_a_function_is_traced_once_and_its_closure_is_never_stale(fold):
     calls, table = [], np.arange(8, dtype="int32")

@@ -48,14 +48,32 @@ def test_singular_vectors_that_are_not_unique_have_no_gradient(a):
     assert np.isnan(jax.jvp(rebuilt, [a], [jnp.ones_like(a)])[1])
 
 
-def test_a_tie_spoils_only_the_vectors_that_are_tied():
-    a = jnp.float32(TURN * [5, 1, 1] @ TURN.T)
+@pytest.mark.parametrize("turn", [TURN, np.eye(3)], ids=["near", "exact"])
+def test_a_tie_spoils_only_the_vectors_that_are_tied(turn):
+    a = jnp.float32(turn * [5, 1, 1] @ turn.T)
     for vectors, column in (
         (lambda a: xlaops.svd(a)[1], 0),
         (lambda a: xlaops.self_adjoint_eig(a)[1], 2),
     ):
         gradients = jax.jacrev(lambda a, vectors=vectors: vectors(a)[0])(a)
         assert np.isnan(gradients).any((1, 2)).tolist() == [k != column for k in range(3)]
+
+
+@pytest.mark.parametrize(
+    ("vector", "shape", "slope"),
+    [
+        (lambda a: xlaops.self_adjoint_eig(a)[1][:, 2], (3, 3), 1 / 4),
+        (lambda a: xlaops.svd(a)[1][:, 0], (3, 3), 1 / 24),
+        (lambda a: xlaops.svd(a)[1][:, 0], (5, 3), 1 / 24),
+        (lambda a: xlaops.svd(a)[2][:, 0], (3, 5), 5 / 24),
+    ],
+)
+def test_a_unique_vector_has_its_derivative_beside_an_exact_tie(vector, shape, slope):
+    def turned(t):
+        v = vector((jnp.eye(*shape).at[2, 2].set(5)).at[2, 0].set(t))
+        return v[0] * jnp.sign(v[2])
+
+    assert_allclose([jax.grad(turned)(0.0), jax.jacfwd(turned)(0.0)], slope, rtol=1e-5)
 
 
 def by_replica(kind):

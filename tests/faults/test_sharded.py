@@ -17,7 +17,7 @@ from helpers import in_own_shard_map, needs_libtpu, split
 from xlaops import TensorSpec
 from xlaops._collectives import patterns
 from xlaops._lowerings import sorts
-from xlaops._workarounds import wire
+from xlaops._workarounds import tpu, wire
 
 SHUFFLED = np.random.default_rng(1).permutation(96).astype(np.float32)
 IRREGULAR = ((0, 1, 2, 4), (3, 5, 6, 7))
@@ -151,11 +151,12 @@ def test_replica_id_warns_where_it_would_be_zero_on_every_device():
         ),
     ],
 )
-def test_the_ways_round_the_tpu_compiler_give_the_same_values(pattern, expected):
+def test_the_ways_round_the_tpu_compiler_give_the_same_values(pattern, expected, monkeypatch):
     x = SHUFFLED.reshape(8, 12)
-    for way in filter(None, (pattern.through_whole_axis, getattr(pattern, "by_sum", None))):
-        run = xlaops.replicate(functools.partial(way, axis_name="replica"), 8)
-        assert_array_equal(run(x), expected(x, IRREGULAR))
+    run = xlaops.replicate(lambda x: tpu.through_whole_axis(pattern, x, "replica"), 8)
+    assert_array_equal(run(x), expected(x, IRREGULAR))
+    # With this, the reduce-scatter goes by a sum.
+    monkeypatch.setattr(jax.distributed, "is_initialized", lambda: True)
     add = functools.partial(pattern.on_devices, axis_name="replica")
     by_parts = xlaops.replicate(functools.partial(wire.by_parts, add), 8)
     assert_array_equal(by_parts(x * np.complex64(1 + 2j)), expected(x, IRREGULAR) * (1 + 2j))
@@ -165,7 +166,7 @@ def test_the_ways_round_the_tpu_compiler_give_the_same_values(pattern, expected)
 def test_the_sort_for_tpu_keeps_the_total_order():
     ordered = np.array([-np.nan, -np.inf, -1e300, -1e-300, -0.0, 0.0, 1, 1 + 1e-12, 1e300, np.nan])
     order = np.random.default_rng(0).permutation(len(ordered))
-    keys, values = sorts._without_64_bit_casts(jnp.asarray(ordered[order]), jnp.asarray(order))
+    keys, values = sorts._by_comparing(jnp.asarray(ordered[order]), jnp.asarray(order))
     assert np.asarray(keys).tobytes() == ordered.tobytes()
     assert_array_equal(values, range(len(ordered)))
 
@@ -211,3 +212,14 @@ def test_what_the_tpu_compiler_refuses_is_not_in_the_program():
 )
 def test_they_compile_for_tpu(function, dtype, topology):
     assert xlaops.tpu.compile(function, TensorSpec((8, 128), dtype), topology=topology).hlo
+
+
+def test_the_gradient_of_a_reduced_array_is_unreduced():
+    def gradient(reduce):
+        return jax.jit(jax.grad(lambda w: reduce(w).sum()))(w)
+
+    with jax.set_mesh(jax.make_mesh((2, 4), ("a", "b"))):
+        w = jax.device_put(jnp.ones((4, 4)), P(None, None, reduced={"a"}))
+        got = gradient(lambda w: xlaops.reduce(w, 0.0, [0], jnp.add))
+        assert jax.typeof(got) == jax.typeof(gradient(lambda w: w.sum(0)))
+        assert_array_equal(jax.sharding.reshard(got, P()), 1)

@@ -1,7 +1,9 @@
 """Each fault in plain `lax`, named for its workaround. When one passes, that can go."""
 
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -10,19 +12,28 @@ import pytest
 from jax import lax
 from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
-from helpers import needs_libtpu, split
-from xlaops._jax.versions import HAS_FAULTY_HALOS, HAS_FAULTY_PARTIAL_SUMS, HAS_FAULTY_YNN
+from helpers import ROOT, needs_libtpu, split
+from xlaops._jax.versions import (
+    HAS_FAULTY_EMPTIES,
+    HAS_FAULTY_HALOS,
+    HAS_FAULTY_PARTIAL_SUMS,
+    HAS_FAULTY_YNN,
+)
+from xlaops._workarounds.table import WORKAROUNDS
 
 PREAMBLE = """
 import resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-import jax, jax.numpy as jnp, numpy as np
+import faulthandler, jax, jax.numpy as jnp, numpy as np
 from jax import lax
 from jax.experimental import topologies
 from jax.sharding import Mesh, NamedSharding, PartitionSpec as P
 jax.config.update("jax_num_cpu_devices", 4)
 mesh = Mesh(np.reshape(jax.devices(), (2, 2)), ("a", "b"))
+
+def ends_within(seconds):
+    faulthandler.dump_traceback_later(seconds, exit=True)
 
 def for_tpu(f, shape, dtype, topology="v5e:2x2"):
     mesh = Mesh(topologies.get_topology_desc(topology, "tpu").devices, "a")
@@ -40,10 +51,18 @@ class Aborted(Exception):
     pass
 
 
+class Hung(Exception):
+    pass
+
+
 def run_apart(source):
-    done = subprocess.run([sys.executable, "-c", PREAMBLE + source], capture_output=True, text=True)
+    """The source may start a watch on itself with `ends_within`."""
+    command = [sys.executable, "-c", PREAMBLE + source]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
     if done.returncode < 0 or "RuntimeError" in done.stderr:
         raise Aborted
+    if "Timeout (" in done.stderr:
+        raise Hung
     assert done.returncode == 0, done.stderr[-2000:]
 
 
@@ -158,10 +177,93 @@ def test_only_if():
     assert not trips
 
 
-@fault(NotImplementedError)
-def test_combined_in_order():
-    gradient = jax.grad(lambda u: jnp.ones(1).at[np.zeros(2, int)].mul(u).sum())
-    assert_allclose(gradient(jnp.array([2.0, 3.0])), [3, 2])
+@fault()
+def test_clamped_starts():
+    write = jax.jit(lambda x, start: lax.dynamic_update_slice(x, jnp.ones(1), [start]))
+    assert write(split(np.zeros(8, np.float32), 4), 100)[-1] == 1
+
+
+@fault(jax.errors.JaxRuntimeError, when=HAS_FAULTY_EMPTIES)
+def test_unread_if_empty():
+    mesh, x = Mesh(jax.devices()[:2], "a"), np.zeros((2, 0), np.float32)
+    add = jax.shard_map(
+        lambda x, y: x.sum(1) + y.sum(1),
+        mesh=mesh,
+        in_specs=P("a"),
+        out_specs=P("a"),
+        check_vma=False,
+    )
+    assert_array_equal(jax.jit(add)(x, x), [0, 0])
+
+
+@fault(when=HAS_FAULTY_EMPTIES)
+def test_with_an_index():
+    numbers = lax.ScatterDimensionNumbers((), (0,), ())
+    total = lax.scatter_add(jnp.zeros(2), jnp.zeros((3, 0), int), jnp.ones(3), numbers)
+    assert_array_equal(total, [3, 0])
+
+
+@fault(Aborted)
+def test_without_a_window():
+    run_apart("jax.grad(lambda x: lax.reduce_window(x, -np.inf, lax.max, [], [], []))(1.0)")
+
+
+@fault(Aborted)
+def test_trimmed():
+    run_apart("lax.pad(jnp.ones(2), 0.0, [(2**62, -(2**62), 0)])")
+
+
+@fault(Hung)
+def test_without_non_finite():
+    run_apart("""
+svd = jax.jit(lax.linalg.svd)
+svd(jnp.ones((3, 3)))[0].block_until_ready()
+x = jnp.ones((3, 3)).at[0, 0].set(np.inf)
+ends_within(1)
+svd(x)[0].block_until_ready()
+""")
+
+
+@fault(jax.errors.JaxRuntimeError)
+def test_with_one_float():
+    tensors = jnp.ones(3, "float16"), jnp.ones(3, "float32")
+    sums = lax.reduce(
+        tensors, tuple(x[0] for x in tensors), lambda a, b: tuple(map(lax.max, a, b)), [0]
+    )
+    assert sums == (1, 1)
+
+
+@fault(Aborted)
+def test_in_plain_arithmetic():
+    run_apart("lax.reduce(jnp.array([12, 18]), 0, jnp.gcd, [0]).item()")
+
+
+@fault((Aborted, Hung))
+def test_always_stable():
+    """`lax` has no sort by any comparator, so this is ours with the other platforms' lowering."""
+    run_apart("""
+import xlaops
+from xlaops._lowerings import sort_primitive
+jax.interpreters.mlir.register_lowering(sort_primitive.sort_p, sort_primitive._lower, "cpu")
+sort = jax.jit(lambda x: xlaops.variadic_sort([x], 0, jnp.equal, is_stable=False)[0])
+sort = sort.lower(jnp.ones(1 << 20)).compile()
+ends_within(2)
+sort(jnp.ones(1 << 20)).block_until_ready()
+""")
+
+
+@pytest.mark.xfail(reason="a race, which many cores can hide", raises=Hung, strict=False)
+def test_must_be_waited_for():
+    run_apart("""
+rows = P(("a", "b"))
+step = lambda x: lax.all_to_all(x, ("a", "b"), 1, 1, tiled=True)
+step = jax.jit(jax.shard_map(step, mesh=mesh, in_specs=rows, out_specs=rows))
+x = step(step(jnp.ones((4, 4))))
+for _ in range(2000):
+    ends_within(2)
+    x = step(x)
+x.block_until_ready()
+""")
 
 
 @needs_libtpu
@@ -177,6 +279,17 @@ def test_combined_in_order():
             id="without_64_bit_casts",
         ),
         pytest.param(
+            "sizes = [jnp.zeros(4, 'int32')] * 4\n"
+            "move = lambda x: lax.ragged_all_to_all(x[0], x[0], *sizes, axis_name='a')[None]\n"
+            "for_tpu(move, (8, 128), 'complex64')",
+            id="in_halves",
+        ),
+        pytest.param(
+            "jax.config.update('jax_enable_x64', True)\n"
+            "for_tpu(lambda x: lax.psum_scatter(x[0], 'a', tiled=True), (8, 128), 'int64')",
+            id="by_sum",
+        ),
+        pytest.param(
             "ids = np.r_[:7, 8, 7, 9:32].reshape(4, 8).tolist()\n"
             "gather = lambda x: lax.all_gather(x, 'a', axis_index_groups=ids, tiled=True)\n"
             "for_tpu(gather, (64, 128), 'float32', 'v5e:4x8')",
@@ -186,3 +299,14 @@ def test_combined_in_order():
 )
 def test_the_tpu_compiler(source):
     run_apart(source)
+
+
+@pytest.mark.parametrize("workaround", WORKAROUNDS, ids=lambda each: each.__name__)
+def test_a_workaround_has_its_test_and_its_row_in_the_docs(workaround):
+    assert re.search(f'(def test_|id="){workaround.__name__}', Path(__file__).read_text())
+    assert f"`{workaround.__name__}`" in (ROOT / "docs/faults.md").read_text()
+
+
+def test_the_docs_name_no_other_workaround():
+    rows = re.findall(r"^\|[^|]+\| `(\w+)`", (ROOT / "docs/faults.md").read_text(), re.MULTILINE)
+    assert set(rows) == {each.__name__ for each in WORKAROUNDS}

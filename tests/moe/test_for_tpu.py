@@ -5,6 +5,7 @@ import re
 from types import SimpleNamespace
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from benches.experts import WIRES
@@ -15,7 +16,8 @@ from jax.sharding import PartitionSpec as P
 
 import xlaops
 from helpers import assert_same_bits, needs_libtpu, random_bits
-from xlaops._collectives import ragged_tpu, routes
+from xlaops._collectives import routes
+from xlaops._workarounds.tpu import in_halves
 
 V5E, V6E = "TPU v5 lite", "TPU v6 lite"
 
@@ -121,7 +123,7 @@ def test_the_choice_is_made_from_the_devices_that_the_program_is_lowered_for(mon
 def test_wide_elements_travel_as_two_halves(dtype, half):
     assert exchanged_types(exchange_text(abstract_mesh(V6E, 4), dtype)) == [f"8x2x128x{half}"]
     x = -random_bits((3, 2), dtype)
-    assert_same_bits(jax.jit(lambda x: ragged_tpu.whole(ragged_tpu.in_halves(x), x.dtype))(x), x)
+    assert_same_bits(jax.jit(lambda x: in_halves(jnp.flipud, x))(x), x[::-1])
 
 
 @needs_libtpu

@@ -72,6 +72,7 @@ def test_an_expert_layer_agrees_with_the_dense_one(outcomes):
         ("replicas", ["2 replicas", "4 replicas"]),
         ("under jit", ["Min", "Max"]),
         ("reduce_op", ["Add", "Mean"]),
+        ("permutation", ["(0, 1)", "(0, 2)"]),
     ],
 )
 def test_a_disagreement_is_an_error_on_both(outcomes, name, phrases):

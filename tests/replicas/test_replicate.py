@@ -1,8 +1,13 @@
+import pickle
+import subprocess
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax.experimental import serialize_executable
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 import xlaops
@@ -153,3 +158,35 @@ def test_256_replicas_share_one_device_in_memory_proportional_to_the_data(kind):
         assert np.array_equal(result, x.swapaxes(0, 1))
     """)
     assert int(growth) < 1 << 30
+
+
+def swap(x):
+    return xlaops.all_to_all(x, split_dimension=0, concat_dimension=0)
+
+
+def test_a_loop_of_calls_that_nobody_waits_for_ends():
+    source = """
+import faulthandler, jax, numpy as np, xlaops
+jax.config.update("jax_num_cpu_devices", 8)
+faulthandler.dump_traceback_later(200, exit=True)
+step = xlaops.replicate(lambda x: xlaops.all_to_all(x, split_dimension=0, concat_dimension=0), 8)
+x = start = np.arange(64.0).reshape(8, 8)
+for _ in range(1000):
+    x = step(x)
+assert (np.asarray(x) == start).all()
+"""
+    subprocess.run([sys.executable, "-c", source], check=True, timeout=300)
+
+
+def test_a_saved_executable_runs_in_a_process_that_lowered_nothing():
+    compiled = jax.jit(xlaops.replicate(swap, 1024)).lower(jnp.ones((1024, 1024))).compile()
+    assert "xlaops" in compiled.as_text()
+    source = """
+import pickle, sys, jax, numpy as np
+from jax.experimental.serialize_executable import deserialize_and_load
+from xlaops import replicate
+run = deserialize_and_load(*pickle.load(sys.stdin.buffer), execution_devices=jax.devices()[:1])
+assert (run(np.tri(1024, dtype="float32")) == np.tri(1024).T).all()
+"""
+    saved = pickle.dumps(serialize_executable.serialize(compiled))
+    subprocess.run([sys.executable, "-c", source], input=saved, check=True, timeout=300)

@@ -86,6 +86,13 @@ def jitted(op):
     )
 
 
+def shifted(by):
+    pairs = [(k, (k + by) % 4) for k in range(4)]
+    return local_rows(
+        xlaops.replicate(lambda x: jax.lax.ppermute(x, "replica", pairs), 4)(np.arange(4))
+    )
+
+
 def outcome(attempt):
     try:
         return attempt()
@@ -110,6 +117,7 @@ def disagreements():
         "gradient": gradient,
         "jitted": lambda: jitted("Add"),
         "under jit": lambda: jitted(["Min", "Max"][PROCESS]),
+        "permutation": lambda: shifted(1 + PROCESS),
         "last": exchange,
     }
     return {name: outcome(attempt) for name, attempt in attempts.items()}

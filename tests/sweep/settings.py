@@ -8,6 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.experimental import checkify as jax_checkify
+from jax.experimental import jet as jax_jet
+from jax.experimental import pallas, sparse
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 import xlaops
@@ -95,6 +98,41 @@ def custom_jvp(fn, random):
     return jax.jit(wrapped)
 
 
+def checkify(fn, random):
+    checked = jax.jit(jax_checkify.checkify(fn, jax_checkify.float_checks))
+    return lambda *xs: checked(*xs)[1]
+
+
+def saving_dots(fn, random):
+    return jax.jit(jax.checkpoint(fn, policy=jax.checkpoint_policies.dots_saveable))
+
+
+def kernel(fn, random):
+    def body(*refs):
+        count = len(refs) - len(results)
+        for ref, result in zip(refs[count:], fn(*(x[...] for x in refs[:count])), strict=True):
+            ref[...] = result
+
+    def run(*xs):
+        results[:] = jax.eval_shape(fn, *xs)
+        return tuple(pallas.pallas_call(body, results, interpret=True)(*xs))
+
+    results = []
+    return jax.jit(run)
+
+
+def jet(fn, random):
+    return jax.jit(lambda x, *rest: jax_jet.jet(lambda x: fn(x, *rest), [x], [[x, x]])[0])
+
+
+def sparsify(fn, random):
+    def run(x, *rest):
+        results = sparse.sparsify(fn)(sparse.BCOO.fromdense(x), *rest)
+        return tuple(y.todense() if isinstance(y, sparse.BCOO) else y for y in results)
+
+    return run
+
+
 def _sharded(fn, random, mesh, first):
     def placed(x):
         spec = [None] * x.ndim
@@ -158,11 +196,37 @@ def partial_shard_map(fn, count, random):
 
 
 TRANSFORMS = (eager, jit, beside_other_ops, vmap, scan, remat, cond, custom_vjp, custom_jvp)
+TRANSFORMS += (checkify, saving_dots, kernel, jet, sparsify)
 SHARDINGS = {"sharded": AxisType.Auto, "sharded_by_type": AxisType.Explicit}
 PLACEMENTS = (replicate, shared_device, shard_map, partial_shard_map)
 FUNCTIONS = {each.__name__: each for each in (*TRANSFORMS, *PLACEMENTS)}
 SETTINGS = [*FUNCTIONS, *SHARDINGS]
 MOST_REPLICAS = {"shard_map": DEVICES, "partial_shard_map": DEVICES // 2}
+
+DOTS = ("XlaDot", "XlaDotV2", "XlaEinsum")
+#: JAX has these transforms for only some of its own primitives, and for the values of float32.
+ONLY_FOR = {
+    "kernel": (*DOTS, "XlaConv", "XlaConvV2", "XlaReduce", "XlaReduceWindow", "XlaPad"),
+    "jet": (*DOTS, "XlaConv", "XlaConvV2", "XlaReduce"),
+    "sparsify": (*DOTS, "XlaReduce"),
+}
+FLAGS = ("jax_check_tracer_leaks", "jax_enable_checks")
+FLAGS += ("jax_remat3", "jax_custom_vjp3", "jax_custom_jvp3", "jax_scan3")
+OPTIONS = {"jax_numpy_rank_promotion": "raise", **dict.fromkeys(FLAGS, True)}
+
+
+@contextlib.contextmanager
+def with_option(name):
+    """One that this JAX lacks changes nothing."""
+    if name not in jax.config.values:
+        yield
+        return
+    before = jax.config.values[name]
+    jax.config.update(name, OPTIONS[name])
+    try:
+        yield
+    finally:
+        jax.config.update(name, before)
 
 
 @contextlib.contextmanager

@@ -13,7 +13,15 @@ from every_op import OPS
 from fuzzing.breakage import tensors_of
 from helpers import HAS_LIBTPU
 from sweep import samples
-from sweep.settings import MOST_REPLICAS, SETTINGS, SHARDINGS, in_setting
+from sweep.settings import (
+    MOST_REPLICAS,
+    ONLY_FOR,
+    OPTIONS,
+    SETTINGS,
+    SHARDINGS,
+    in_setting,
+    with_option,
+)
 from xlaops._generated.dtypes import XLA_NAMES
 from xlaops._generated.ops import OPS as TRAITS
 
@@ -30,6 +38,7 @@ class Trial(NamedTuple):
     setting: str
     check: str
     scale: str
+    option: str | None
     seed: int
 
     def sample(self):
@@ -42,6 +51,9 @@ class Trial(NamedTuple):
             if self.setting in SHARDINGS and any(map(_has_two_bits, tensors)):
                 # The collectives that XLA inserts corrupt memory, as docs/limits.md says.
                 return False
+            if self.setting in ONLY_FOR:
+                is_sum = self.setting == "kernel" or call.get("reducer", jnp.add) is jnp.add
+                return is_sum and all(x.dtype == np.float32 and all(x.shape) for x in tensors)
             if self.check == "nan":
                 has_room = is_inexact(tensors[0].dtype) and all(tensors[0].shape)
                 return has_room and tensors[0].dtype.itemsize > 1 and case.takes_nan(call)
@@ -68,9 +80,20 @@ class Trial(NamedTuple):
         """Raises if the op is wrong, and says whether there was such a call."""
         if (sample := self.sample()) is None:
             return False
+        try:
+            with with_option(self.option):
+                self._check(sample, compiles_for_tpu)
+        except NotImplementedError as error:
+            # The transform refuses this use of a primitive of JAX's own.
+            if self.setting not in ONLY_FOR or "xlaops" in str(error):
+                raise
+            return False
+        return True
+
+    def _check(self, sample, compiles_for_tpu):
         if self.check == "for TPU":
             _check_for_tpu(sample, compiles_for_tpu and HAS_LIBTPU)
-            return True
+            return
         with in_setting(sample, self.setting, self.check == "gradient") as fn:
             if self.check == "gradient":
                 _check_gradient(sample, fn)
@@ -78,15 +101,18 @@ class Trial(NamedTuple):
                 _check_summed(sample, fn)
             else:
                 _check_values(sample, fn(*sample.arrays))
-        return True
 
 
 def trial(number):
-    """Every op meets every setting once in each stretch of their product."""
+    """Every op meets every setting that takes it in each stretch of their product."""
     seed, rest = divmod(number, len(SWEPT) * len(SETTINGS))
     turn, index = divmod(rest, len(SWEPT))
     source, setting = random.Random(number), SETTINGS[(turn + index) % len(SETTINGS)]
-    return Trial(SWEPT[index], setting, source.choice(CHECKS), source.choice(SCALES), seed)
+    op, check = SWEPT[index], source.choice(CHECKS)
+    if setting in ONLY_FOR:
+        op, check = ONLY_FOR[setting][index % len(ONLY_FOR[setting])], "value"
+    option = source.choice([None, source.choice(list(OPTIONS))])
+    return Trial(op, setting, check, source.choice(SCALES), option, seed * len(SWEPT) + index)
 
 
 def _has_two_bits(spec):

@@ -74,7 +74,7 @@ class Traced:
         return trace(self.op, self.name, jax.jit(self), self.jaxpr.in_avals)
 
     def region_jaxpr(self, *scalars: Any) -> Any:
-        return jax.make_jaxpr(self.as_region())(*scalars).jaxpr
+        return jax.make_jaxpr(self)(*scalars).jaxpr
 
 
 def _placement(aval: Any) -> object:

@@ -15,10 +15,10 @@ from jax.interpreters import ad, batching, mlir
 
 from xlaops._collectives.axes import batch_first, effects_of, is_replica_axis, with_shared_axes
 from xlaops._collectives.patterns import Pattern, Sum
-from xlaops._collectives.routes import has_direct_routes
 from xlaops._collectives.stacked import on_stacked
 from xlaops._jax import explicit
 from xlaops._workarounds.mended import mended
+from xlaops._workarounds.tpu import has_direct_routes, through_whole_axis
 
 collective_p = Primitive("xlaops_collective")
 
@@ -46,7 +46,7 @@ def _lower_for_tpu(
     run: Any = functools.partial(_on_devices, pattern=pattern, purpose=purpose)
     mesh, is_empty = context.module_context.axis_context.mesh, 0 in context.avals_in[0].shape
     if not (is_empty or pattern.is_regular or has_direct_routes(mesh, pattern.groups, axis_name)):
-        run = pattern.through_whole_axis
+        run = functools.partial(through_whole_axis, pattern)
     return mlir.lower_fun(run, multiple_results=False)(context, x, axis_name=axis_name)
 
 

@@ -5,7 +5,6 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -13,7 +12,7 @@ from jax.extend.core.primitives import psum_p
 
 from xlaops._types import Rows, Sizes
 from xlaops._workarounds.mended import mended
-from xlaops._workarounds.wire import in_summable_dtype, without_two_bits
+from xlaops._workarounds.wire import by_sum, in_mesh_order, in_summable_dtype, without_two_bits
 
 
 def cut(x: Array, dimension: int, count: int) -> Array:
@@ -84,12 +83,6 @@ class Pattern(ABC):
         steps = np.diff(self.groups)
         return len(self.groups) == 1 or bool((steps == steps[0]).all() and (steps > 0).all())
 
-    def through_whole_axis(self, x: Array, axis_name: Any) -> Array:
-        """On a v5e slice where not all chips have a route, XLA aborts on irregular groups."""
-        group, position = self.place(axis_name)
-        members = lax.all_gather(x, axis_name)[jnp.asarray(self.groups)[group]]
-        return replace(self, groups=(tuple(range(self.size)),)).on_stacked(members)[position]
-
 
 def _scaled(shape: Sizes, dimension: int, times: int, over: int) -> Sizes:
     return tuple(size * times // over if d == dimension else size for d, size in enumerate(shape))
@@ -142,23 +135,12 @@ class ReduceScatter(Pattern):
         def native(x: Array) -> Any:
             return lax.psum_scatter(x, axis_name, tiled=True, **options)
 
-        def add(x: Array) -> Any:
-            is_wide = x.dtype.itemsize >= 8 and x.dtype != np.complex64
-            faulty = {"tpu": is_wide, "cpu": jax.distributed.is_initialized()}
-            by_sum = functools.partial(self.by_sum, axis_name=axis_name)
-            others = {platform: by_sum for platform, is_faulty in faulty.items() if is_faulty}
-            return lax.platform_dependent(x, default=native, **others) if others else native(x)
+        def sum_and_cut(x: Array) -> Any:
+            (d,) = self.dimensions
+            blocks = cut(Sum(self.groups).on_devices(x, axis_name), d, self.size)
+            return lax.dynamic_index_in_dim(blocks, self.place(axis_name)[1], d, keepdims=False)
 
-        return in_summable_dtype(add, x)
-
-    def by_sum(self, x: Array, axis_name: Any) -> Any:
-        """A TPU emulates 64-bit numbers in only some collectives, and Gloo's has a race.
-
-        The race is https://github.com/jax-ml/jax/issues/40830.
-        """
-        (d,) = self.dimensions
-        blocks = cut(Sum(self.groups).on_devices(x, axis_name), d, self.size)
-        return lax.dynamic_index_in_dim(blocks, self.place(axis_name)[1], d, keepdims=False)
+        return in_summable_dtype(functools.partial(by_sum, native, sum_and_cut), x)
 
     def on_stacked(self, x: Array) -> Array:
         d = self.dimensions[0] + 1
@@ -180,16 +162,6 @@ class Sum(Pattern):
 
     def transposed(self) -> Pattern:
         return self
-
-
-def in_mesh_order(axis_name: Any, ids: Rows) -> tuple[Any, Any]:
-    """`lax.ppermute` numbers replicas as the mesh orders its axes, whatever order they come in."""
-    if not isinstance(axis_name, tuple):
-        return axis_name, ids
-    ordered = sorted(axis_name, key=jax.sharding.get_abstract_mesh().axis_names.index)
-    grid = np.arange(lax.axis_size(axis_name)).reshape(list(map(lax.axis_size, ordered)))
-    renumbered = grid.transpose(list(map(ordered.index, axis_name))).ravel()
-    return tuple(ordered), renumbered[np.array(ids)].tolist()
 
 
 class Permute(Pattern):

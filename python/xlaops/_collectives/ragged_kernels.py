@@ -87,13 +87,13 @@ def write_in_chunks(
             for at in range(1, sizes.shape[1]):
                 shift = jnp.where(places >= firsts[:, at, None], shifts[:, at, None], shift)
             return places + shift
-        edges = np.arange(size, dtype=np.int32)[:, None], jnp.maximum(firsts - places[0], 0)
+        edges = np.arange(size, dtype=np.int32)[:, None], jnp.maximum(firsts - places[0, 0], 0)
         changes = jnp.diff(shifts, prepend=np.int32(0))
         steps = jnp.zeros((size, chunk), np.int32).at[edges].add(changes, mode="drop")
         return places + jnp.cumsum(steps, 1, np.int32)
 
     def one_round(number: Array, result: Array) -> Array:
-        places = number * chunk + jnp.arange(chunk, dtype=np.int32)
+        places = number * chunk + jnp.arange(chunk, dtype=np.int32)[None]
         sources = rows_in_line(slices.input_offsets, slices.send_sizes, places)
         targets = rows_in_line(landings, slices.recv_sizes, places)
         is_filled = places < slices.recv_sizes.reshape(size, -1).sum(1, np.int32, keepdims=True)

@@ -15,6 +15,8 @@ from jax.experimental import io_callback
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
+from xlaops._jax import scans
+
 call_p = Primitive("xlaops_call_host")
 call_p.multiple_results = True
 
@@ -82,7 +84,7 @@ def _batch(values: Any, dimensions: Any, **parameters: Any) -> Any:
 
     if parameters["ordered"]:
         raise ValueError("Cannot `vmap` ordered IO callback.")
-    return jax.lax.map(one, [jax.numpy.moveaxis(x, d, 0) for x, d in pairs if d is not None]), [0]
+    return scans.each(one, [jax.numpy.moveaxis(x, d, 0) for x, d in pairs if d is not None]), [0]
 
 
 _lower = mlir.lower_fun(_through_jax, multiple_results=True)

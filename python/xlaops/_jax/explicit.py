@@ -57,14 +57,6 @@ def by_compiler(function: Callable[..., Any], axis_data: Any, *stacked: Any) -> 
         return jax.jit(jax.sharding.auto_axes(function, out_sharding=sharding))(*stacked)
 
 
-def sliced(x: Any, starts: Sequence[Any], limits: Sequence[Any]) -> Any:
-    """`lax.slice`, whose gradient has the wrong type if it takes one of a sharded dimension."""
-    single = [
-        d for d, (start, limit) in enumerate(zip(starts, limits, strict=True)) if limit - start == 1
-    ]
-    return jax.lax.slice(without_axes(x, single), starts, limits)
-
-
 def without_axes(x: Any, dimensions: Collection[int]) -> Any:
     """`x`, with a type that splits none of these dimensions."""
     spec = jax.typeof(x).sharding.spec

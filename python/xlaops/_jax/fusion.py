@@ -52,11 +52,6 @@ def aware_of_neighbours(fn: Callable[..., Any]) -> Callable[..., Any]:
     return aware
 
 
-def _name(equation: Any) -> str:
-    """A stand-in with workarounds fuses as the primitive that it stands for."""
-    return str(equation.params.get("original", equation.primitive).name)
-
-
 def _body(equation: Any) -> Any:
     return equation.params.get(CALLS.get(equation.primitive.name))
 
@@ -69,7 +64,7 @@ def _asks(closed: Any) -> bool:
 
 
 def _is_view(equation: Any) -> bool:
-    name = _name(equation)
+    name = equation.primitive.name
     if name not in VIEWS or (name == "reshape" and equation.params["dimensions"] is not None):
         return False
     return bool(equation.invars[0].aval.size == equation.outvars[0].aval.size)
@@ -96,7 +91,7 @@ def _with_origins(closed: Any, given: Sequence[Origin]) -> tuple[Any, list[Origi
 
     equations = []
     for equation in closed.jaxpr.eqns:
-        name, origins = _name(equation), list(map(origin, equation.invars))
+        name, origins = equation.primitive.name, list(map(origin, equation.invars))
         results = [Origin.STORED if name in UNFUSED else Origin.FUSED] * len(equation.outvars)
         if _body(equation) is not None:
             body, results = _with_origins(_body(equation), origins)
@@ -123,7 +118,7 @@ def _with_uses(closed: Any, are_kept: Sequence[bool]) -> tuple[Any, list[bool]]:
     keep(closed.jaxpr.outvars, are_kept)
     equations = []
     for equation in reversed(closed.jaxpr.eqns):
-        name, results = _name(equation), [each in kept for each in equation.outvars]
+        name, results = equation.primitive.name, [each in kept for each in equation.outvars]
         if _body(equation) is not None:
             body, operands = _with_uses(_body(equation), results)
             equation = _updated(equation, **{CALLS[name]: body})

@@ -3,6 +3,8 @@
 JAX's upgrade flags turn `checkpoint`, `scan` and the custom derivatives into these.
 """
 
+import copy
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -16,6 +18,17 @@ def as_scan(equation: Any) -> Any:
     """The operation, if it is the scan of `jax_scan3`, whose expansion would hide its length."""
     operation = equation.params["_prim"]
     return operation if type(operation).__name__ == "Scan3" else None
+
+
+def with_wrapped_rules(equation: Any, wrap: Callable[[Any], Any]) -> Any:
+    """The equation, with `wrap` round each rule if it has a custom derivative."""
+    parameters = getattr(equation.params.get("_prim"), "params", {})
+    names = parameters.keys() & {"fwd", "bwd", "jvp_rule"}
+    if not (rules := {name: wrap(parameters[name]) for name in names}):
+        return equation
+    operation = copy.copy(equation.params["_prim"])
+    vars(operation).update(rules, params=parameters | rules)
+    return equation.replace(params=equation.params | {"_prim": operation})
 
 
 def expanded(equation: Any) -> Any:

@@ -10,10 +10,13 @@ from jax import Array, lax
 
 from xlaops._jax.versions import HAS_FAULTY_YNN
 from xlaops._lowerings.registry import Context, lowers
-from xlaops._lowerings.slices import trimmed
 from xlaops._native import einsum_labels
 from xlaops._types import Rows, Sizes
-from xlaops._workarounds.mended import marked, mended
+from xlaops._workarounds.mended import mended
+from xlaops._workarounds.shapes import trimmed
+
+_dot = mended(lax.dot_general) if HAS_FAULTY_YNN else lax.dot_general
+_einsum = mended(jnp.einsum) if HAS_FAULTY_YNN else jnp.einsum
 
 
 def _precision(config: SimpleNamespace) -> Any:
@@ -37,11 +40,6 @@ def _working_dtype(lhs: Array, rhs: Array, result: np.dtype[Any]) -> Any:
     return np.result_type(real, np.complex64) if result.kind == "c" else real
 
 
-def _product(x: Array) -> Array:
-    """The dot itself stays JAX's own, which the policies of `jax.checkpoint` look for."""
-    return marked(x) if HAS_FAULTY_YNN else x
-
-
 @lowers("XlaDot")
 @lowers("XlaDotV2", ignores=["preferred_element_type"])
 def dot(
@@ -62,10 +60,9 @@ def dot(
         # An algorithm names the dtypes that it multiplies and sums in.
         is_real = not (jnp.iscomplexobj(lhs) or jnp.iscomplexobj(rhs))
         summed = np.finfo(dtype).dtype if is_real and dtype.kind == "c" else dtype
-        return _product(lax.dot_general(lhs, rhs, dimensions, precision, summed)).astype(dtype)
+        return _dot(lhs, rhs, dimensions, precision, summed).astype(dtype)
     working = _working_dtype(lhs, rhs, dtype)
-    product = lax.dot_general(lhs.astype(working), rhs.astype(working), dimensions, precision)
-    return _product(product).astype(dtype)
+    return _dot(lhs.astype(working), rhs.astype(working), dimensions, precision).astype(dtype)
 
 
 @lowers("XlaConv", batch_group_count=1)
@@ -135,7 +132,7 @@ def conv(
 def einsum(a: Array, b: Array, equation: str) -> Array:
     a_labels, b_labels, labels = einsum_labels(equation, (a.ndim, b.ndim))
     distinct = list(dict.fromkeys(labels))
-    product = _product(mended(jnp.einsum)(a, a_labels, b, b_labels, distinct))
+    product = _einsum(a, a_labels, b, b_labels, distinct)
     if distinct == labels:
         return product
     # A label that the result repeats puts the product on a diagonal.

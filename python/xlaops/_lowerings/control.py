@@ -11,9 +11,10 @@ from jax import Array, lax
 
 from xlaops._arguments.functions import Traced
 from xlaops._collectives.axes import made_to_vary, varying
+from xlaops._jax import scans
 from xlaops._lowerings.batching import with_gradient_of
-from xlaops._lowerings.idle import has_loops, only_if
 from xlaops._lowerings.registry import lowers
+from xlaops._workarounds.loops import has_loops, only_if
 
 State = list[Array]
 
@@ -86,7 +87,7 @@ def _bounded(goes_on: Any, step: Any, start: State, limit: int) -> Any:
             is_wanted = goes_on(state, *captured[0])
             return lax.cond(is_wanted, lambda: step(state, *captured[1]), lambda: state), None
 
-        return lax.scan(trip, start, length=limit)[0]
+        return scans.scan(trip, start, length=limit)[0]
 
     return with_gradient_of(as_loop, as_scan)(start, (for_cond, for_body))
 

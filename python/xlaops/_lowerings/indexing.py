@@ -13,8 +13,11 @@ from jax import Array, lax
 from xlaops._arguments.functions import Traced
 from xlaops._collectives.axes import with_shared_axes
 from xlaops._lowerings.batching import with_gradient_of
+from xlaops._lowerings.plain import combined_in_order
 from xlaops._lowerings.registry import Context, lowers
 from xlaops._types import Sizes
+from xlaops._workarounds.regions import in_plain_arithmetic
+from xlaops._workarounds.shapes import with_an_index
 
 #: Those that JAX can differentiate when indices repeat.
 SCATTERS: dict[str | None, Callable[..., Array]] = {
@@ -90,14 +93,7 @@ def scatter(
     )
 
     shape = operand.shape
-    if not numbers.scatter_dims_to_operand_dims:
-        # XLA miscompiles empty index vectors, so they point into a new dimension of size 1.
-        dimensions = dimensions._replace(
-            inserted_window_dims=(*numbers.inserted_window_dims, operand.ndim),
-            scatter_dims_to_operand_dims=(operand.ndim,),
-        )
-        operand, indices = operand[..., None], jnp.zeros((*indices.shape[:-1], 1), indices.dtype)
-
+    operand, indices, dimensions = with_an_index(operand, indices, dimensions)
     options: Any = {"dimension_numbers": dimensions, "indices_are_sorted": indices_are_sorted}
     if (operator := update_computation.operator()) in SCATTERS:
         return SCATTERS[operator](operand, indices, updates, mode="drop", **options).reshape(shape)
@@ -109,10 +105,11 @@ def scatter(
 
     def in_order(operand: Array, others: tuple[Array, Array]) -> Array:
         targets = _targets(operand.shape, *others, dimensions)
-        return _combined_in_order(operand, targets.ravel(), others[1].ravel(), region)
+        return combined_in_order(operand, targets.ravel(), others[1].ravel(), region)
 
     operand, *others = with_shared_axes([operand, indices, updates])
-    return jnp.reshape(with_gradient_of(xla_op, in_order)(operand, tuple(others)), shape)
+    op = in_plain_arithmetic(with_gradient_of(xla_op, in_order), in_order, region)
+    return jnp.reshape(op(operand, tuple(others)), shape)
 
 
 def _targets(shape: Sizes, indices: Array, updates: Array, numbers: Any) -> Array:
@@ -123,28 +120,6 @@ def _targets(shape: Sizes, indices: Array, updates: Array, numbers: Any) -> Arra
     positions = jnp.arange(size := math.prod(shape)).reshape(shape)
     reverse = lax.GatherDimensionNumbers(*numbers)
     return lax.gather(positions, indices, reverse, sizes, mode="fill", fill_value=size)
-
-
-def _combined_in_order(operand: Array, targets: Array, updates: Array, combiner: Traced) -> Array:
-    """The scatter as a scan over its updates, sorted by target, which has a gradient."""
-    order = jnp.argsort(targets)
-    targets, updates = targets[order], updates[order]
-    is_first, is_last = jnp.diff(targets, prepend=-1) != 0, jnp.diff(targets, append=-1) != 0
-    starts = jax.vmap(combiner.scalar)(jnp.take(operand.ravel(), targets, mode="clip"), updates)
-    steps = is_first, jnp.where(is_first, starts, updates)
-
-    def joined(a: Any, b: Any) -> tuple[Array, Array]:
-        return a[0] | b[0], jnp.where(b[0], b[1], jnp.vectorize(combiner.scalar)(a[1], b[1]))
-
-    if combiner.operator() == "mul":
-        _, totals = lax.associative_scan(joined, steps)
-    else:
-        # Another combiner, such as a subtraction, need not be associative.
-        first = is_first[0], starts[0]
-        _, (_, totals) = lax.scan(lambda a, b: (joined(a, b),) * 2, first, steps)
-    ends = jnp.where(is_last, targets, operand.size)
-    written = operand.ravel().at[ends].set(totals, mode="drop", unique_indices=True)
-    return written.reshape(operand.shape)
 
 
 def _with_combiner(overwrite: Any, combiner: Traced, tensors: tuple[Array, ...]) -> Array:

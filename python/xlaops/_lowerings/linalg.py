@@ -10,19 +10,10 @@ from jax import Array, lax
 
 from xlaops._lowerings.registry import lowers
 from xlaops._lowerings.undefined import without_derivative
+from xlaops._workarounds.dtypes import without_non_finite
 
 #: Values closer than this many roundings of the largest cannot be told from equal ones.
 TIE_ROUNDINGS = 8
-
-
-def _solvable(a: Array) -> tuple[Array, Array]:
-    """`a` in a dtype that the solvers take, and whether each matrix is finite.
-
-    LAPACK can loop for ever on one that is not, so it gets zeros in its place.
-    """
-    a = a.astype(np.float32) if a.dtype.itemsize < 4 else a
-    is_finite = jnp.isfinite(a).all((-2, -1))
-    return jnp.where(is_finite[..., None, None], a, 0), is_finite
 
 
 def _finished(results: Sequence[Array], is_finite: Array, dtype: Any) -> list[Array]:
@@ -49,13 +40,28 @@ def _tied(values: Array, count: int) -> Array:
 @lowers("XlaSelfAdjointEig", ignores=["max_iter", "epsilon"])
 def self_adjoint_eig(a: Array, lower: bool) -> list[Array]:
     # Mirroring the triangle here makes the gradient that of the entries that were read.
-    mirrored = jnp.where(jnp.tri(a.shape[-1], dtype=bool) == lower, a, jnp.conj(a.mT))
+    row, column = (lax.broadcasted_iota(np.int32, a.shape, a.ndim - k) for k in (2, 1))
+    mirrored = jnp.where((row >= column) == lower, a, jnp.conj(a.mT))
     if jnp.iscomplexobj(a):
-        mirrored = jnp.where(jnp.eye(a.shape[-1], dtype=bool), a.real.astype(a.dtype), mirrored)
-    matrices, is_finite = _solvable(mirrored)
-    v, w = lax.linalg.eigh(matrices, symmetrize_input=False)
+        mirrored = jnp.where(row == column, a.real.astype(a.dtype), mirrored)
+    matrices, is_finite = without_non_finite(mirrored)
+    v, w = _eigh(matrices)
     v, w = without_derivative(v, w, _tied(w, w.shape[-1]))
     return _finished([w, v], is_finite, a.dtype)
+
+
+@jax.custom_jvp
+def _eigh(a: Array) -> tuple[Array, Array]:
+    return lax.linalg.eigh(a, symmetrize_input=False)
+
+
+@_eigh.defjvp
+def _eigh_jvp(primals: Any, tangents: Any) -> Any:
+    """JAX's rule divides by every gap, so one exact tie would spoil all the vectors."""
+    v, w = _eigh(*primals)
+    change = _product(_product(jnp.conj(v.mT), tangents[0]), v)
+    turn = change * _inverse_or_zero(w[..., None, :] - w[..., None]).astype(v.dtype)
+    return (v, w), (_product(v, turn), jnp.diagonal(change, axis1=-2, axis2=-1).real)
 
 
 @lowers("XlaSvd", ignores=["max_iter", "epsilon", "precision_config"])
@@ -66,7 +72,7 @@ def svd(a: Array) -> list[Array]:
             jnp.broadcast_to(jnp.eye(n, dtype=a.dtype), (*batch, n, n)) for n in (rows, columns)
         )
         return [jnp.zeros((*batch, min(rows, columns)), a.dtype), *bases]
-    matrices, is_finite = _solvable(a)
+    matrices, is_finite = without_non_finite(a)
     s, u, v = _full_svd(matrices)
     u, s = without_derivative(u, s, _tied(s, rows))
     v, s = without_derivative(v, s, _tied(s, columns))

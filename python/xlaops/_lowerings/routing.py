@@ -13,12 +13,12 @@ from xlaops._experts import float8
 from xlaops._experts.delivery import deliver
 from xlaops._experts.placement import Arrivals, Quota, count, place
 from xlaops._experts.rows import added_up, inverted, permuted, summing_dtype, take_rows
-from xlaops._jax.empty import unread_if_empty
 from xlaops._lowerings.collectives import cross_replica_sum
 from xlaops._lowerings.debugging import check_expert_ids
 from xlaops._lowerings.registry import Context, lowers
 from xlaops._types import Rows
 from xlaops._workarounds.mended import mended
+from xlaops._workarounds.shapes import unread_if_empty
 
 
 def _in_turn(choices: Array) -> Array:

@@ -13,6 +13,7 @@ from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import batching, mlir
 
 from xlaops._collectives.axes import batch_first, with_shared_axes
+from xlaops._workarounds.regions import always_stable
 
 sort_p = Primitive("xlaops_sort")
 sort_p.multiple_results = True
@@ -51,11 +52,6 @@ def _lower(
     return sort.results
 
 
-def _lower_for_cpu(context: Any, *tensors: Any, is_stable: bool, **parameters: Any) -> Any:
-    # The unstable sort there reads out of bounds if the comparator is not a strict order.
-    return _lower(context, *tensors, is_stable=True, **parameters)
-
-
 def _batch(values: Any, dimensions: Any, *, dimension: int, **parameters: Any) -> Any:
     size = next(x.shape[d] for x, d in zip(values, dimensions, strict=True) if d is not None)
     tensors = list(map(batch_first, values, dimensions, [size] * len(values)))
@@ -65,5 +61,5 @@ def _batch(values: Any, dimensions: Any, *, dimension: int, **parameters: Any) -
 sort_p.def_impl(_eagerly)
 sort_p.def_abstract_eval(lambda *avals, **_: avals)
 mlir.register_lowering(sort_p, _lower)
-mlir.register_lowering(sort_p, _lower_for_cpu, platform="cpu")
+mlir.register_lowering(sort_p, always_stable(_lower), platform="cpu")
 batching.primitive_batchers[sort_p] = _batch

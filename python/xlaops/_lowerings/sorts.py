@@ -10,9 +10,12 @@ from jax import Array, lax
 
 from xlaops._arguments.functions import Traced
 from xlaops._lowerings.batching import with_gradient_of
+from xlaops._lowerings.plain import sorting_order
 from xlaops._lowerings.registry import lowers
 from xlaops._lowerings.sort_primitive import sort_by
-from xlaops._lowerings.two_bits import unpacked
+from xlaops._workarounds.dtypes import unpacked
+from xlaops._workarounds.regions import in_plain_arithmetic
+from xlaops._workarounds.tpu import without_64_bit_casts
 
 Sorter = Callable[..., Sequence[Array]]
 
@@ -40,26 +43,23 @@ def variadic_sort(inputs: list[Array], dimension: int, comparator: Traced, is_st
     def sorter(*tensors: Array) -> Sequence[Array]:
         return sort_by(tensors, comparison, dimension, is_stable)
 
-    return _differentiable(sorter, dimension)(*inputs)
+    def by_network(*tensors: Array) -> list[Array]:
+        order = sorting_order(tensors, region, dimension)
+        return [jnp.take_along_axis(x, order, dimension) for x in tensors]
+
+    return in_plain_arithmetic(_differentiable(sorter, dimension), by_network, region)(*inputs)
 
 
 def _by_first(keys: Array, *values: Array) -> Sequence[Array]:
     if not jnp.issubdtype(keys.dtype, jnp.floating):
         return lax.sort((keys, *values), is_stable=bool(values))
     if keys.dtype == np.float64:
-        return lax.platform_dependent(keys, *values, tpu=_without_64_bit_casts, default=_by_bits)  # type: ignore[no-any-return]
+        return lax.platform_dependent(keys, *values, tpu=_by_comparing, default=_by_bits)  # type: ignore[no-any-return]
     return _by_bits(keys, *values)
 
 
-def _without_64_bit_casts(keys: Array, *values: Array) -> Sequence[Array]:
-    """A TPU emulates float64, and cannot show its bits. Those of float32 place NaN and -0."""
-
-    def rank(x: Array) -> Array:
-        return _flip_negatives(lax.bitcast_convert_type(x.astype(np.float32), np.int32))
-
-    def precedes(a: Array, b: Array) -> Array:
-        return (rank(a) < rank(b)) | ((rank(a) == rank(b)) & (a < b))
-
+def _by_comparing(keys: Array, *values: Array) -> Sequence[Array]:
+    precedes = without_64_bit_casts(_flip_negatives)
     comparator = jax.make_jaxpr(precedes)(*[jax.ShapeDtypeStruct((), keys.dtype)] * 2)
     return tuple(sort_by((keys, *values), comparator, keys.ndim - 1, is_stable=bool(values)))
 

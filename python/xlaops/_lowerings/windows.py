@@ -13,13 +13,14 @@ from jax.extend.core.primitives import select_and_scatter_p
 
 from xlaops._arguments.functions import Traced
 from xlaops._collectives.axes import with_shared_axes
-from xlaops._lowerings.batching import Op, with_any_init, with_gradient_of
+from xlaops._lowerings.batching import with_any_init, with_gradient_of
 from xlaops._lowerings.monoids import Monoid, recognise
-from xlaops._lowerings.reductions import by_halves
+from xlaops._lowerings.plain import by_halves, combined_in_order, selected
 from xlaops._lowerings.registry import lowers
-from xlaops._lowerings.slices import trimmed
 from xlaops._types import Rows, Sizes
 from xlaops._workarounds.mended import mended
+from xlaops._workarounds.regions import in_plain_arithmetic
+from xlaops._workarounds.shapes import trimmed, without_a_window
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Slide:
         """For each position and each place in the window, the element there, or else `length`."""
         is_vast = isinstance(self.span, int) and self.span + abs(self.edges[0]) >= 2**31
         numbers: Any = np if is_vast else jnp
-        places = numbers.arange(self.size) * self.dilation - self.edges[0]
+        places = numbers.arange(self.size)[None] * self.dilation - self.edges[0]
         at, rest = divmod(
             numbers.arange(self.count)[:, None] * self.stride + places, self.base_dilation
         )
@@ -55,7 +56,6 @@ class Slide:
 
 
 def _pool(x: Array, init_value: Any, reducer: Any, slides: tuple[Slide, ...]) -> Array:
-    # XLA can abort on negative padding.
     x, config = trimmed(
         x, [(each.edges[0], each.edges[1], each.base_dilation - 1) for each in slides]
     )
@@ -80,12 +80,12 @@ def _pool_by_monoid(x: Array, monoid: Monoid, slides: tuple[Slide, ...]) -> Arra
     return _pool(x, monoid.identity, monoid.combine, slides)
 
 
-def _fold(x: Array, init_value: Array, reducer: Any, slides: tuple[Slide, ...]) -> Array:
-    """The reduction of every window laid out, which has a gradient and never dilates `x`."""
-    x = lax.pad(x, init_value, [(0, 1, 0)] * x.ndim)
+def _laid_out(x: Array, padding: Any, slides: tuple[Slide, ...]) -> Array:
+    """Every window, with no need to dilate `x`. The odd dimensions are those within a window."""
+    x = lax.pad(x, padding, [(0, 1, 0)] * x.ndim)
     for d, slide in reversed(list(enumerate(slides))):
         x = jnp.take(x, slide.covered(), d, mode="clip")
-    return by_halves([x], [init_value], range(1, x.ndim, 2), reducer)[0]
+    return x
 
 
 def _is_mostly_holes(slides: tuple[Slide, ...]) -> bool:
@@ -108,17 +108,18 @@ def reduce_window(
 ) -> Any:
     region = computation.as_region()
     if input.ndim == 0:
-        # XLA aborts on a window of no dimensions.
-        return region.scalar(*with_shared_axes([init_value, input]))
+        return without_a_window(region, *with_shared_axes([init_value, input]))
     window = window_dimensions, window_strides, padding, base_dilations, window_dilations
     slides = tuple(map(Slide, input.shape, *window))
 
     def folded(x: Array, init_value: Array) -> Array:
-        return _fold(x, init_value, region, slides)
+        windows = _laid_out(x, init_value, slides)
+        return by_halves([windows], [init_value], range(1, windows.ndim, 2), region)[0]
 
     if (monoid := recognise(computation, input.dtype)) is None:
         xla_op = with_any_init(lambda x, init: _pool(x, init, region.scalar, slides))
-        return with_gradient_of(xla_op, folded)(*with_shared_axes([input, init_value]))
+        op = in_plain_arithmetic(with_gradient_of(xla_op, folded), folded, region)
+        return op(*with_shared_axes([input, init_value]))
 
     def pooled(x: Array, _: Any) -> Any:
         return _pool_by_monoid(x, monoid, slides)
@@ -145,20 +146,22 @@ def select_and_scatter(
     scatter: Traced,
 ) -> Any:
     operand, source, init_value = with_shared_axes([operand, source, init_value])
+    select, scatter = select.as_region(), scatter.as_region()
     if operand.ndim == 0:
-        # XLA aborts on a window of no dimensions, which can only select the one element.
-        return scatter.as_region().scalar(init_value, source)
-    # XLA can abort on negative padding, so it sees the operand without what that trims.
-    trims = [(max(-low, 0), max(-high, 0), 0) for low, high in padding]
-    limits = [size - high for size, (_, high, _) in zip(operand.shape, trims, strict=True)]
-    starts = [low for low, _, _ in trims]
-    if source.size == 0 or any(map(lambda start, limit: start >= limit, starts, limits)):
+        return without_a_window(scatter, init_value, source)
+    kept, edges = trimmed(operand, [(low, high, 0) for low, high in padding])
+    if source.size == 0 or kept.size == 0:
         return lax.broadcast(init_value, operand.shape)
     scalar = jax.ShapeDtypeStruct((), operand.dtype)
-    regions = {
-        "select_jaxpr": select.region_jaxpr(scalar, scalar),
-        "scatter_jaxpr": scatter.region_jaxpr(scalar, scalar),
-    }
+
+    def by_scans(tensors: tuple[Array, Array], init_value: Array) -> Array:
+        (x, source), ones = tensors, [1] * kept.ndim
+        window = window_dimensions, window_strides, [each[:2] for each in edges], ones, ones
+        positions = jnp.arange(x.size, dtype=int).reshape(x.shape)
+        windows = _laid_out(positions, x.size, tuple(map(Slide, x.shape, *window)))
+        candidates = jnp.moveaxis(windows, range(1, windows.ndim, 2), range(x.ndim))
+        targets = selected(x.ravel(), candidates.reshape(-1, source.size), select)
+        return combined_in_order(jnp.full(x.shape, init_value), targets, source.ravel(), scatter)
 
     def xla_op(tensors: tuple[Array, Array], init_value: Array) -> Any:
         # Leading dimensions beyond the window's are those of a vmap.
@@ -166,17 +169,16 @@ def select_and_scatter(
         return mended(select_and_scatter_p.bind)(
             *tensors,
             init_value,
-            **regions,
+            select_jaxpr=select.region_jaxpr(scalar, scalar),
+            scatter_jaxpr=scatter.region_jaxpr(scalar, scalar),
             select_consts=(),
             scatter_consts=(),
             window_dimensions=(1,) * batch + window_dimensions,
             window_strides=(1,) * batch + window_strides,
-            padding=((0, 0),) * batch + tuple((max(low, 0), max(high, 0)) for low, high in padding),
+            padding=((0, 0),) * batch + tuple(each[:2] for each in edges),
         )
 
-    def unchanged(op: Op) -> Op:
-        return op
-
-    kept = lax.slice(operand, starts, limits)
-    result = with_any_init(xla_op, widen=unchanged)((kept, source), init_value)
+    op = in_plain_arithmetic(with_any_init(xla_op, widen=lambda op: op), by_scans, select, scatter)
+    result = op((kept, source), init_value)
+    trims = [(max(-low, 0), max(-high, 0), 0) for low, high in padding]
     return lax.pad(result, init_value, trims) if kept.shape != operand.shape else result

@@ -11,6 +11,7 @@ from jax.sharding import Mesh, NamedSharding
 from xlaops._arguments.tensors import is_traced
 from xlaops._jax.errors import is_out_of_memory
 from xlaops._replicas.staging import OP, Layout
+from xlaops._workarounds.wire import must_be_waited_for
 
 ARRAYS = (jax.Array, np.ndarray, np.generic, float, complex)
 #: JAX takes these as they are, with or without `jax_enable_x64`.
@@ -23,31 +24,36 @@ MAX_MESHES = 64
 VAST_BYTES = 8 << 30
 
 
-def vast_results(results: Any, devices: int) -> list[str]:
-    sizes = ((x, x.size * x.dtype.itemsize) for x in jax.tree.leaves(results))
-    return [
-        f"{x.dtype}{x.shape}" for x, n in sizes if isinstance(n, int) and n >= VAST_BYTES * devices
-    ]
+class Waiter:
+    """Waits for a replicated function's results, once a launch has shown a reason to."""
 
+    def __init__(self) -> None:
+        #: Results so large that running out of memory should raise here.
+        self._vast: set[str] = set()
+        self._waits = False
 
-def reporting_memory(run: Callable[..., Any], vast: set[str]) -> Callable[..., Any]:
-    """Once a result has been vast, waits for results, so that running out of memory raises here."""
+    def note(self, results: Any, mesh: Any) -> None:
+        for x in jax.tree.leaves(results):
+            size = x.size * x.dtype.itemsize
+            if isinstance(size, int) and size >= VAST_BYTES * getattr(mesh, "size", 1):
+                self._vast.add(f"{x.dtype}{x.shape}")
+        self._waits |= bool(self._vast) or must_be_waited_for(mesh)
 
-    def guarded(*args: Any, **kwargs: Any) -> Any:
-        try:
-            results = run(*args, **kwargs)
-            if vast:
-                jax.block_until_ready(list(map(concrete, jax.tree.leaves(results))))
-        except jax.errors.JaxRuntimeError as error:
-            if vast and is_out_of_memory(error):
-                shown = ", ".join(sorted(vast)[:4])
-                raise MemoryError(
-                    f"{OP}: the results are too large to allocate: {shown}"
-                ) from error
-            raise
-        return results
+    def around(self, run: Callable[..., Any]) -> Callable[..., Any]:
+        def guarded(*args: Any, **kwargs: Any) -> Any:
+            try:
+                results = run(*args, **kwargs)
+                if self._waits:
+                    jax.block_until_ready(list(map(concrete, jax.tree.leaves(results))))
+            except jax.errors.JaxRuntimeError as error:
+                if self._vast and is_out_of_memory(error):
+                    shown = ", ".join(sorted(self._vast)[:4])
+                    message = f"{OP}: the results are too large to allocate: {shown}"
+                    raise MemoryError(message) from error
+                raise
+            return results
 
-    return guarded
+        return guarded
 
 
 def cached(launch: Callable[..., Any], count: int, axis_name: Hashable) -> Callable[..., Any]:

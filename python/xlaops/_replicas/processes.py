@@ -14,6 +14,7 @@ from jax.extend.core import jaxprs_in_params
 from jax.sharding import NamedSharding
 
 from xlaops._arguments.tensors import is_traced
+from xlaops._jax import hijax
 from xlaops._native import refusal
 
 OP = "replicate"
@@ -70,12 +71,16 @@ def agreement() -> Iterator[Callable[[Any], None]]:
 def _collectives(jaxpr: Any) -> Iterator[str]:
     for equation in jaxpr.eqns:
         name, parameters = equation.primitive.name, equation.params
-        inner = [line for each in jaxprs_in_params(parameters) for line in _collectives(each)]
+        hidden = hijax.expanded(equation) if "_prim" in parameters else None
+        bodies = [hidden] if hidden else jaxprs_in_params(parameters)
+        inner = [line for each in bodies for line in _collectives(each)]
         if name == "shard_map":
             yield f"{parameters['mesh'].size} replicas"
         elif inner and "length" in parameters:
             yield f"a loop of {parameters['length']} steps"
-        elif equation.effects and parameters.keys() & {"axis_name", "axes"} and equation.invars:
+        elif equation.invars and (
+            "axis_name" in parameters or (equation.effects and "axes" in parameters)
+        ):
             types = ", ".join(variable.aval.str_short() for variable in equation.invars)
             settings = " ".join(f"{key}={value}" for key, value in parameters.items() if value)
             yield f"{name}({types}) {settings}"

@@ -15,7 +15,7 @@ from xlaops._arguments.tensors import cast_exactly
 from xlaops._native import MAX_REPLICAS, refusal
 from xlaops._replicas import processes
 from xlaops._replicas.axes import BINDINGS, DEFAULT_AXIS, Binding, Debugger
-from xlaops._replicas.calls import ARRAYS, cached, concrete, reporting_memory, setting, vast_results
+from xlaops._replicas.calls import ARRAYS, Waiter, cached, concrete, setting
 from xlaops._replicas.staging import OP, Layout, stage
 
 
@@ -57,19 +57,19 @@ def replicate(
             shardings = (NamedSharding(mesh, spec) for spec in layout.specs(axis_name))
             arrays = list(map(_placed, arrays, shardings))
         results = program(layout, mesh, *arrays)
-        vast.update(vast_results(results, 1 if mesh is None else count))
+        waiter.note(results, mesh)
         return results
 
     launch.__name__ = program.__name__
-    vast: set[str] = set()
-    replicated = reporting_memory(cached(launch, count, axis_name), vast)
+    waiter = Waiter()
+    replicated = waiter.around(cached(launch, count, axis_name))
     if debugger is None:
         return functools.wraps(fn, updated=())(replicated)
 
     @functools.wraps(fn, updated=())
     def debugged(*args: Any, **kwargs: Any) -> Any:
         with debugger.watching():
-            results, done = reporting_memory(launch, vast)(*args, **kwargs)
+            results, done = waiter.around(launch)(*args, **kwargs)
             jax.block_until_ready(list(map(concrete, jax.tree.leaves((results, done)))))
         return results
 

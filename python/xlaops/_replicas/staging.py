@@ -11,10 +11,10 @@ from jax.sharding import Mesh, PartitionSpec
 
 from xlaops._analysis.replicas import warn_of_divergence
 from xlaops._jax import explicit
-from xlaops._jax.empty import unread_if_empty
 from xlaops._jax.fusion import aware_of_neighbours
 from xlaops._replicas.axes import BINDINGS, Binding
-from xlaops._replicas.rules import with_rules_among_replicas
+from xlaops._workarounds.custom_rules import with_rules_among_replicas
+from xlaops._workarounds.shapes import unread_if_empty
 
 OP = "replicate"
 _config: Any = jax.config
@@ -55,7 +55,8 @@ def stage(fn: Callable[..., Any], count: int, binding: Binding) -> Any:
                     return call(*arrays)
                 jaxpr, shapes = jax.make_jaxpr(call, return_shape=True)(*arrays)
                 warn_of_divergence(jaxpr, (binding.name, count), layout.is_stacked)
-                run = jaxpr_as_fun(with_rules_among_replicas(jaxpr, (binding.name, count)))
+                jaxpr = with_rules_among_replicas(jaxpr, (binding.name, count), BINDINGS)
+                run = jaxpr_as_fun(jaxpr)
                 return jax.tree.unflatten(jax.tree.structure(shapes), run(*arrays))
 
         def one_device(*blocks: Any) -> Any:

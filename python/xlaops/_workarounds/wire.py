@@ -1,4 +1,4 @@
-"""The dtypes in which XLA cannot move or add among devices, one workaround for each."""
+"""Faults of the collectives."""
 
 import functools
 from collections.abc import Callable
@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from xlaops._jax.versions import HAS_FAULTY_PARTIAL_SUMS
+from xlaops._types import Rows
 
 Collective = Callable[[Array], Any]
 
@@ -40,3 +41,30 @@ def widened(add: Collective, x: Array) -> Any:
 def by_parts(add: Collective, x: Array) -> Array:
     """The TPU compiler has no sum of complex numbers among devices."""
     return lax.complex(add(x.real), add(x.imag))
+
+
+def by_sum(reduce_scatter: Collective, sum_and_cut: Collective, x: Array) -> Any:
+    """A TPU emulates 64-bit numbers in only some collectives, and Gloo's reduce-scatter has a race.
+
+    The race is https://github.com/jax-ml/jax/issues/40830.
+    """
+    is_wide = x.dtype.itemsize >= 8 and x.dtype != np.complex64
+    faulty = {"tpu": is_wide, "cpu": jax.distributed.is_initialized()}
+    if others := {platform: sum_and_cut for platform, is_faulty in faulty.items() if is_faulty}:
+        return lax.platform_dependent(x, default=reduce_scatter, **others)
+    return reduce_scatter(x)
+
+
+def in_mesh_order(axis_name: Any, ids: Rows) -> tuple[Any, Any]:
+    """`lax.ppermute` numbers replicas as the mesh orders its axes, whatever order they come in."""
+    if not isinstance(axis_name, tuple):
+        return axis_name, ids
+    ordered = sorted(axis_name, key=jax.sharding.get_abstract_mesh().axis_names.index)
+    grid = np.arange(lax.axis_size(axis_name)).reshape(list(map(lax.axis_size, ordered)))
+    renumbered = grid.transpose(list(map(ordered.index, axis_name))).ravel()
+    return tuple(ordered), renumbered[np.array(ids)].tolist()
+
+
+def must_be_waited_for(mesh: Any) -> bool:
+    """CPU devices deadlock when queued runs hold the threads that a collective needs."""
+    return mesh is not None and mesh.size > 1 and jax.default_backend() == "cpu"

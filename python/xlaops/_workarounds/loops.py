@@ -12,7 +12,7 @@ import jax
 from jax import Array, lax
 from jax.extend.core import jaxprs_in_params
 
-from xlaops._jax import rewriting
+from xlaops._jax import rewriting, scans
 from xlaops._jax.jaxprs import scan_counts
 
 
@@ -69,7 +69,7 @@ def _scan(is_wanted: Array, parameters: Any, *operands: Any) -> Any:
         return results[: len(state)], results[len(state) :]
 
     options = {name: parameters[name] for name in ("length", "reverse", "unroll")}
-    end, results = lax.scan(step, start, stacked, **options)
+    end, results = scans.scan(step, start, stacked, **options)
     return [*end, *results]
 
 

@@ -8,21 +8,21 @@ import jax
 from jax.extend import linear_util
 from jax.extend.core import jaxpr_as_fun
 
+from xlaops._jax import hijax
 from xlaops._jax.rewriting import rewritten
-from xlaops._replicas.axes import BINDINGS, Binding
 
 #: The parameters of their equations that give a jaxpr when they are called.
 THUNKS = ("fwd_jaxpr_thunk", "jvp_jaxpr_fun")
 
 
-def with_rules_among_replicas(jaxpr: Any, axis: tuple[Hashable, int]) -> Any:
-    """`jaxpr`, whose rules will find the replicas that are running now."""
-    return _Scope(BINDINGS.value, axis).rewrite(jaxpr)
+def with_rules_among_replicas(jaxpr: Any, axis: tuple[Hashable, int], context: Any) -> Any:
+    """`jaxpr`, whose rules will find `axis`, and the value that a user context has now."""
+    return _Scope(functools.partial(context, context.value), axis).rewrite(jaxpr)
 
 
 class _Scope:
-    def __init__(self, bindings: tuple[Binding, ...], axis: tuple[Hashable, int]) -> None:
-        self.bindings, self.axis = bindings, axis
+    def __init__(self, restored: Callable[[], Any], axis: tuple[Hashable, int]) -> None:
+        self.restored, self.axis = restored, axis
 
     def rewrite(self, value: Any) -> Any:
         return rewritten(value, self._edit)
@@ -36,11 +36,21 @@ class _Scope:
             for name, rule in equation.params.items()
             if name in wrappers and isinstance(rule, linear_util.WrappedFun)
         }
-        return equation.replace(params=equation.params | rules) if rules else equation
+        if rules:
+            return equation.replace(params=equation.params | rules)
+        return hijax.with_wrapped_rules(equation, self._restoring)
+
+    def _restoring(self, rule: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(rule)
+        def run(*arguments: Any) -> Any:
+            with self.restored():
+                return rule(*arguments)
+
+        return run
 
     def _trace(self, function: Callable[[], Any]) -> Any:
         """This is the one public way to name an axis without running along it."""
-        with BINDINGS(self.bindings):
+        with self.restored():
             return jax.make_jaxpr(function, axis_env=[self.axis])()
 
     def _thunk(self, rule: Any, *arguments: Any) -> Any:
