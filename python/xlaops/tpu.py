@@ -17,12 +17,17 @@ from xlaops._native import refusal as _refusal
 from xlaops._preflight import hlo as _hlo
 from xlaops._preflight import inspection as _inspection
 from xlaops._preflight import meshes as _meshes
+from xlaops._preflight import planning as _planning
+from xlaops._preflight import sizings as _sizings
 from xlaops._preflight import topologies as _slices
+from xlaops._preflight.attempts import Rejection
+from xlaops._preflight.planning import Ranking
 from xlaops._preflight.report import Buffer, Collective, Memory, Report
 from xlaops._replicas import axes as _axes
 from xlaops._replicas import staging as _staging
 
-__all__ = ["Buffer", "Collective", "Memory", "Report", "compile", "inspect", "mesh"]
+__all__ = ["Buffer", "Collective", "Memory", "Ranking", "Rejection", "Report"]
+__all__ += ["compile", "inspect", "mesh", "plan"]
 
 _OP = "tpu.compile"
 #: More than any pod has.
@@ -58,6 +63,30 @@ def inspect(fn: _abc.Callable[..., _Any] | _jax.stages.Lowered, /, *args: _Any) 
         RuntimeError: XLA cannot partition the program, or this version of JAX is not supported.
     """
     return _inspection.inspect(fn, args)
+
+
+def plan(
+    build: _abc.Callable[..., _Any],
+    topology: str,
+    axes: _abc.Sequence[str] | _abc.Mapping[str, int | None],
+    *,
+    slices: int = 1,
+    explicit: bool = False,
+    jobs: int | None = None,
+) -> Ranking:
+    """Inspects `build(mesh) -> (fn, args)` for every way to size the `axes` on a TPU slice.
+
+    It gives the report of each mesh that builds: those that fit first, and the fastest first. The
+    result's `rejected` says why each mesh fails that does. If `axes` is a dict, an axis with a size
+    keeps it. `build` is called in up to `jobs` processes, by default one for each core.
+
+    Raises:
+        InvalidArgumentError: The topology or the axes are wrong, or `build` is no such function.
+        Exception: No mesh builds, and this is what the first one raised.
+    """
+    found = _slices.parse(topology, slices, op="tpu.plan")
+    candidates = _sizings.every(found, _planning.axes_of(axes), op="tpu.plan")
+    return _planning.plan(build, found, candidates, explicit=explicit, jobs=jobs)
 
 
 def compile(
