@@ -13,6 +13,7 @@ from xlaops import _cli
 
 PAGES = [ROOT / "README.md", ROOT / "specs/README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FLAGS = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+ESTIMATE = re.compile(r"(?<!\d)(?<!\d\.)(\d+(?:\.\d+)?)(?= (?:[MG]iB|m?s)\b)")
 #: `sh` blocks install and build, which `make test-install` and this suite itself go through.
 #: `tests/contract/test_adding_an_op.py` builds the files that its page lists.
 NOT_RUN_HERE = ("sh", "text", "yaml", "py")
@@ -20,6 +21,15 @@ NOT_RUN_HERE = ("sh", "text", "yaml", "py")
 
 def blocks(page):
     return re.findall(r"^```(\w*)\n(.*?)^```$", page.read_text(), re.M | re.S)
+
+
+def is_shown(expected, printed):
+    """`...` stands for any text. An estimate may be 5% off, since each JAX gives its own."""
+    parts = ESTIMATE.split(" ".join(expected.split()))
+    texts = (re.escape(text).replace(re.escape("..."), ".*") for text in parts[::2])
+    found = re.fullmatch(ESTIMATE.pattern.join(texts), " ".join(printed.split()))
+    shown = pytest.approx(list(map(float, parts[1::2])), rel=0.05)
+    return found and list(map(float, found.groups())) == shown
 
 
 def check_session(session, capsys):
@@ -30,13 +40,13 @@ def check_session(session, capsys):
         assert program == "xlaops"
         _cli.main(arguments)
         printed = capsys.readouterr()
-        assert doctest.OutputChecker().check_output(expected, printed.err + printed.out, FLAGS), (
-            printed
-        )
+        # Progress goes to stderr, and only on a slow machine.
+        outputs = printed.err + printed.out, printed.out
+        assert any(is_shown(expected, each) for each in outputs), printed
 
 
 def marked(page):
-    compiles = any(re.search(r"xlaops[. ]tpu", source) for _, source in blocks(page))
+    compiles = any(re.search(r"xlaops tpu|tpu\.compile", source) for _, source in blocks(page))
     marks = [needs_libtpu, pytest.mark.xdist_group("libtpu")] * compiles
     return pytest.param(page, marks=marks, id=str(page.relative_to(ROOT)))
 
@@ -76,7 +86,10 @@ def test_the_reference_has_an_example_for_every_op():
     assert all("```pycon" in entry for entry in entries)
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in (ROOT / "examples").glob("*.py")))
+# `train.py` is for the commands, which the docs run on it.
+@pytest.mark.parametrize(
+    "name", sorted({path.stem for path in (ROOT / "examples").glob("*.py")} - {"train"})
+)
 def test_an_example_agrees_with_its_reference(name, capsys):
     importlib.import_module(f"examples.{name}").main()
     assert capsys.readouterr().out

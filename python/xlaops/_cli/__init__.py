@@ -17,6 +17,8 @@ from xlaops._cli.errors import ProgramError, UsageError
 COMMANDS = (
     "check",
     "compare",
+    "inspect",
+    "plan",
     "ops",
     "infer",
     "show",

@@ -1,0 +1,124 @@
+"""`xlaops inspect`."""
+
+import argparse
+import dataclasses
+import math
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from xlaops._cli import flags, inspect_files, reporting, running
+from xlaops._cli.errors import UsageError
+from xlaops._cli.output import print_json
+from xlaops._preflight.topologies import Topology
+
+if TYPE_CHECKING:
+    from xlaops._preflight.report import Report
+    from xlaops._preflight.saved import Saved
+
+SUMMARY = "Estimate a program's memory, traffic and time on a TPU slice, with no TPU."
+TOLERANCE_PERCENT = 5.0
+
+
+def declare(parser: ArgumentParser) -> None:
+    flags.add_build(parser)
+    flags.add_mesh(parser)
+    flags.add_topology(parser, required=True)
+    flags.add_reporting(parser)
+    parser.add_argument("--html", type=Path, metavar="FILE", help="also write a page")
+    parser.add_argument("--save", type=Path, metavar="FILE", help="keep the report, for --against")
+    parser.add_argument(
+        "--against",
+        type=Path,
+        metavar="FILE",
+        help="exit 1 if there is a new collective, more traffic or more memory than was saved",
+    )
+    parser.add_argument(
+        "--tolerance",
+        type=_percent,
+        metavar="PERCENT",
+        help=f"how much traffic and memory may grow (default: {TOLERANCE_PERCENT:g})",
+    )
+
+
+def run(options: Namespace) -> int:
+    sizes = flags.mesh(options)
+    topology = flags.topology(options, sizes)
+    assert topology
+    if options.tolerance is not None and not options.against:
+        raise UsageError("--tolerance needs --against")
+    # The user's code may take minutes, and may change the working folder.
+    html, save = (path and inspect_files.target(path) for path in (options.html, options.save))
+    before = options.against and inspect_files.baseline(options.against, topology, sizes)
+    is_replacing = bool(before) and save == options.against.resolve()
+    report = _inspected(options, topology, sizes)
+
+    import jax
+
+    from xlaops._cli import inspect_screen
+    from xlaops._preflight import gate, page, saved
+
+    tolerance = TOLERANCE_PERCENT if options.tolerance is None else options.tolerance
+    worse = gate.regressions(report, before, tolerance / 100) if before else []
+    report = dataclasses.replace(report, findings=(*worse, *report.findings))
+    outcome = _gate_outcome(report, before, len(worse), options.against) if before else None
+    if options.json:
+        print_json(as_json(report))
+    else:
+        inspect_screen.show(report, options, outcome)
+    if html:
+        inspect_files.write(html, page.render(report, options.function, outcome))
+    # Otherwise a second run would pass what the first had failed.
+    if save and not (worse and is_replacing):
+        # A program may make a mesh of its own, but the next run is held to the same flags.
+        kept = saved.of(dataclasses.replace(report, mesh=sizes), jax.__version__)
+        inspect_files.write(save, saved.dumps(kept))
+    return int(report.fits is False or reporting.status(report.findings, options))
+
+
+def as_json(report: "Report", *, leave_out: tuple[str, ...] = ()) -> dict[str, Any]:
+    """Without the module's text, or the collectives' groups, which list every device of a pod."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return list(map(plain, value))
+        if not dataclasses.is_dataclass(value):
+            return value
+        names = (field.name for field in dataclasses.fields(value))
+        kept = (name for name in names if name not in ("hlo", "groups", *leave_out))
+        return {name: plain(getattr(value, name)) for name in kept}
+
+    return dict(plain(report))
+
+
+def _inspected(options: Namespace, topology: Topology, sizes: dict[str, int]) -> "Report":
+    with running.users_code(options, verb="inspected"):
+        (build,) = running.load(options.function, devices=topology)
+        from xlaops._preflight import building, inspection, meshes
+
+        mesh = meshes.tpu_mesh(topology, sizes, explicit=options.explicit, op="inspect")
+        return building.use(
+            build, mesh, lambda fn, *args: inspection.inspect(fn, args, mesh), op="inspect"
+        )
+
+
+def _gate_outcome(report: "Report", before: "Saved", regressions: int, path: Path) -> str:
+    import jax
+
+    from xlaops._preflight import gate
+
+    verdict = "Worse" if regressions else "No worse"
+    outcome = f"{verdict} than {path}: {gate.changes(report, before)}."
+    if regressions and before.jax != jax.__version__:
+        outcome += f" It was saved under jax {before.jax}, and this is {jax.__version__}."
+    return outcome + " To accept this, run with --save and no --against." * bool(regressions)
+
+
+def _percent(text: str) -> float:
+    try:
+        percent = float(text.removesuffix("%"))
+    except ValueError:
+        percent = math.nan
+    if not 0 <= percent < math.inf:
+        raise argparse.ArgumentTypeError(f"give a percentage such as 5, not {text[:60]!r}")
+    return percent
