@@ -22,7 +22,7 @@ ASV := $(BIN)/asv
 RUST_SOURCES := $(shell find rust -path rust/fuzz -prune -o \( -name '*.rs' -o -name Cargo.toml \) -print)
 
 .PHONY: build demo gen pin test lint test-rust test-python test-libtpu format wheel test-install fuzz
-.PHONY: bench bench-check bench-compare bench-noise dashboard site clean
+.PHONY: test-browser picture bench bench-check bench-compare bench-noise dashboard site clean
 
 build: $(VENV)/built
 
@@ -36,7 +36,15 @@ $(VENV)/built: $(VENV)/ready $(RUST_SOURCES) Cargo.toml Cargo.lock
 	$(BIN)/maturin develop --quiet --release --locked > /dev/null
 	touch $@
 
+EXAMPLE := examples/train.py
+EXAMPLE_MESH := --mesh fsdp=16,tp=4
+EXAMPLE_SLICE := --topology v5e:8x8
+
 demo: build
+	$(BIN)/xlaops check $(EXAMPLE):build $(EXAMPLE_MESH)
+	$(BIN)/xlaops compare $(EXAMPLE):small --mesh fsdp=2,tp=2
+	$(BIN)/xlaops inspect $(EXAMPLE):build $(EXAMPLE_MESH) $(EXAMPLE_SLICE)
+	$(BIN)/xlaops plan $(EXAMPLE):build --axes fsdp,tp $(EXAMPLE_SLICE)
 	$(BIN)/python examples/demo.py
 
 gen: $(VENV)/ready
@@ -67,6 +75,18 @@ test-python: build
 test-libtpu: build
 	$(BIN)/python -m pip install --quiet --group tpu
 	$(BIN)/pytest --quiet -rs -m libtpu
+
+# These two need Chromium or Chrome, on the PATH or named by CHROMIUM.
+test-browser: build $(VENV)/browser
+	$(BIN)/pytest --quiet tests/preflight/browser.py
+
+picture: build $(VENV)/browser
+	$(BIN)/xlaops inspect $(EXAMPLE):build $(EXAMPLE_MESH) $(EXAMPLE_SLICE) --html $(VENV)/page.html
+	$(BIN)/python tests/preflight/chromium.py $(VENV)/page.html docs/inspect.png
+
+$(VENV)/browser: $(VENV)/ready
+	$(BIN)/python -m pip install --quiet --group browser
+	touch $@
 
 format: $(VENV)/ready
 	$(BIN)/ruff check --quiet --fix-only

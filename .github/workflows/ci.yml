@@ -31,6 +31,9 @@ jobs:
           python-version: ${{ matrix.python }}
       - run: rustup toolchain install --profile default $RUSTUP_TOOLCHAIN
       - run: make test
+      # Only these runners come with Chrome.
+      - run: make test-browser
+        if: runner.arch == 'X64'
       - run: make test-libtpu
         if: runner.arch == 'X64'
 
