@@ -1,6 +1,7 @@
 """The ragged product, through both of its kernels."""
 
 import functools
+import re
 
 import jax
 import jax.numpy as jnp
@@ -118,3 +119,13 @@ def test_on_accelerators_it_is_xlas_own_with_the_callers_settings(platform):
     dots = [line for line in text.splitlines() if 'chlo.ragged_dot"' in line]
     assert len(dots) == 3 and "while" not in text
     assert all("HIGHEST" in line and "8,8,8" in line for line in dots)
+
+
+@pytest.mark.parametrize(
+    ("narrow", "wide"), [("int4", "int8"), ("uint2", "uint4"), ("int4", "uint8"), ("int8", "uint32")]
+)
+def test_on_accelerators_the_product_is_taken_in_the_dtype_asked_for(narrow, wide):
+    run = jax.jit(functools.partial(xlaops.ragged_dot, preferred_element_type=wide))
+    traced = run.trace(np.ones((4, 8), narrow), np.ones((2, 8, 3), narrow), np.array([2, 2]))
+    text = traced.lower(lowering_platforms=("tpu",)).as_text()
+    assert re.findall(r'ragged_dot".*-> tensor<4x3x(\w+)>', text) == [wide.replace("int", "i")]

@@ -3,6 +3,7 @@
 from enum import Enum
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -35,8 +36,10 @@ def with_xla(a: Array, b: Array, sizes: Array, form: Form, dtype: Any, precision
     numbers = lax.RaggedDotDimensionNumbers(
         (([form.value[0]], [form.value[1]]), ([], [])), [0], [] if form is Form.MATRICES else [0]
     )
-    widest = max(a.dtype, b.dtype, dtype, key=lambda each: each.itemsize)
-    if a.dtype != b.dtype:
+    widest = max(a.dtype, b.dtype, dtype, key=jax.dtypes.itemsize_bits)
+    # JAX refuses signed factors for an unsigned product.
+    loses_sign = jnp.issubdtype(a.dtype, np.signedinteger) and jnp.iinfo(widest).min == 0
+    if a.dtype != b.dtype or loses_sign:
         a, b = a.astype(widest), b.astype(widest)
     product = lax.ragged_dot_general(a, b, sizes, numbers, precision, widest).astype(dtype)
     if form is Form.MATRICES:
