@@ -49,6 +49,14 @@ def deliver(
     return result
 
 
+def require_fixed(op: str, **tensors: Any) -> None:
+    """A symbolic size passes every spec, and jaxlib 0.10 crashes on an exchange that has one."""
+    for name, x in tensors.items():
+        if x is not None and any(map(jax.export.is_symbolic_dim, x.shape)):
+            rule = "a routing needs fixed sizes; pad the tokens to a fixed number, with ids of -1"
+            raise refusal(op, "symbolic_size", f"{name} has the shape {x.shape}, but {rule}")
+
+
 def _abstract_eval(
     rows: Any, addresses: Any, slices: Any, *, capacity: int, homeward: bool, **rest: Any
 ) -> Any:
@@ -103,6 +111,7 @@ def _transpose(cotangent: Any, rows: Any, *plan: Array, homeward: bool, **parame
 
 def _batch(axis_data: Any, values: Any, dimensions: Any, **parameters: Any) -> Any:
     is_ours = is_replica_axis(axis_data, parameters["axis_name"])
+    require_fixed("dispatch", vmap=jax.ShapeDtypeStruct((axis_data.size,), bool))
     if not is_ours and dimensions[1] is dimensions[2] is None:
         if dimensions[0] is None:
             return deliver_p.bind(*values, **parameters), None

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.core import min_dim
+from jax.export import is_symbolic_dim
 
 from xlaops._collectives.axes import with_shared_axes
 from xlaops._collectives.runs import by_row, starts
@@ -45,7 +47,7 @@ def with_xla(a: Array, b: Array, sizes: Array, form: Form, dtype: Any, precision
     if form is Form.MATRICES:
         return product
     # XLA does not say what the other rows hold.
-    is_in_a_group = jnp.arange(len(a), dtype=np.int32) < sizes.sum(dtype=np.int32)
+    is_in_a_group = jnp.arange(a.shape[0], dtype=np.int32) < sizes.sum(dtype=np.int32)
     return by_row(is_in_a_group, product, jnp.zeros_like(product))
 
 
@@ -54,8 +56,9 @@ def in_tiles(a: Array, b: Array, sizes: Array, form: Form, dtype: Any, precision
 
     On CPU, JAX multiplies every row by every group's matrix.
     """
-    rows, shape = len(a), form.result_shape(a, b, sizes)
-    tile = min(rows, max(LEAST_TILE, min(MOST_TILE, 1 << (rows // len(sizes) // 4).bit_length())))
+    rows, shape = a.shape[0], form.result_shape(a, b, sizes)
+    mean = MOST_TILE // 2 if is_symbolic_dim(rows) else rows // len(sizes)
+    tile = min_dim(rows, max(LEAST_TILE, min(MOST_TILE, 1 << (mean // 4).bit_length())))
     # On CPU a loop over narrow floats would widen its whole operand in each step.
     working = max(map(summing_dtype, (a.dtype, b.dtype, dtype)), key=lambda each: each.itemsize)
     a, b, sizes, zeros = with_shared_axes(

@@ -34,7 +34,7 @@ def permuted(x: Array, order: Array, inverse: Array) -> Array:
 
 
 def inverted(order: Array) -> Array:
-    return lax.sort_key_val(order, jnp.arange(len(order), dtype=np.int32), is_stable=False)[1]
+    return lax.sort_key_val(order, jnp.arange(order.size, dtype=np.int32), is_stable=False)[1]
 
 
 def summing_dtype(dtype: Any) -> Any:
@@ -84,7 +84,7 @@ def _batch(axis_data: Any, values: Any, dimensions: Any, **parameters: Any) -> A
 
 
 def _as_one(x: Array, sources: Array, targets: Array, **parameters: Any) -> Array:
-    count = len(x)
+    count = x.shape[0]
 
     def merged(index: Array, rows: int) -> Array:
         shifted = index + rows * jnp.arange(count, dtype=np.int32)[:, None, None]

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import jax
 from jax import Array
+from jax.export import is_symbolic_dim
 
 from xlaops._collectives.ragged import Overlap, ragged
 from xlaops._collectives.ragged_kernels import Slices
@@ -11,6 +12,7 @@ from xlaops._experts.ragged_dot import clamped, grouped_product
 from xlaops._experts.ragged_dot_kernels import Form
 from xlaops._lowerings.debugging import checked_slices
 from xlaops._lowerings.registry import Context, lowers
+from xlaops._native import refusal
 from xlaops._types import Rows
 
 
@@ -43,6 +45,10 @@ def ragged_dot(
     group_sizes: Array,
     precision_config: SimpleNamespace,
 ) -> Array:
+    if (*group_sizes.shape, lhs.shape[1]) != rhs.shape[:2] or is_symbolic_dim(rhs.shape[0]):
+        shapes = f"lhs {lhs.shape}, rhs {rhs.shape} and group_sizes {group_sizes.shape}"
+        rule = "must be [m, k], [groups, k, n] and [groups], with one k and no symbol for groups"
+        raise refusal(context.op, "symbolic_size", f"{shapes} {rule}")
     # JAX's default is read now, as lax reads it. It may be another when the program is lowered.
     precision = jax.default_matmul_precision.value
     if names := precision_config.operand_precision:
@@ -52,7 +58,7 @@ def ragged_dot(
     return grouped_product(
         lhs,
         rhs,
-        clamped(group_sizes, len(lhs)),
+        clamped(group_sizes, lhs.shape[0]),
         form=Form.ROWS,
         dtype=context.results[0].dtype,
         precision=precision,

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from xlaops._experts import float8
-from xlaops._experts.delivery import deliver
+from xlaops._experts.delivery import deliver, require_fixed
 from xlaops._experts.placement import Arrivals, Quota, count, place
 from xlaops._experts.rows import added_up, inverted, permuted, summing_dtype, take_rows
 from xlaops._lowerings.collectives import cross_replica_sum
@@ -61,6 +61,7 @@ def route(
     num_experts: int,
     capacity: int | None,
 ) -> Any:
+    require_fixed(context.op, expert_ids=expert_ids, priority=priority)
     ids = _widened(expert_ids)
     experts = _known(ids, num_experts)
     is_invalid = (experts == num_experts) & ((ids >= 0) | (ids + 1 != 0))
@@ -100,6 +101,7 @@ def dispatch(
     capacity: int,
     wire_dtype: Any,
 ) -> Array:
+    require_fixed(context.op, x=x, plan=order)
     way = dict(capacity=capacity, groups=group_assignment, axis_name=context.axis.name)
 
     def send(x: Array, order: Array, addresses: Array, slices: Array) -> Array:
@@ -147,6 +149,7 @@ def combine(
     weights: Array | None,
     group_assignment: Rows,
 ) -> Array:
+    require_fixed(context.op, rows=rows, weights=weights, plan=order)
     shape = _choices_of_each(order), len(order)
     terms = _returned(context, rows, order, addresses, slices, group_assignment)
     terms = terms.reshape(*shape, *rows.shape[1:])
@@ -170,6 +173,7 @@ def _weighted_sum(terms: Array, factors: Array) -> Array:
 def dispatch_to_members(
     context: Context, /, rows: Array, destinations: Array, group_assignment: Rows, capacity: int
 ) -> Any:
+    require_fixed(context.op, rows=rows, destinations=destinations)
     size = len(group_assignment[0])
     members = _known(_widened(destinations), size)
     quota = Quota(size * len(rows), capacity, is_fair=False)
@@ -189,4 +193,5 @@ def combine_from_members(
     slices: Array,
     group_assignment: Rows,
 ) -> Array:
+    require_fixed(context.op, processed=processed, route=order)
     return _returned(context, processed, order, addresses, slices, group_assignment)
