@@ -21,7 +21,7 @@ DIGIT_BITS = 3
 
 
 def _shifts(working: Any) -> Any:
-    return np.arange(0, jnp.finfo(working).nexp, DIGIT_BITS, dtype=np.int32)
+    return np.arange(0, jnp.finfo(working).nexp, DIGIT_BITS, dtype=np.int32)[None]
 
 
 def _power_of_two(exponent: Array, working: Any) -> Array:

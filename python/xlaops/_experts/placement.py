@@ -127,7 +127,7 @@ def _by_sorting(experts: Array, local: int, quota: Quota) -> Arrivals:
     offered = count(members, size + 1)
     if quota.capacity < quota.longest:
         # A pair of a sender and an expert is a run in that sender's row.
-        at = jnp.arange(choices, dtype=np.int32)
+        at = jnp.arange(choices, dtype=np.int32)[None]
         is_edge = jnp.diff(experts, prepend=np.int32(-1), append=np.int32(-1)) != 0
         before = at - lax.cummax(jnp.where(is_edge[:, :-1], at, 0), 1)
         after = lax.cummin(jnp.where(is_edge[:, 1:], at + 1, choices), 1, reverse=True) - at

@@ -112,7 +112,7 @@ def _as_one_product(values: Any, dimensions: Any, batch: int, form: Form, **para
     old_starts = jnp.hstack([starts(sizes), used])
     shifts = jnp.hstack([new_starts, spare_starts]) - old_starts
     runs = jnp.cumsum(jax.vmap(lambda edges: count(edges, rows))(old_starts), 1, np.int32) - 1
-    places = (jnp.take_along_axis(shifts, runs, 1) + jnp.arange(rows, dtype=np.int32)).ravel()
+    places = (jnp.take_along_axis(shifts, runs, 1) + jnp.arange(rows, dtype=np.int32)[None]).ravel()
     order = inverted(places)
 
     a = permuted(lax.collapse(a, 0, 2), order, places)
