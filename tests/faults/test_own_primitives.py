@@ -12,10 +12,13 @@ import xlaops
 from xlaops._jax.rewriting import equations
 from xlaops._jax.versions import HAS_FAULTY_YNN
 
+LAYOUTS = "NCW", "OIW", "NCW"
 OURS = {
     "dot_general": lambda x: xlaops.einsum(x, x, "ij,kj->ik"),
     "reduce_sum": lambda x: xlaops.reduce(x, 0.0, [1], jnp.add),
-    "conv_general_dilated": lambda x: xlaops.conv(x[None], x[:2, :, None], [1], [[0, 0]]),
+    "conv_general_dilated": lambda x: xlaops.conv(
+        x[None], x[:2, :, None], [1], [[0, 0]], [1], [1], LAYOUTS
+    ),
 }
 PLAIN = {"dot_general": lambda x: x @ x.T, "reduce_sum": lambda x: x.sum(1)}
 #: On either side of the size from which YNNPACK is used.

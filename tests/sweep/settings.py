@@ -29,6 +29,11 @@ def jit(fn, random):
     return jax.jit(fn)
 
 
+def on_constants(fn, random):
+    """NumPy's arrays stay what they are under a `jit` that closes over them."""
+    return lambda *xs: jax.jit(lambda: fn(*xs))()
+
+
 def beside_other_ops(fn, random):
     """Between products with ones, which XLA fuses with it."""
 
@@ -196,7 +201,7 @@ def partial_shard_map(fn, count, random):
 
 
 TRANSFORMS = (eager, jit, beside_other_ops, vmap, scan, remat, cond, custom_vjp, custom_jvp)
-TRANSFORMS += (checkify, saving_dots, kernel, jet, sparsify)
+TRANSFORMS += (on_constants, checkify, saving_dots, kernel, jet, sparsify)
 SHARDINGS = {"sharded": AxisType.Auto, "sharded_by_type": AxisType.Explicit}
 PLACEMENTS = (replicate, shared_device, shard_map, partial_shard_map)
 FUNCTIONS = {each.__name__: each for each in (*TRANSFORMS, *PLACEMENTS)}

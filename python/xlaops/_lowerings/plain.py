@@ -41,7 +41,7 @@ def by_halves(
 def combined_in_order(operand: Array, targets: Array, updates: Array, combiner: Traced) -> Array:
     """A scatter, as a scan over its updates. A target is a flat position, or else the size."""
     order = jnp.argsort(targets)
-    targets, updates = targets[order], updates[order]
+    operand, targets, updates = jnp.asarray(operand), targets[order], jnp.asarray(updates)[order]
     is_first, is_last = jnp.diff(targets, prepend=-1) != 0, jnp.diff(targets, append=-1) != 0
     starts = jax.vmap(combiner.scalar)(jnp.take(operand.ravel(), targets, mode="clip"), updates)
     steps = is_first, jnp.where(is_first, starts, updates)
