@@ -80,6 +80,11 @@ def test_links_and_make_targets_exist(page):
         assert f"\n{target}:" in makefile, target
 
 
+def test_the_readme_shows_the_build_that_it_runs():
+    (shown,) = (source for language, source in blocks(ROOT / "README.md") if language == "py")
+    assert shown in (ROOT / "examples/train.py").read_text()
+
+
 def test_the_reference_has_an_example_for_every_op():
     entries = (ROOT / "docs/ops.md").read_text().split("\n## ")[1:-1]
     assert len(entries) == len(importlib.import_module("xlaops.raw_ops").__all__)
