@@ -122,7 +122,8 @@ def test_on_accelerators_it_is_xlas_own_with_the_callers_settings(platform):
 
 
 @pytest.mark.parametrize(
-    ("narrow", "wide"), [("int4", "int8"), ("uint2", "uint4"), ("int4", "uint8"), ("int8", "uint32")]
+    ("narrow", "wide"),
+    [("int4", "int8"), ("uint2", "uint4"), ("int4", "uint8"), ("int8", "uint32")],
 )
 def test_on_accelerators_the_product_is_taken_in_the_dtype_asked_for(narrow, wide):
     run = jax.jit(functools.partial(xlaops.ragged_dot, preferred_element_type=wide))

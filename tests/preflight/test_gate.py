@@ -58,6 +58,19 @@ def test_the_file_has_a_line_for_each_row_and_no_absolute_path(tmp_path):
     assert sum('"shape"' in line for line in text.splitlines()) == 4
 
 
+@pytest.mark.parametrize(
+    ("code", "kept"),
+    [
+        ("y = f(x)  # as in /home/me/notes.txt", "y = f(x) # as in ..."),
+        ("y = f('--from=/home/me/w', '/.cache/my w')", "y = f('--from=...', '...')"),
+        ("y = a/b/c + f(x)/n/2 + x[0] / n / 2", "y = a/b/c + f(x)/n/2 + x[0] / n / 2"),
+    ],
+)
+def test_a_path_is_left_out_of_a_line_but_a_division_is_not(tmp_path, code, kept):
+    (row,) = saved.collective_rows(report([collective(*lines_of(tmp_path, code))]))
+    assert row.code == kept
+
+
 def test_a_new_collective_fails_however_small(at):
     before = usual(at)
     extra = collective(at[2], "all-reduce", ("tp",), mib=0, phase="backward")
@@ -125,9 +138,10 @@ def test_memory_within_the_tolerance_fails_if_it_no_longer_fits(at):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_a_file_reads_alike_however_an_editor_saved_it(at, encoding, newline):
-    text = json.dumps(json.loads(text_of(usual(at))), indent="\t", sort_keys=True)
+    made = replace(usual(at), mesh={"tp": 2, "fsdp": 4})
+    text = json.dumps(json.loads(text_of(made)), indent="\t", sort_keys=True)
     found = saved.loads(text.replace("\n", newline).encode(encoding))
-    assert found == saved.of(usual(at), "0.10.2")
+    assert found == saved.of(made, "0.10.2") and found.mesh == "tp=2,fsdp=4"
 
 
 @pytest.mark.parametrize(
@@ -176,6 +190,6 @@ def test_any_value_in_any_place_is_refused_or_compared(data):
 
 def test_format_1_still_opens():
     found = saved.loads(FORMAT_1.read_bytes())
-    assert (found.topology, found.mesh) == ("v5e:8x8", {"fsdp": 16, "tp": 4})
+    assert (found.topology, found.mesh) == ("v5e:8x8", "fsdp=16,tp=4")
     gathers = [row for row in found.collectives if row.kind == "all-gather"]
     assert {(row.axes, row.bytes, row.count) for row in gathers} == {(("fsdp",), 128 * MIB, 48)}

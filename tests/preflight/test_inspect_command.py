@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import sys
 from dataclasses import replace
 
 import pytest
@@ -71,8 +72,25 @@ def test_the_users_text_stays_text_on_a_terminal(run, monkeypatch):
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("COLUMNS", "200")
     name = "w['[/red] :smile: \x1b[2J']"
-    _, out, _ = run(made=report([collective(None, axes=("[bold]",))], [buffer(name, 1)]))
+    findings = (Finding("rule", "warning", name, "\x1b[2J.py:1"),)
+    made = report([collective(None, axes=("[bold]",))], [buffer(name, 1)], findings=findings)
+    _, out, _ = run(made=made)
     assert r"w['[/red] :smile: \x1b[2J']" in out and "[bold]" in out and "\x1b[2J" not in out
+
+
+def test_a_narrow_terminal_loses_no_column(run, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("COLUMNS", "20")
+    _, out, _ = run(made=report([collective("model.py:3")]))
+    assert re.search(r"model.py:3 +all-gather +fsdp +1 +64.0 MiB +640 us", out)
+
+
+def test_the_files_are_written_though_the_reader_has_gone(run, tmp_path, monkeypatch):
+    # This is how rich answers a broken pipe.
+    monkeypatch.setattr("xlaops._cli.inspect_screen.show", lambda *_: sys.exit(1))
+    with pytest.raises(SystemExit):
+        run("--save", "was.json", "--html", "page.html", made=report())
+    assert {each.name for each in tmp_path.iterdir()} == {"was.json", "page.html"}
 
 
 def test_a_chip_with_no_published_speeds_gets_no_time(run):
@@ -142,6 +160,7 @@ def test_a_save_keeps_a_link_and_a_mode(run, tmp_path):
         (["--save", "no/was.json"], "its folder does not exist"),
         (["--html", "."], "no plain file"),
         (["--save", "model.py"], "names Python source"),
+        (["--save", "a", "--html", "./a"], "would write over the saved report"),
         (["--tolerance", "1"], "needs --against"),
     ],
 )

@@ -119,6 +119,8 @@ def test_the_command_has_a_line_for_each_mesh(made_outcomes, capsys, monkeypatch
     assert (status, err) == (0, "") and out.startswith("Best on v5e:8x8: a=4,b=16, of 7 tried")
     listed = [line.split()[0] for line in out.splitlines() if line.startswith("  a=")]
     assert [each.split(",")[0] for each in listed] == [f"a={n}" for n in (4, 8, 32, 16, 64, 2, 1)]
+    out = run("a,b,c=1")[1]
+    assert "a=4,b=16,c=1, of 7" in out and out.count("c=1") == 1
     assert run("a=64,b")[0] == 1 and run("a,,b")[0] == run("a=3,b")[0] == 2
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")

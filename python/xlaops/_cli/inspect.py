@@ -50,7 +50,9 @@ def run(options: Namespace) -> int:
     # The user's code may take minutes, and may change the working folder.
     html, save = (path and inspect_files.target(path) for path in (options.html, options.save))
     before = options.against and inspect_files.baseline(options.against, topology, sizes)
-    is_replacing = bool(before) and save == options.against.resolve()
+    against = before and options.against.resolve()
+    if html and html in (save, against):
+        raise UsageError(f"--html would write over the saved report {str(options.html)!r}")
     report = _inspected(options, topology, sizes)
 
     import jax
@@ -62,17 +64,20 @@ def run(options: Namespace) -> int:
     worse = gate.regressions(report, before, tolerance / 100) if before else []
     report = dataclasses.replace(report, findings=(*worse, *report.findings))
     outcome = _gate_outcome(report, before, len(worse), options.against) if before else None
-    if options.json:
-        print_json(as_json(report))
-    else:
-        inspect_screen.show(report, options, outcome)
-    if html:
-        inspect_files.write(html, page.render(report, options.function, outcome))
-    # Otherwise a second run would pass what the first had failed.
-    if save and not (worse and is_replacing):
-        # A program may make a mesh of its own, but the next run is held to the same flags.
-        kept = saved.of(dataclasses.replace(report, mesh=sizes), jax.__version__)
-        inspect_files.write(save, saved.dumps(kept))
+    # The files come first, since a reader such as `head` may end the printing.
+    try:
+        # Otherwise a second run would pass what the first had failed.
+        if save and not (worse and save == against):
+            # A program may make a mesh of its own, but the next run is held to the same flags.
+            kept = saved.of(dataclasses.replace(report, mesh=sizes), jax.__version__)
+            inspect_files.write(save, saved.dumps(kept))
+        if html:
+            inspect_files.write(html, page.render(report, options.function, outcome))
+    finally:
+        if options.json:
+            print_json(as_json(report))
+        else:
+            inspect_screen.show(report, options, outcome)
     return int(report.fits is False or reporting.status(report.findings, options))
 
 

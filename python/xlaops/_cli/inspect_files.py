@@ -24,12 +24,11 @@ def baseline(path: Path, topology: Topology, sizes: dict[str, int]) -> saved.Sav
         raise UsageError(f"cannot open {str(path)!r}: {error.strerror}") from None
     except saved.UnreadableError as error:
         raise UsageError(f"cannot read {str(path)!r} as a saved report: {error}") from None
-    then, now = (found.topology, found.slices, found.mesh), (str(topology), topology.slices, sizes)
-    # Two dicts are equal in any order, but two meshes are not.
-    if totals.setting(*then) != totals.setting(*now):
+    then = f"{totals.slice_name(found.topology, found.slices)}, {found.mesh}"
+    if then != (now := totals.setting(str(topology), topology.slices, sizes)):
         raise UsageError(
-            f"{str(path)!r} was saved for {totals.setting(*then)[:200]!r}, and this run is for "
-            f"{totals.setting(*now)!r}; save a file for each"
+            f"{str(path)!r} was saved for {then[:400]!r}, and this run is for {now!r}; "
+            "save a file for each"
         )
     return found
 

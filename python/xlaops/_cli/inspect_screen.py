@@ -36,7 +36,7 @@ def _memory(screen: Screen, report: Report) -> None:
         ("Memory", "bold"), f", an estimate: {totals.memory_need(report)} a device  ", *gauge
     )
     parts = ", ".join(f"{name} {units.size(count)}" for name, count in totals.memory_parts(report))
-    screen.line(f"  {parts or 'none'}; give or take {units.size(memory.margin)}")
+    screen.detail(f"{parts or 'none'}; give or take {units.size(memory.margin)}")
     rows = [
         (
             _end_of(source_text.label(buffer.source)),
@@ -65,7 +65,7 @@ def _time(screen: Screen, report: Report) -> None:
 
 def _traffic(screen: Screen, report: Report) -> None:
     if not report.collectives:
-        screen.line("  no collectives")
+        screen.detail("no collectives")
         return
     is_timed = report.seconds is not None
     costs = (">runs", ">bytes", *[">time"] * is_timed)
@@ -104,7 +104,7 @@ def _unseen(screen: Screen, report: Report) -> None:
         places = [source_text.label(each.source) for each in alike if each.source]
         more = f" and {len(places) - SHOWN_UNSEEN} more" * (len(places) > SHOWN_UNSEEN)
         where = f"{', '.join(places[:SHOWN_UNSEEN])}{more}: " if places else ""
-        screen.line((f"  {where}{message}", "dim"))
+        screen.detail(f"{where}{message}", "dim")
 
 
 def _end_of(name: str) -> str:

@@ -92,6 +92,12 @@ def _show(ranking: "Ranking", usable: list["Report"], topology: Topology) -> Non
 
     screen, tried = Screen(), len(usable) + len(ranking.rejected)
     where = totals.slice_name(str(topology), topology.slices)
+    # Real trainers name a dozen axes, of which most stay at 1.
+    meshes = [each.mesh for each in (*usable, *ranking.rejected)]
+
+    def varying(mesh: dict[str, int]) -> dict[str, int]:
+        return {k: n for k, n in mesh.items() if any(each.get(k) != n for each in meshes)} or mesh
+
     if usable:
         best = usable[0]
         colour = f"bold {FIT_COLOURS[best.fits]}"
@@ -99,7 +105,8 @@ def _show(ranking: "Ranking", usable: list["Report"], topology: Topology) -> Non
         screen.line()
         is_timed = best.seconds is not None
         costs = (">time", ">compute", ">traffic") if is_timed else (">compute", ">traffic")
-        screen.table(("mesh", *costs, ">memory", ">warnings"), map(_row, usable))
+        rows = ([units.mesh(varying(each.mesh)), *_figures(each)] for each in usable)
+        screen.table(("mesh", *costs, ">memory", ">warnings"), rows)
         screen.line()
         screen.line((_footnote(usable), "dim"))
     else:
@@ -108,17 +115,17 @@ def _show(ranking: "Ranking", usable: list["Report"], topology: Topology) -> Non
         screen.line()
         screen.line(("Rejected", "bold"))
     for each in ranking.rejected:
-        screen.line(f"  {each}")
+        screen.detail(str(dataclasses.replace(each, mesh=varying(each.mesh))))
 
 
-def _row(report: "Report") -> list[str]:
+def _figures(report: "Report") -> list[str]:
     if report.seconds is None:
         costs = [units.flops(report.flops), units.size(totals.Traffic(report.collectives).bytes)]
     else:
         parts = report.seconds, report.compute_seconds, report.traffic_seconds
         costs = [units.duration(each or 0.0) for each in parts]
     memory = "? " * (report.fits is None) + units.size(report.memory.total)
-    return [units.mesh(report.mesh), *costs, memory, str(len(report.findings))]
+    return [*costs, memory, str(len(report.findings))]
 
 
 def _footnote(usable: list["Report"]) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from xlaops._cli.output import refused
+from xlaops._preflight.source_text import printable
 from xlaops._preflight.units import counted
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ def failed(error: Exception, options: Namespace, **more: Any) -> int:
 def print_findings(findings: Sequence["Finding"], options: Namespace) -> None:
     for each in findings:
         # A log shows only the message of an annotation, so the plain line is always there.
-        print(each)
+        print(*map(printable, str(each).split("\n")), sep="\n")
         if options.format == "github":
             print(annotation(each.severity, each.rule, each.message, each.source))
 

@@ -12,18 +12,24 @@ from xlaops._preflight.source_text import printable
 FIT_COLOURS = {True: "green", None: "yellow", False: "red"}
 #: A file or a pipe has no edge to wrap at.
 UNLIMITED = 10_000
+#: In less, rich would drop columns and digits. A narrower terminal wraps the rows itself.
+NARROWEST = 72
 
 
 class Screen:
     def __init__(self) -> None:
         self._console = Console(force_jupyter=False)
-        if not self._console.is_terminal:
-            self._console.width = UNLIMITED
+        is_terminal = self._console.is_terminal
+        self._console.width = max(self._console.width, NARROWEST) if is_terminal else UNLIMITED
 
     def line(self, *parts: str | tuple[str, str]) -> None:
         """Each part is text, or text and its style."""
         styled = ((part, "") if isinstance(part, str) else part for part in parts)
         self._console.print(Text.assemble(*((printable(text), style) for text, style in styled)))
+
+    def detail(self, text: str, style: str = "") -> None:
+        """Indented, also where it wraps."""
+        self._console.print(Padding.indent(Text(printable(text), style), 2))
 
     def table(self, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
         """A heading that begins with `>` is that of a column of figures."""

@@ -15,7 +15,7 @@ import reprlib
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, get_args, get_origin, get_type_hints
 
-from xlaops._preflight import source_text, totals
+from xlaops._preflight import source_text, totals, units
 
 if TYPE_CHECKING:
     from xlaops._preflight.report import Buffer, Collective, Report
@@ -23,8 +23,10 @@ if TYPE_CHECKING:
 FORMAT, VERSION = "xlaops inspect", 1
 #: No figure of a real program comes near it, and a float still holds it.
 MAX_INTEGER = 10**40
-#: In a string of the user's code.
-ABSOLUTE_PATH = re.compile(r"""(?<=["'])(/\w|[A-Za-z]:[\\/])[^"']*""")
+#: A whole string of the user's code, or a word in a string or a comment.
+ABSOLUTE_PATH = re.compile(
+    r"""(?<=["'])(/[\w.]|[A-Za-z]:[\\/])[^"']*|(?<![\w)\]}./])/[\w.-]+/[^\s"']*"""
+)
 
 _annotations = functools.cache(get_type_hints)
 
@@ -73,7 +75,8 @@ class Saved:
     jax: str
     topology: str
     slices: int
-    mesh: dict[str, int]
+    #: As `--mesh` takes it. An object would lose its order to a formatter that sorts keys.
+    mesh: str
     fits: bool | None
     memory: SavedMemory
     collectives: tuple[SavedCollective, ...]
@@ -83,7 +86,7 @@ class Saved:
 def of(report: Report, jax_version: str) -> Saved:
     memory = SavedMemory(report.memory.total, report.memory.arguments, report.memory.temporaries)
     rows = tuple(collective_rows(report)), tuple(buffer_rows(report))
-    mesh = dict(report.mesh)
+    mesh = units.mesh(report.mesh)
     return Saved(jax_version, report.topology, report.slices, mesh, report.fits, memory, *rows)
 
 
@@ -157,15 +160,13 @@ def _read(kind: Any, value: Any, name: str) -> Any:
     if type(None) in inner:
         return None if value is None else _read(inner[0], value, name)
     is_record = dataclasses.is_dataclass(kind)
-    wanted: Any = dict if is_record else list if origin is tuple else origin or kind
+    wanted: Any = dict if is_record else list if origin is tuple else kind
     if type(value) is not wanted or (wanted is int and not 0 <= value < MAX_INTEGER):
         words = {dict: "an object", list: "a list", str: "a string", bool: "true or false"}
         described = words.get(wanted, "a whole number of at least 0")
         raise UnreadableError(f"{name} must be {described}, got {reprlib.repr(value)}")
     if origin is tuple:
         return tuple(_read(inner[0], each, f"{name}[{k}]") for k, each in enumerate(value))
-    if origin is dict:
-        return {key: _read(inner[1], each, f"{name}[{key[:60]!r}]") for key, each in value.items()}
     return _record(kind, value, name) if is_record else value
 
 
