@@ -58,6 +58,11 @@ def test_the_file_has_a_line_for_each_row_and_no_absolute_path(tmp_path):
     assert sum('"shape"' in line for line in text.splitlines()) == 4
 
 
+def test_tiny_buffers_are_left_out_of_the_file(at):
+    made = report([], [buffer(at[0], 2000), buffer(at[1], 1), *[buffer(at[2], 1)] * 3])
+    assert [row.copies for row in saved.of(made, "").buffers] == [3, 1]
+
+
 @pytest.mark.parametrize(
     ("code", "kept"),
     [

@@ -18,10 +18,11 @@ MODEL = """\
 import jax
 
 def build(mesh, gathers=False):
-    rows, whole = (jax.NamedSharding(mesh, jax.P(*spec)) for spec in (("fsdp",), ()))
+    rows = jax.NamedSharding(mesh, jax.P("fsdp"))
     def step(x):
         x = jax.numpy.tanh(x) + x.sum(0)
-        return jax.lax.with_sharding_constraint(x * 2, whole if gathers else rows)
+        gather = lambda part: jax.lax.all_gather(part, "fsdp", tiled=True)
+        return jax.shard_map(gather, in_specs=rows.spec, out_specs=rows.spec)(x) if gathers else x
     return step, (jax.ShapeDtypeStruct((512, 256), "float32", sharding=rows),)
 
 def gathering(mesh):

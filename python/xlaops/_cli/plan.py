@@ -93,7 +93,7 @@ def _show(ranking: "Ranking", usable: list["Report"], topology: Topology) -> Non
     screen, tried = Screen(), len(usable) + len(ranking.rejected)
     where = totals.slice_name(str(topology), topology.slices)
     # Real trainers name a dozen axes, of which most stay at 1.
-    meshes = [each.mesh for each in (*usable, *ranking.rejected)]
+    meshes = [each.mesh for each in usable] + [each.mesh for each in ranking.rejected]
 
     def varying(mesh: dict[str, int]) -> dict[str, int]:
         return {k: n for k, n in mesh.items() if any(each.get(k) != n for each in meshes)} or mesh

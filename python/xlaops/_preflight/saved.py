@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 FORMAT, VERSION = "xlaops inspect", 1
 #: No figure of a real program comes near it, and a float still holds it.
 MAX_INTEGER = 10**40
+#: Smaller rows, such as loop counters, would only crowd a diff.
+LEAST_BUFFER_SHARE = 0.001
 #: A whole string of the user's code, or a word in a string or a comment.
 ABSOLUTE_PATH = re.compile(
     r"""(?<=["'])(/[\w.]|[A-Za-z]:[\\/])[^"']*|(?<![\w)\]}./])/[\w.-]+/[^\s"']*"""
@@ -85,7 +87,9 @@ class Saved:
 
 def of(report: Report, jax_version: str) -> Saved:
     memory = SavedMemory(report.memory.total, report.memory.arguments, report.memory.temporaries)
-    rows = tuple(collective_rows(report)), tuple(buffer_rows(report))
+    least = memory.total * LEAST_BUFFER_SHARE
+    large = (row for row in buffer_rows(report) if row.bytes * row.copies >= least)
+    rows = tuple(collective_rows(report)), tuple(large)
     mesh = units.mesh(report.mesh)
     return Saved(jax_version, report.topology, report.slices, mesh, report.fits, memory, *rows)
 
