@@ -56,8 +56,8 @@ class _Sharing(ExitStack):
         #: Positions among the candidates, and then None when all have their outcome.
         self.waiting: queue.SimpleQueue[int | None] = queue.SimpleQueue()
         self.outcomes: dict[int, Outcome] = {}
-        #: The position of the first candidate that built.
-        self._sample: int | None = None
+        #: The report of the first candidate that built.
+        self._sample: Report | None = None
         self._is_over = False
         self._noted: set[str] = set()
         self._changed = threading.Condition()
@@ -82,7 +82,7 @@ class _Sharing(ExitStack):
         with self._changed:
             self.outcomes[position] = outcome
             if self._sample is None and isinstance(outcome, Report):
-                self._sample = position
+                self._sample = outcome
                 self._changed.notify_all()
             self._bar.advance()
             if len(self.outcomes) == len(self._candidates):
@@ -100,12 +100,13 @@ class _Sharing(ExitStack):
             self._note(f"it ended with status {process.wait()}")
 
     def _try_out(self, process: Process) -> None:
+        """The worker goes up to the first mesh that builds, while the caller does the same."""
+        outcomes = (_ask(process, sizes) for sizes in self._candidates)
+        theirs = next((each for each in outcomes if isinstance(each, Report)), None)
         with self._changed:
-            self._changed.wait_for(lambda: self._sample is not None or self._is_over)
-        if self._sample is not None:
-            theirs = _ask(process, self._candidates[self._sample])
-            if _figures(theirs) != _figures(self.outcomes[self._sample]):
-                raise WorkerError("build gives another program there, as after a module is changed")
+            self._changed.wait_for(lambda: self._sample or self._is_over)
+        if _figures(theirs) != _figures(self._sample):
+            raise WorkerError("build gives another program there, as after a module is changed")
 
     def _hand_out(self, process: Process) -> None:
         while not self._is_over:
@@ -155,11 +156,11 @@ def _settings() -> dict[str, Any]:
     return {name: value for name, value in jax.config.values.items() if name != "jax_platforms"}
 
 
-def _figures(outcome: Outcome) -> object:
-    if not isinstance(outcome, Report):
-        return outcome
-    traffic = [(each.kind, each.axes, each.count, each.bytes) for each in outcome.collectives]
-    return traffic, outcome.memory, outcome.flops
+def _figures(report: Report | None) -> object:
+    if not report:
+        return None
+    traffic = [(each.kind, each.axes, each.count, each.bytes) for each in report.collectives]
+    return report.mesh, traffic, report.memory, report.flops
 
 
 def _send(pipe: IO[bytes] | None, message: object) -> None:
