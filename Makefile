@@ -109,6 +109,7 @@ fuzz: build
 	command -v cargo-fuzz || cargo install --locked cargo-fuzz
 	$(BIN)/python -m fuzzing.calls --broken 1000000 --accepted 5000
 	$(BIN)/python -m sweep --trials $(SWEEP_TRIALS)
+	$(BIN)/python -m analysis.random_programs 2000
 	$(BIN)/python -m fuzzing.guided specs -max_total_time=$(FUZZ_SECONDS)
 	$(BIN)/python -m fuzzing.guided shapes -max_total_time=$(FUZZ_SECONDS)
 	for target in copy_plan einsum ffi_call; do \

@@ -355,6 +355,7 @@ DIVERGENT = {
     "each element repeated is no gather": when(lambda x: local(swap(jnp.repeat(x, 4)))),
     "two copies for four devices": when(lambda x: local(swap(jnp.tile(x, 2)))),
     "a NaN in zero times a value": when(lambda x: jnp.isnan((0 * x).sum())),
+    "zero times a value is itself": when(lambda x: (0 * x == 0 * x).all()),
     "a value minus itself is finite": when(lambda x: jnp.isfinite(x - x).all()),
     "left in a ref by a call": left_in_a_ref(lambda ref, x: jax.jit(add_to)(ref, x[0])),
     "left in a ref by a scan": left_in_a_ref(
@@ -374,6 +375,9 @@ MAYBE_DIVERGENT = {
     "a sum by a ring": when(lambda x: local(ring_sum(x))),
     "a function of the position that we cannot work out": when(lambda x: jnp.cos(me()) > 2),
     "zero times a value is zero": when(lambda x: (0 * x).sum() == 0),
+    "zero times a value, as a flag": when(lambda x: (0 * x).sum().astype(bool)),
+    "a position that was sent": when(lambda x: swap(jnp.arange(4))[0] == me()),
+    "there and back": when(lambda x: local(swap(swap(total(x))))),
     "positions that may cancel": when(lambda x: (me() - total(ids(x)[0])) % 4 == me()),
     "too many steps to count": steps(lambda x: me(), lambda x: me() + 1000),
 }
@@ -446,6 +450,7 @@ CLEAN = {
     },
     **{f"it owns it, {k}": in_ring(lambda _, owner: owner == me(), f) for k, f in LOOPS.items()},
     "true in every step": in_ring(lambda k, _: me() + k < 7, LOOPS["fori_loop"]),
+    "no integer is a NaN": when(lambda x: (lambda n: n != n)(ids(x)[0])),
     "the padding": when(lambda x: jnp.pad(x, 1)[0] > 0),
     "overwritten by an agreed value": when(lambda x: x.at[0].set(total(x[0]))[0] > 0),
     "an agreed sum in a ref": left_in_a_ref(lambda ref, x: jax.jit(add_to)(ref, total(x[0]))),
@@ -513,6 +518,7 @@ CLEAN = {
     "the scan ends first": relay(5),
     "overwritten in a ref": when(through_a_ref),
     "the host decides": when(asked),
+    "the device's own generator": when(lambda x: lax.rng_uniform(0.0, 1.0, ()) > 0.5),
     "an unknown collective": when(lambda x: local(unknown(x, axis_name="i")), out=P("i")),
     "by platform": line(lambda x: lax.platform_dependent(x, cpu=total, default=swap)),
     "under grad": gradient(when(lambda x: local(over_e(x)), sine_of_total, grid)),
@@ -561,6 +567,7 @@ CLEAN = {
 #: Those of the right programs that `check` cannot vouch for.
 NOT_FOLLOWED = {
     "the host decides",
+    "the device's own generator",
     "an unknown collective",
     "replicated by a ring",
     "replicated by a ring in a loop",

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax, random
+from jax.experimental import pallas as pl
 from jax.sharding import AbstractMesh, AxisType
 from jax.sharding import PartitionSpec as P
 
@@ -37,6 +38,10 @@ def noisy(shape):
     return lambda key, x, *_: x + random.normal(key, shape)
 
 
+def masked_by_a_kernel(x, mask):
+    return pl.pallas_call(lambda x, mask, y: y.set(x[...] * mask[...]), jax.typeof(x))(x, mask)
+
+
 def layers(key, x, f):
     return lax.scan(jax.checkpoint(lambda x, key: (f(key, x), None)), x, random.split(key))[0]
 
@@ -54,6 +59,12 @@ SHARED = {
     "drawn flat": (lambda k, x, *_: x + random.gumbel(k, (48,)).reshape(6, 8), "'data'"),
     "integers": (lambda k, x, *_: x + random.randint(k, x.shape, 0, 5), "'data'"),
     "gamma": (lambda k, x, *_: x * random.gamma(k, 2.0, x.shape), "'data'"),
+    "a choice": (lambda k, x, *_: x * random.choice(k, jnp.array([0, 2.0]), x.shape), "'data'"),
+    "correlated": (lambda k, x, *_: x + random.normal(k, x.shape) @ jnp.tri(8), "'data'"),
+    "a walk": (lambda k, x, *_: x + random.normal(k, x.shape).cumsum(1)[:, ::-1], "'data'"),
+    "on some columns": (lambda k, x, *_: x.at[:, :4].add(random.normal(k, (6, 4))), "'data'"),
+    "probes": (lambda k, x, *_: jnp.einsum("bd,bd->b", x, random.normal(k, x.shape)), "'data'"),
+    "in a kernel": (lambda k, x, *_: masked_by_a_kernel(x, random.normal(k, x.shape)), "'data'"),
     "sampling": (lambda key, x, *_: random.categorical(key, x), "'data'"),
     "a key for each row": (lambda k, x, *_: jax.vmap(dropout)(random.split(k, 6), x), "'data'"),
     "in scanned layers": (lambda key, x, *_: layers(key, x, dropout), "'data'"),
@@ -88,6 +99,8 @@ RIGHT = {
     "one mask for all rows": noisy((8,)),
     "one mask for all rows, of rank 2": noisy((1, 8)),
     "random weights": lambda key, x, *_: x @ random.normal(key, (8, 8)) + x,
+    "random weights, square": lambda k, x, *_: x[:, :6] @ random.normal(k, (6, 6)) + x[:, :6],
+    "the same rows of each shard": lambda k, x, *_: x[random.randint(k, (6,), 0, 6)] + x,
     "noise on a summed gradient": lambda k, x, *_: (
         lax.psum(x.T @ x, "data") + random.normal(k, (8, 8))
     ),

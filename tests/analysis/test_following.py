@@ -1,5 +1,6 @@
 """How far `check` sees, and what it says where it does not."""
 
+import functools
 import pickle
 
 import jax
@@ -9,6 +10,7 @@ import pytest
 from jax import lax
 from jax.experimental import io_callback
 from jax.experimental import pallas as pl
+from jax.experimental.custom_partitioning import custom_partitioning
 from jax.extend.core import Primitive
 from jax.sharding import PartitionSpec as P
 
@@ -55,6 +57,13 @@ def test_a_primitive_that_it_does_not_know_is_listed_and_looked_into():
     assert seen(held(lambda x: lax.cond(local(x), total, abs, x))) == ([], (marked("held"),))
     rules, _ = seen(held(lambda x: lax.cond(me() == 0, total, abs, x)))
     assert rules == ["divergent_collective"]
+
+
+def test_what_a_custom_partitioning_runs_on_each_device_is_listed():
+    whole = custom_partitioning(lambda x: 2 * x)
+    whole.def_partition(partition=pytest.fail, sharding_rule="i -> i")
+    assert seen(lambda x: whole(x)) == ([], (marked("partitioned"),))  # partitioned
+    assert seen(when(lambda x: local(whole(x)))) == (["divergent_collective"], ())
 
 
 def test_a_kernel_that_keeps_to_itself_differs_where_its_inputs_do():
@@ -124,6 +133,35 @@ def test_a_message_says_where_the_difference_comes_from():
 def test_the_collectives_of_replicas_are_counted_once(count):
     run = xlaops.replicate(lambda x: xlaops.cross_replica_sum(xlaops.cross_replica_sum(x)), count)
     assert xlaops.check(run, X[:count]).collectives == 2
+
+
+def test_a_fault_in_an_installed_package_is_reported_at_each_call():
+    text = "def dropout(key, x): return x * jax.random.bernoulli(key, 0.9, x.shape)"
+    exec(compile(text, "/site-packages/layers.py", "exec"), library := {"jax": jax})
+    dropout, key = jax.jit(library["dropout"]), jax.random.key(0)
+
+    def body(x):
+        first = dropout(key, x)  # first
+        accepted = dropout(key, x)  # xlaops: accept[shared_random_draw]
+        return first, accepted, dropout(key, x)  # last
+
+    findings = xlaops.check(line(body), X)
+    assert [each.source for each in findings] == [marked("first"), marked("last")]
+    assert findings[0].message.startswith("in /site-packages/layers.py:1, which this line calls: ")
+    assert len(findings.accepted) == 1
+    (finding,) = xlaops.check(line(functools.partial(dropout, key)), X)
+    assert finding.source == "/site-packages/layers.py:1"
+
+
+def test_an_output_that_lacks_its_sum_is_reported_once_with_its_product():
+    @jax.checkpoint
+    def body(x):
+        term = x @ x  # product
+        return jnp.sin(term)  # result
+
+    (finding,) = xlaops.check(jax.value_and_grad(line(body, P())), X)
+    assert finding.source == marked("result")
+    assert f"its own term of the product at {marked('product')}" in finding.message
 
 
 def test_a_comment_accepts_one_rule_on_its_line():

@@ -133,6 +133,10 @@ _FAMILIES: list[tuple[frozenset[str], _Rule]] = [
     (names(p.gather_p), _gather),
     (names(p.pad_p), _pad),
     (names(p.reshape_p), _reshape),
+    (
+        names(p.rev_p),
+        lambda a, shapes, _: [[(d, d) for d, _ in _without(shapes[0], a["dimensions"])]],
+    ),
     (names(p.slice_p, p.dynamic_slice_p, "tile"), lambda _, s, out: [_same_size(s[0], out)]),
     (names(p.squeeze_p), lambda a, shapes, _: [_without(shapes[0], a["dimensions"])]),
     (names(p.transpose_p), lambda a, _, __: [[(d, k) for k, d in enumerate(a["permutation"])]]),

@@ -4,7 +4,9 @@ import linecache
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
+
+from xlaops._analysis.lines import Line
 
 Severity = Literal["error", "warning"]
 _ACCEPTING = re.compile(r"#\s*xlaops:\s*accept\[([^\]]*)\]")
@@ -58,13 +60,27 @@ class Findings(tuple[Finding, ...]):
         return Findings((*self, finding), self.collectives, self.not_followed, self.accepted)
 
 
-def one_for_each_line(findings: Iterable[Finding]) -> list[Finding]:
+class Fault(NamedTuple):
+    """A finding as a rule gives it."""
+
+    rule: str
+    severity: Severity
+    message: str
+    line: Line
+
+    def as_finding(self) -> Finding:
+        own, installed = self.line
+        inside = f"in {installed}, which this line calls: " if own and installed else ""
+        return Finding(self.rule, self.severity, inside + self.message, self.line.source or None)
+
+
+def one_for_each_line(faults: Iterable[Fault]) -> list[Fault]:
     """The first for each rule and line, however often the line is traced. An error wins."""
-    kept: dict[tuple[str, str | None], Finding] = {}
-    for new in findings:
-        old = kept.get((new.rule, new.source))
+    kept: dict[tuple[str, Line], Fault] = {}
+    for new in faults:
+        old = kept.get((new.rule, new.line))
         if old is None or (old.severity, new.severity) == ("warning", "error"):
-            kept[new.rule, new.source] = new
+            kept[new.rule, new.line] = new
     return list(kept.values())
 
 

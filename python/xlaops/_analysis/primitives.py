@@ -13,16 +13,16 @@ def names(*primitives: Primitive | str) -> frozenset[str]:
 IDENTITIES = names(
     *(p.copy_p, p.device_put_p, p.name_p, p.sharding_constraint_p, p.stop_gradient_p),
     *("optimization_barrier", "stage", "xla_metadata_value", "xlaops_keep_whole"),
-    *("layout_constraint", "mesh_cast", "relayout", "reshard"),
+    *("layout_constraint", "mesh_cast", "relayout", "reshard", "shard_alike"),
     *("preduced", "pvary", "reduced_vary_cast", "vary_unreduced_cast"),
     *("reduced_vary_cast_p", "vary_unreduced_cast_p"),
     *("all_gather_done", "all_to_all_done", "pbroadcast_done", "ppermute_done", "psum_done"),
     *("reduce_scatter_done", "compute_on_done", "new_ref", "freeze"),
 )
-#: These run code that is not in the trace, and that may ask where it is or talk to other devices.
+#: These use code or state that is not in the trace, and that may be another on each device.
 FOREIGN = names(
     *("buffer_callback", "io_callback", "pure_callback", "xlaops_call_host"),
-    *("ffi_call", "tpu_custom_call"),
+    *("ffi_call", "tpu_custom_call", p.rng_uniform_p),
 )
 COMPARISONS = names(p.eq_p, p.ne_p, p.ge_p, p.gt_p, p.le_p, p.lt_p)
 #: An operand has the result's shape, but for sizes of 1, or is a scalar.
@@ -56,7 +56,7 @@ SCATTERS = names(
 )
 #: The last result of each is random.
 DRAWS = names(
-    *(p.random_bits_p, p.random_gamma_p, p.rng_bit_generator_p, p.rng_uniform_p),
+    *(p.random_bits_p, p.random_gamma_p, p.rng_bit_generator_p),
     *("random_poisson", "xlaops_rng_bit_generator"),
 )
 #: These give unrelated results for different operands.

@@ -1,7 +1,6 @@
 """All the findings of a traced program: one walk, then each rule."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from jax.extend.core import Primitive
@@ -9,7 +8,8 @@ from jax.interpreters import mlir
 
 from xlaops._analysis.collectives import Axes
 from xlaops._analysis.facts import PLAIN, Facts
-from xlaops._analysis.findings import Finding, Findings, is_accepted, one_for_each_line
+from xlaops._analysis.findings import Fault, Findings, is_accepted, one_for_each_line
+from xlaops._analysis.lines import Line
 from xlaops._analysis.rules import RULES
 from xlaops._analysis.steps import all_steps
 from xlaops._analysis.walk import Walker
@@ -34,19 +34,21 @@ def findings_of(
     if len(operands) != (count := len(jaxprs.opened(closed)[0].invars)):
         operands = [PLAIN] * count
     steps = list(all_steps(Walker().walk(closed, operands, axes, None)))
-    found, lines = list[Finding](), [step.line for step in steps if step.is_unread]
+    faults, lines = list[Fault](), [step.line.source for step in steps if step.is_unread]
     for each in (each for rule in RULES for each in rule.check(steps)):
-        if isinstance(each, Finding):
-            found.append(each)
+        if isinstance(each, Fault):
+            faults.append(each)
         else:
-            lines.append(each.line)
+            lines.append(each.line.source)
     collectives = len({id(step.equation) for step in steps if step.collective})
     notes = {id(step.equation): step.equation for step in steps if step.name == note_p.name}
     for note in notes.values():
-        found.extend(note.params["findings"])
+        noted = note.params["findings"]
+        faults.extend(Fault(x.rule, x.severity, x.message, Line(x.source or "")) for x in noted)
         lines.extend(note.params["not_followed"])
         collectives += note.params["collectives"]
-    found = one_for_each_line(replace(x, source=x.source or default_source) for x in found)
+    placed = (x._replace(line=x.line or Line(default_source or "")) for x in faults)
+    found = [each.as_finding() for each in one_for_each_line(placed)]
     accepted = list(filter(is_accepted, found))
     return Findings(
         (each for each in found if each not in accepted),

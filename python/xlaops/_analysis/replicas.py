@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 
+from xlaops._analysis import lines
 from xlaops._analysis.collectives import SizedAxis
 from xlaops._analysis.facts import PLAIN, Facts, cuts, differences
 from xlaops._analysis.program import findings_of, note_p
@@ -20,7 +21,8 @@ class DivergenceWarning(UserWarning):
 
 def warn_of_divergence(closed: Any, axis: SizedAxis, is_stacked: Sequence[bool]) -> None:
     """Looks at one replica's jaxpr, since a `vmap` over the replicas leaves no conditional."""
-    own = differences.along((axis,), Origin("", "an argument that each replica has its own of"))
+    origin = Origin(lines.NONE, "an argument that each replica has its own of")
+    own = differences.along((axis,), origin)
     operands = [
         Facts(own, cuts=cuts.within([(axis, -aval.ndim)], aval.ndim)) if stacked else PLAIN
         for aval, stacked in zip(closed.in_avals, is_stacked, strict=True)

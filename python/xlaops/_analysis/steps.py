@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from xlaops._analysis import dimensions
+from xlaops._analysis import dimensions, lines
 from xlaops._analysis.collectives import Axes, Collective, Members
+from xlaops._analysis.lines import Line
 from xlaops._jax import jaxprs
-from xlaops._jax.sources import user_line
 
 if TYPE_CHECKING:
     from xlaops._analysis.facts import Facts
@@ -21,8 +21,7 @@ if TYPE_CHECKING:
 class Origin(NamedTuple):
     """Where a fact comes from."""
 
-    #: `path:line`, or empty if JAX kept no line of the user's.
-    line: str
+    line: Line
     what: str
 
     def __str__(self) -> str:
@@ -80,10 +79,9 @@ class Step:
         self.written: dict[int, Facts] = {}
 
     @cached_property
-    def line(self) -> str:
-        """`path:line` in the user's code, or empty if JAX kept none."""
-        own, caller = user_line([self.equation.source_info.traceback]), self.region.caller
-        return own or (caller.line if caller else "")
+    def line(self) -> Line:
+        caller = self.region.caller
+        return lines.of(self.equation, caller.line if caller else lines.NONE)
 
     @cached_property
     def is_backward(self) -> bool:

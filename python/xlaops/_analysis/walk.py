@@ -61,9 +61,9 @@ class Walker:
     def enter(self, step: Step, body: Any, inputs: Sequence[Facts], axes: Axes = ()) -> Region:
         """Walks a body of `step`, inside `axes` if it has more than the step."""
         axes = axes or step.region.axes
-        # JAX traces a function once however often it is called, and so must we. But one of its own
-        # has no lines, so the facts from it name that of each call.
-        line = step.line if views.is_jaxs_own(body) else None
+        # JAX traces a function once however often it is called, and so must we. But a library's
+        # has no line of the user's, so the facts from it name that of each call.
+        line = step.line if views.is_a_librarys(body) else None
         key = id(body), tuple(inputs), axes, step.is_backward, line
         if key not in self._regions:
             self._regions[key] = self.walk(body, inputs, axes, step)

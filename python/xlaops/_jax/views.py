@@ -13,7 +13,7 @@ from jax.sharding import PartitionSpec
 
 from xlaops._jax import hijax, jaxprs, kernels
 from xlaops._jax.kernels import Kernel as Kernel
-from xlaops._jax.sources import is_jaxs
+from xlaops._jax.sources import is_installed, is_jaxs
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class ShardMap:
     @property
     def is_pmap(self) -> bool:
         """`pmap` is a `shard_map` of a function of JAX's own."""
-        return is_jaxs_own(self.body) and _file_of(self.body).endswith("pmap.py")
+        return is_jaxs(file := _file_of(self.body)) and file.endswith("pmap.py")
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ _CALLS = frozenset(
     (
         *("jit", "call", "closed_call", "eval_jaxpr", "remat2", "remat_opt", "composite"),
         *("custom_jvp_call", "custom_vjp_call", "custom_vmap_call", "linear_call"),
-        *("custom_partitioning", "compute_on", "xla_metadata_call", "program_order"),
+        *("compute_on", "xla_metadata_call", "program_order"),
         *("fused_call", "fusible", "custom_fusion"),
     )
 )
@@ -118,9 +118,9 @@ def view(equation: Any) -> View | None:
     return Unknown(tuple(bodies))
 
 
-def is_jaxs_own(body: Any) -> bool:
-    """Whether it is the trace of a function of JAX's, such as `jax.random.normal`."""
-    return is_jaxs(_file_of(body))
+def is_a_librarys(body: Any) -> bool:
+    """Whether it is the trace of a function such as `jax.random.normal`, or a package's kernel."""
+    return is_jaxs(file := _file_of(body)) or is_installed(file)
 
 
 def _file_of(body: Any) -> str:
@@ -135,6 +135,14 @@ def _call(equation: Any) -> Call | Unknown:
         if (len(body.invars), len(body.outvars)) == (count, len(equation.outvars)):
             return Call(bodies[0], tuple(range(count)))
     return Unknown(tuple(bodies))
+
+
+def _custom_partitioning(equation: Any) -> Call | Unknown:
+    """Unless all axes are manual, it runs a function that only the compiler traces."""
+    meshes = (atom.aval.sharding.mesh for atom in equation.invars)
+    if any(mesh.manual_axes and mesh.are_all_axes_manual for mesh in meshes):
+        return _call(equation)
+    return Unknown(tuple(jaxprs.bodies(equation.params)))
 
 
 def _linear_solve(equation: Any) -> Call:
@@ -203,6 +211,7 @@ _READERS_BY_NAME: dict[str, Callable[[Any], View]] = {
     **dict.fromkeys(kernels.PRIMITIVES, kernels.read),
     **dict.fromkeys(("call_exported", "call_tf"), lambda _: Unknown(())),
     "call_hi_primitive": _high_primitive,
+    "custom_partitioning": _custom_partitioning,
     "run_state": _run_state,
     "shard_map": _shard_map,
 }

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from xlaops._analysis import lines
 from xlaops._analysis.collectives import Axes
 from xlaops._analysis.facts import (
     cuts,
@@ -68,7 +69,7 @@ def known(table: Table, origin: Origin) -> Facts:
 def derived(table: Table, sources: Sequence[Facts]) -> Facts:
     """For a table that is worked out from those of `sources`."""
     origins = (each.origin for source in sources for each in source.differences)
-    return known(table, min(origins, default=Origin("", "the position")))
+    return known(table, min(origins, default=Origin(lines.NONE, "the position")))
 
 
 def constant(value: Any, aval: Any) -> Facts:

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from enum import IntEnum
 from typing import Any, NamedTuple
 
+from xlaops._analysis import lines
 from xlaops._analysis.collectives import Axes, Members, Permutation
 from xlaops._analysis.facts import parts, splits
 from xlaops._analysis.facts.parts import Part
@@ -45,7 +46,7 @@ class Difference(NamedTuple):
     #: By which the devices' values have come together in this one.
     routes: frozenset[Route] = frozenset([()])
     #: The line of a permutation on one of those.
-    moved_at: str = ""
+    moved_at: lines.Line = lines.NONE
 
 
 Differences = frozenset[Difference]

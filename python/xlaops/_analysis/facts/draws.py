@@ -11,15 +11,20 @@ from xlaops._analysis import dimensions
 from xlaops._analysis.collectives import SizedAxis
 from xlaops._analysis.facts import differences, repeats
 from xlaops._analysis.facts.differences import Differences
-from xlaops._analysis.primitives import DRAWS, ELEMENTWISE, JOINS, SLICES, names
+from xlaops._analysis.primitives import DRAWS, ELEMENTWISE, JOINS, RUNNING, SCATTERS, SLICES, names
 from xlaops._analysis.steps import Origin, Step
+from xlaops._jax.views import Kernel
 
 #: After these a draw is still one.
 MOVING = (
     JOINS
     | SLICES
+    | RUNNING
+    | names(p.dot_general_p, p.pad_p, p.reshape_p, p.rev_p)
     | names(p.bitcast_convert_type_p, p.broadcast_in_dim_p, p.squeeze_p, p.transpose_p, "tile")
 )
+#: These combine elements of their operands along the dimensions that both have in the result.
+COMBINING = SCATTERS | names(p.dot_general_p)
 
 
 class Draw(NamedTuple):
@@ -46,7 +51,11 @@ def after(step: Step, result: int) -> Draws:
     if step.name in ELEMENTWISE:
         used = {draw for draw, _ in meetings(step)}
         return frozenset(d for d in _arriving(step) if d not in used and not _is_applied(step, d))
-    if step.links is None or (step.name not in MOVING and step.name != p.reshape_p.name):
+    if step.links is None or step.name not in MOVING:
+        return NONE
+    if step.name == p.dot_general_p.name and any(
+        x.differences and not x.draws for x in step.operands
+    ):
         return NONE
     if step.name not in SLICES:
         return frozenset(_arriving(step))
@@ -67,16 +76,29 @@ def within(draws: Draws, rank: int) -> Draws:
 
 def meetings(step: Step) -> Iterator[tuple[Draw, SizedAxis]]:
     """Each draw that this step applies to cut data, element by element along the cut."""
-    if step.name in ELEMENTWISE and any(operand.draws for operand in step.operands):
-        cuts = {cut for operand in step.operands if not operand.draws for cut in operand.cuts}
-        for draw in _arriving(step):
-            yield from ((draw, axis) for axis, d in cuts if d in draw.dimensions)
+    if not any(operand.draws for operand in step.operands):
+        return
+    data = [(k, operand) for k, operand in enumerate(step.operands) if not operand.draws]
+    if isinstance(step.view, Kernel):
+        # Only the shapes say what it does. A mask has that of its data.
+        for position, operand in enumerate(step.operands):
+            cuts = {cut for k, x in data if step.shape(k) == step.shape(position) for cut in x.cuts}
+            yield from _along(cuts, operand.draws)
+    elif (step.name in ELEMENTWISE or step.name in COMBINING) and (links := step.links):
+        cuts = {(axis, links[k][d]) for k, x in data for axis, d in x.cuts if d in links[k]}
+        yield from _along(cuts, _arriving(step))
+
+
+def _along(cuts: set[tuple[SizedAxis, int]], draws: Iterable[Draw]) -> list[tuple[Draw, SizedAxis]]:
+    return [(draw, axis) for draw in draws for axis, d in cuts if d in draw.dimensions]
 
 
 def _arriving(step: Step) -> Iterator[Draw]:
     """The operands' draws, with the dimensions that they have in the result."""
     for position, operand in enumerate(step.operands):
-        if step.name in SLICES and position:
+        # Random indices into a table that all devices hold make a draw, as in `random.choice`.
+        is_choice = step.name == p.gather_p.name and not step.operands[0].differences
+        if step.name in SLICES and position and not is_choice:
             break
         for draw in operand.draws:
             moved = frozenset(new for d in draw.dimensions for new in _followed(step, position, d))
@@ -90,7 +112,8 @@ def _followed(step: Step, position: int, dimension: int) -> list[int]:
         return [linked] if old[dimension] == new[linked] else []
     if step.name == p.reshape_p.name:
         return dimensions.reshaped(old, new, dimension) if old[dimension] != 1 else []
-    return [dimension] if len(old) == len(new) else []
+    is_gone = step.name in COMBINING or (step.name == p.gather_p.name and position)
+    return [dimension] if len(old) == len(new) and not is_gone else []
 
 
 def _is_applied(step: Step, draw: Draw) -> bool:

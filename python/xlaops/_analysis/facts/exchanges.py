@@ -40,7 +40,14 @@ def _exchanged(step: Step, collective: Collective) -> Facts:
         found = differences.shuffled(found)
     if _gives_all_the_same(step, collective):
         return Facts(found)
-    own = differences.made(splits.by_place_in_group(members), step.origin(f"the {collective.name}"))
+    # Of an array that all members hold, each gets the piece that its position picks.
+    along = [each for each in given if each.split.touches(members)]
+    places, origin = splits.by_place_in_group(members), step.origin(f"the {collective.name}")
+    own = differences.made(places, origin, is_positional=not along)
+    is_dealt = all(each.is_positional and each.origin.what == origin.what for each in along)
+    if along and is_dealt and collective.kind is Kind.ALL_TO_ALL:
+        # A second exchange may bring those pieces back.
+        own = differences.weakened(own, differences.Belief.DOUBTFUL, origin)
     return Facts(differences.join(found, own))
 
 

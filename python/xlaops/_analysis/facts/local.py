@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import jax.numpy as jnp
 from jax.extend.core import primitives as p
 
+from xlaops._analysis import sameness
 from xlaops._analysis.facts import parts
 from xlaops._analysis.facts.differences import (
     AGREED,
@@ -50,7 +51,7 @@ def _elementwise(step: Step, given: list[Differences]) -> Differences:
         return weakened(found, Belief.IF_NOT_FINITE, step.origin("zero times a value"))
     if step.name in CANCELLING and all(given):
         found = _cancelled(step, found, *given)
-    if step.name in EQUALITIES or step.name == p.is_finite_p.name:
+    if step.name in EQUALITIES or step.name == p.is_finite_p.name or _is_cast_to_bool(step):
         found = _tested_for_nan(step, found)
     return found
 
@@ -63,6 +64,11 @@ def _is_of_itself(step: Step) -> bool:
     return step.equation.invars[0] is step.equation.invars[-1]
 
 
+def _is_cast_to_bool(step: Step) -> bool:
+    is_cast = step.equation.primitive is p.convert_element_type_p
+    return is_cast and step.equation.outvars[0].aval.dtype == bool
+
+
 def _gives_a_constant(step: Step) -> bool:
     primitive = step.equation.primitive
     if primitive is p.mul_p or primitive is p.and_p:
@@ -70,7 +76,9 @@ def _gives_a_constant(step: Step) -> bool:
     if primitive is p.or_p:
         rows = [each.table.rows for each in step.operands if each.table]
         return any(each.dtype == bool and each.all() for each in rows)
-    return primitive is p.sub_p and _is_of_itself(step)
+    if step.name in COMPARISONS and _is_of_itself(step):
+        return not jnp.issubdtype(step.equation.invars[0].aval.dtype, jnp.inexact)
+    return primitive in (p.sub_p, p.xor_p) and _is_of_itself(step)
 
 
 def _cancelled(step: Step, found: Differences, *sides: Differences) -> Differences:
@@ -86,9 +94,10 @@ def _cancelled(step: Step, found: Differences, *sides: Differences) -> Differenc
 def _tested_for_nan(step: Step, found: Differences) -> Differences:
     if not (dormant := {each for each in found if each.belief is Belief.IF_NOT_FINITE}):
         return found
-    if not _is_of_itself(step) and not _is_zero(step):
+    is_sure = not _is_cast_to_bool(step) and sameness.are_copies(step)
+    if not (is_sure or _is_zero(step) or _is_cast_to_bool(step)):
         return found
-    belief = Belief.SURE if _is_of_itself(step) else Belief.DOUBTFUL
+    belief = Belief.SURE if is_sure else Belief.DOUBTFUL
     return merged([*(found - dormant), *(each._replace(belief=belief) for each in dormant)])
 
 

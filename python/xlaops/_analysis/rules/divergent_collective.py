@@ -31,14 +31,14 @@ from collections.abc import Iterator, Sequence
 
 from xlaops._analysis.collectives import Collective
 from xlaops._analysis.facts.differences import Belief, Disagreement, disagreement
-from xlaops._analysis.findings import Finding
+from xlaops._analysis.findings import Fault
 from xlaops._analysis.steps import Origin, Step
 from xlaops._jax import views
 
 RULE = "divergent_collective"
 
 
-def check(steps: Sequence[Step]) -> Iterator[Finding | Origin]:
+def check(steps: Sequence[Step]) -> Iterator[Fault | Origin]:
     guarded = ((step, inner) for step in steps for inner in step.inner if inner.guard)
     for control, (region, guard) in guarded:
         for talker in region.talkers.values():
@@ -51,7 +51,7 @@ def check(steps: Sequence[Step]) -> Iterator[Finding | Origin]:
             elif found.belief >= Belief.DOUBTFUL:
                 message = _message(talker.collective, control, found)
                 is_sure = found.belief is Belief.SURE
-                yield Finding(RULE, "error" if is_sure else "warning", message, talker.line or None)
+                yield Fault(RULE, "error" if is_sure else "warning", message, talker.line)
 
 
 def _message(collective: Collective, control: Step, found: Disagreement) -> str:

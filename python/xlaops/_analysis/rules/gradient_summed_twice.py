@@ -20,20 +20,20 @@ from jax.extend.core import primitives as p
 
 from xlaops._analysis.collectives import Collective, Kind, Members
 from xlaops._analysis.facts.differences import disagreement
-from xlaops._analysis.findings import Finding
+from xlaops._analysis.findings import Fault
 from xlaops._analysis.steps import Origin, Step
 
 RULE = "gradient_summed_twice"
 
 
-def check(steps: Sequence[Step]) -> Iterator[Finding | Origin]:
+def check(steps: Sequence[Step]) -> Iterator[Fault | Origin]:
     for step in steps:
         is_sum = step.collective and step.collective.kind in (Kind.SUM, Kind.SUM_SCATTER)
         if step.collective and is_sum and step.operands[0].gradients and not step.is_backward:
             yield from _check_sum(step, step.collective)
 
 
-def _check_sum(step: Step, collective: Collective) -> Iterator[Finding | Origin]:
+def _check_sum(step: Step, collective: Collective) -> Iterator[Fault | Origin]:
     operand = step.operands[0]
     for gradient in sorted(operand.gradients, key=str):
         (_, size), along = gradient.axis, Members((gradient.axis,))
@@ -52,7 +52,7 @@ def _check_sum(step: Step, collective: Collective) -> Iterator[Finding | Origin]
             f"drop this {collective.name} or pmean, and differentiate lax.pmean(loss, {along}) for "
             "a mean"
         )
-        yield Finding(RULE, "warning", message, step.line or None)
+        yield Fault(RULE, "warning", message, step.line)
 
 
 def _is_divided(step: Step) -> bool:

@@ -20,14 +20,14 @@ from xlaops._analysis.collectives import Members
 from xlaops._analysis.facts import Facts, Tiling, edges
 from xlaops._analysis.facts.differences import Belief, disagreement
 from xlaops._analysis.facts.terms import Term
-from xlaops._analysis.findings import Finding
+from xlaops._analysis.findings import Fault
 from xlaops._analysis.steps import Origin, Step
 from xlaops._jax import views
 
 RULE = "missing_sum"
 
 
-def check(steps: Sequence[Step]) -> Iterator[Finding | Origin]:
+def check(steps: Sequence[Step]) -> Iterator[Fault | Origin]:
     for step in steps:
         if not (isinstance(step.view, views.ShardMap) and step.inner) or step.is_backward:
             continue
@@ -36,7 +36,7 @@ def check(steps: Sequence[Step]) -> Iterator[Finding | Origin]:
             for term in sorted(output.terms, key=str):
                 tiling = edges.tiling_of(step.view.out_specs[k], len(step.result_shape(k)), bound)
                 if (how := _taken_for_a_piece(term, output, tiling)) and _is_alone(term, output):
-                    yield Finding(RULE, "warning", _message(term, how), term.origin.line or None)
+                    yield Fault(RULE, "warning", _message(term, how), term.origin.line)
 
 
 def _taken_for_a_piece(term: Term, output: Facts, tiling: Tiling) -> str | None:

@@ -28,13 +28,13 @@ from xlaops._analysis.collectives import Members, SizedAxis
 from xlaops._analysis.facts import differences, draws
 from xlaops._analysis.facts.differences import Belief, disagreement
 from xlaops._analysis.facts.draws import Draw
-from xlaops._analysis.findings import Finding
+from xlaops._analysis.findings import Fault
 from xlaops._analysis.steps import Origin, Step
 
 RULE = "shared_random_draw"
 
 
-def check(steps: Sequence[Step]) -> Iterator[Finding | Origin]:
+def check(steps: Sequence[Step]) -> Iterator[Fault | Origin]:
     for step in steps:
         if met := set(draws.meetings(step)):
             for draw in sorted({draw for draw, _ in met}, key=lambda draw: draw.origin):
@@ -42,7 +42,7 @@ def check(steps: Sequence[Step]) -> Iterator[Finding | Origin]:
                 yield from _check_meeting(step, draw, axes)
 
 
-def _check_meeting(step: Step, draw: Draw, axes: Sequence[SizedAxis]) -> Iterator[Finding | Origin]:
+def _check_meeting(step: Step, draw: Draw, axes: Sequence[SizedAxis]) -> Iterator[Fault | Origin]:
     held = differences.join(*(each.differences for each in step.operands if not each.draws))
     shared = []
     for axis in axes:
@@ -56,7 +56,7 @@ def _check_meeting(step: Step, draw: Draw, axes: Sequence[SizedAxis]) -> Iterato
             shared.append(axis)
     if shared:
         message = _message(step, draw.origin, Members(tuple(shared)))
-        yield Finding(RULE, "warning", message, draw.origin.line or None)
+        yield Fault(RULE, "warning", message, draw.origin.line)
 
 
 def _message(step: Step, draw: Origin, along: Members) -> str:

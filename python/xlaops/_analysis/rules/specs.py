@@ -32,7 +32,7 @@ import jax.numpy as jnp
 
 from xlaops._analysis.collectives import Collective, Kind, read
 from xlaops._analysis.facts.splits import is_partition
-from xlaops._analysis.findings import Finding, Severity
+from xlaops._analysis.findings import Fault, Finding, Severity
 from xlaops._analysis.steps import Origin, Step
 from xlaops._jax import failures
 from xlaops._jax.jaxprs import UNREADABLE
@@ -76,7 +76,7 @@ class Breach(NamedTuple):
     message: str
 
 
-def check(steps: Sequence[Step]) -> Iterator[Finding | Origin]:
+def check(steps: Sequence[Step]) -> Iterator[Fault | Origin]:
     for step in {id(step.equation): step for step in steps if step.collective}.values():
         # Our own ops have been through their specs.
         if step.collective is None or step.name.startswith("xlaops_"):
@@ -84,7 +84,7 @@ def check(steps: Sequence[Step]) -> Iterator[Finding | Origin]:
         try:
             operands = [atom.aval for atom in step.equation.invars]
             if found := breach(step.collective, step.equation.params, operands):
-                yield Finding(*found, step.line or None)
+                yield Fault(*found, step.line)
         except UNREADABLE:
             yield step.origin()
         if step.collective.members.size > MAX_REPLICAS:

@@ -13,26 +13,24 @@ one over the wrong axis, shows like this.
 import itertools
 from collections.abc import Iterator, Sequence
 
-from jax.extend.core import Literal
-
 from xlaops._analysis.collectives import Members
 from xlaops._analysis.facts.differences import Belief, disagreement
-from xlaops._analysis.findings import Finding
-from xlaops._analysis.steps import Origin, Step
+from xlaops._analysis.findings import Fault
+from xlaops._analysis.lines import Line
+from xlaops._analysis.steps import Origin, Region, Step
 from xlaops._jax import jaxprs, views
-from xlaops._jax.sources import user_line
 
 RULE = "unreplicated_output"
 
 
-def check(steps: Sequence[Step]) -> Iterator[Finding | Origin]:
+def check(steps: Sequence[Step]) -> Iterator[Fault | Origin]:
     for step in steps:
         if isinstance(step.view, views.ShardMap) and not step.view.check_vma and step.inner:
             for position in range(len(step.view.out_specs)):
                 yield from _check_output(step, step.view, position)
 
 
-def _check_output(step: Step, view: views.ShardMap, position: int) -> Iterator[Finding | Origin]:
+def _check_output(step: Step, view: views.ShardMap, position: int) -> Iterator[Fault | Origin]:
     region, spec = step.inner[0].region, view.out_specs[position]
     named = {*itertools.chain(*jaxprs.partitions(spec)), *spec.unreduced}
     broken = {}
@@ -46,12 +44,25 @@ def _check_output(step: Step, view: views.ShardMap, position: int) -> Iterator[F
     if not broken:
         return
     atom, along = region.jaxpr.outvars[position], Members(tuple(broken))
+    products = [term.origin for term in region.results[position].terms if term.axis in broken]
+    why = f"it comes from {min(broken.values())}"
+    if products:
+        why = f"each device has only its own term of {min(products)}"
     message = (
         f"an output {atom.aval.dtype}{list(atom.aval.shape)} is declared replicated along {along}, "
-        f"but it can differ there: it comes from {min(broken.values())}. With check_vma=False the "
+        f"but it can differ there: {why}. With check_vma=False the "
         f"caller silently gets one device's value. Fix: reduce it, as with lax.psum(..., {along}), "
         "or name the axis in out_specs"
     )
-    maker = None if isinstance(atom, Literal) else region.makers.get(atom)
-    line = maker and user_line([maker.source_info.traceback])
-    yield Finding(RULE, "warning", message, line or step.line or None)
+    yield Fault(RULE, "warning", message, _line_of(region, position) or step.line)
+
+
+def _line_of(region: Region, position: int) -> Line | None:
+    """Where a result is made, inside any calls that only hand it on."""
+    atom = region.jaxpr.outvars[position]
+    for step in reversed(region.steps):
+        for k, made in enumerate(step.equation.outvars):
+            if made is atom:
+                is_call = isinstance(step.view, views.Call) and step.inner
+                return (_line_of(step.inner[0].region, k) if is_call else None) or step.line
+    return None
