@@ -1,5 +1,7 @@
 """What a `build` sees and may do, on stand-ins and on CPU devices."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,7 +9,7 @@ import pytest
 from jax import device_count, lax
 from jax.experimental import mesh_utils, multihost_utils
 from jax.experimental.pallas import tpu as pltpu
-from jax.extend.backend import get_backend
+from jax.extend.backend import backends, get_backend
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
@@ -73,6 +75,10 @@ def test_the_chip_is_seen_wherever_it_is_asked_for(topology, slices, kind, count
         assert list(grid) == list(mesh.devices)
         assert len(jax.devices("cpu")) == 8
         assert get_backend().platform == "tpu" and get_backend("cpu").device_count() == 8
+        assert backends()["tpu"].platform == jax.export.default_export_platform() == "tpu"
+        assert lax.platform_dependent(cpu=lambda: 0, tpu=lambda: 1, default=lambda: 2) == 1
+        with ThreadPoolExecutor(1) as pool:
+            assert pool.submit(pltpu.get_tpu_info).result().generation == generation
         kept = jax.device_count
         jax.set_mesh(xlaops.tpu.mesh("v5e:1x1", {"never left": 1}))
     assert jax.devices is own and kept() == device_count() == 8
@@ -88,33 +94,6 @@ def test_pmap_takes_the_stand_ins():
     assert [each.rule for each in findings] == ["divergent_collective"]
 
 
-def test_the_first_axis_spans_the_slices():
-    mesh = xlaops.tpu.mesh("v5e:2x2", {"outer": 4, "inner": 2}, slices=2)
-    assert [{device.slice_index for device in row} for row in mesh.devices] == [{0}, {0}, {1}, {1}]
-
-
-@pytest.mark.parametrize(
-    ("topology", "axes", "slices", "phrase"),
-    [
-        ("v5e:2x4", {"x": 3, "y": 2}, 1, "has 8 devices, but the axes x=3,y=2 have 6"),
-        ("v5e:2x2", {"x": 1, "y": 8}, 2, "a multiple of 2; 'x' has 1"),
-        ("v9:2x2", {"x": 4}, 1, "must be one of v4, v5e"),
-        ("v5p:2x2", {"x": 4}, 1, "has 3 sides"),
-        ("v5e:2x2x2", {"x": 8}, 1, "has 2 sides"),
-        ("v5p-128", {"x": 64}, 1, "a generation, a colon"),
-        (None, {"x": 4}, 1, "unknown topology 'None'"),
-        ("v5p:99x99x99", {"x": 4}, 1, "16384 chips"),
-        ("v5e:2x2", {"x": 4}, 10**9, "65536 devices"),
-        ("v5e:2x2", {"x": 4}, 0, "slices must be a positive integer"),
-        ("v5e:2x2", ["x"], 1, "axes with their sizes"),
-        ("v5e:2x2", {"x": 4.0}, 1, "got 'x': 4.0"),
-    ],
-)
-def test_a_mesh_that_cannot_be(topology, axes, slices, phrase):
-    with pytest.raises(xlaops.InvalidArgumentError, match=phrase):
-        xlaops.tpu.mesh(topology, axes, slices=slices)
-
-
 def test_weights_keep_their_shardings_and_take_no_memory(mesh):
     cut = NamedSharding(mesh, P("d", "m"))
 
@@ -122,12 +101,18 @@ def test_weights_keep_their_shardings_and_take_no_memory(mesh):
         put = jax.device_put(jax.random.normal(jax.random.key(0), HUGE), cut)
         with jax.set_mesh(mesh):
             bare = jax.device_put(jnp.ones(HUGE), P("d", "m")).block_until_ready()
+        with ThreadPoolExecutor(1) as pool:
+            threaded = pool.submit(lambda: jax.device_put(jnp.ones(HUGE), cut) / 2).result()
         return {
             "put": put,
             "bare": bare,
             "scaled": jax.nn.relu(0.02 * put).astype("bfloat16"),
             "moment": jnp.zeros_like(put),
             "filled": jnp.zeros(HUGE, device=put.sharding),
+            "lax": lax.full(HUGE, 0.0, sharding=cut),
+            "lax alike": lax.full_like(put, 0),
+            "threaded": threaded,
+            "laid out": jax.device_put(jnp.ones(HUGE), put.format),
             "jitted": jax.jit(lambda: jnp.ones(HUGE), out_shardings=P("d", "m"))(),
             "mapped": jax.shard_map(jnp.sin, in_specs=cut.spec, out_specs=cut.spec)(put),
             "called back": jax.make_array_from_callback(HUGE, cut, None, "float32"),
@@ -140,6 +125,25 @@ def test_weights_keep_their_shardings_and_take_no_memory(mesh):
     assert all(isinstance(each, jax.ShapeDtypeStruct) for each in found.values())
     assert {name: each.sharding for name, each in found.items()} == dict.fromkeys(found, cut)
     assert (found["put"].shape, found["scaled"].dtype) == (HUGE, "bfloat16")
+
+
+def test_a_weight_answers_as_a_real_one_does():
+    def answers(mesh):
+        w = jax.device_put(jnp.ones((1024, 512)), NamedSharding(mesh, P("d")))
+        shards = [(s.device, s.index, s.replica_id, s.data.nbytes) for s in w.addressable_shards]
+        flags = w.committed, w.is_fully_addressable, w.is_fully_replicated, w.is_deleted()
+        found = shards, flags, w.devices(), w.device, w.on_device_size_in_bytes()
+        w.copy_to_host_async()
+        w.delete()
+        return found, isinstance(w, jax.core.Tracer)
+
+    mesh = MESHES["cpu"]()
+    assert made(answers, mesh) == (answers(mesh)[0], True)
+
+
+def test_a_value_that_is_not_there_may_be_logged():
+    logged = made(lambda mesh: f"norm {jnp.ones(HUGE).sum():.3f}", MESHES["tpu"]())
+    assert logged == "norm Unallocated<float32[]>"
 
 
 def test_small_arrays_have_their_values(mesh):

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.experimental import multihost_utils
 from jax.sharding import NamedSharding, Sharding
 
@@ -74,6 +76,7 @@ def _filled(own: Any, *args: Any, **options: Any) -> Any:
     if not unallocated.is_outermost():
         return own(*args, **options)
     target = options.pop("device", None) or options.pop("out_sharding", None)
+    target = target or options.pop("sharding", None)
     result = own(*args, **options)
     if not target and args and isinstance(like := args[0], Unallocated):
         target = like.placement if like.shape == result.shape else None
@@ -111,6 +114,19 @@ def _from_host(own: Any, local_inputs: Any, global_mesh: Any, pspecs: Any) -> An
     return jax.device_put(local_inputs, shardings)
 
 
+def _submitted(own: Any, pool: Any, task: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Loaders place weights from a pool of threads, and each thread has a trace of its own."""
+    if not unallocated.is_outermost():
+        return own(pool, task, *args, **kwargs)
+    meshes = jax.sharding.get_abstract_mesh(), current_mesh.concrete()
+
+    def run() -> Any:
+        with current_mesh.using(*meshes), unallocated.tracing():
+            return task(*args, **kwargs)
+
+    return own(pool, run)
+
+
 _FILLERS = ("zeros", "ones", "empty", "full")
 _REPLACEMENTS: patching.Replacements = {
     (jax, "set_mesh"): _set_mesh,
@@ -123,4 +139,7 @@ _REPLACEMENTS: patching.Replacements = {
     (jax, "make_array_from_single_device_arrays"): _from_shards,
     (multihost_utils, "host_local_array_to_global_array"): _from_host,
     **{(jnp, name + ending): _filled for name in _FILLERS for ending in ("", "_like")},
+    (lax, "full"): _filled,
+    (lax, "full_like"): _filled,
+    (ThreadPoolExecutor, "submit"): _submitted,
 }

@@ -1,5 +1,6 @@
-"""Puts other functions in the place of some of JAX's public ones, for a while."""
+"""Puts other functions in the place of some of JAX's and Python's public ones, for a while."""
 
+import collections
 import functools
 import re
 import sys
@@ -9,8 +10,8 @@ from types import ModuleType
 from typing import Any
 
 Function = Callable[..., Any]
-#: For a module and a name in it, a function that takes JAX's own, and then its arguments.
-Replacements = Mapping[tuple[ModuleType, str], Function]
+#: For an object and a name in it, a function that takes the original, and then its arguments.
+Replacements = Mapping[tuple[object, str], Function]
 
 _JAXS_INSIDES = re.compile(r"jax(\.\w+)*\._")
 
@@ -18,8 +19,8 @@ _JAXS_INSIDES = re.compile(r"jax(\.\w+)*\._")
 class _Switch:
     """Lasts, since a module that is imported meanwhile may keep `call`."""
 
-    def __init__(self, module: ModuleType, name: str) -> None:
-        self.name, self.own = name, getattr(module, name)
+    def __init__(self, owner: object, name: str) -> None:
+        self.owner, self.name, self.own = owner, name, getattr(owner, name)
         #: Innermost last.
         self.replacements: list[Function] = []
 
@@ -41,16 +42,22 @@ def own(module: ModuleType, name: str) -> Function:
     return function
 
 
-def _rebind(changes: Mapping[str, tuple[Function, Function]]) -> None:
+def _rebind(pairs: Mapping[_Switch, tuple[Function, Function]]) -> None:
     """In every module, to reach `from jax import devices`. JAX's insides keep the truth."""
+    changes = collections.defaultdict(list)
+    for switch, (old, new) in pairs.items():
+        if isinstance(switch.owner, ModuleType):
+            changes[switch.name].append((old, new))
+        else:
+            setattr(switch.owner, switch.name, new)
     for module_name, module in list(sys.modules.items()) if changes else ():
         # Reading any attribute of a lazy module, which has a type of its own, would load it.
         if type(module) is ModuleType and not _JAXS_INSIDES.match(module_name):
             names = vars(module)
             for name in names.keys() & changes.keys():
-                old, new = changes[name]
-                if names[name] is old:
-                    names[name] = new
+                for old, new in changes[name]:
+                    if names[name] is old:
+                        names[name] = new
 
 
 @contextmanager
@@ -61,9 +68,9 @@ def replaced(functions: Replacements) -> Iterator[None]:
     for switch, new in switches.items():
         switch.replacements.append(new)
     try:
-        _rebind({switch.name: (switch.own, switch.call) for switch in first})
+        _rebind({switch: (switch.own, switch.call) for switch in first})
         yield
     finally:
         for switch, new in switches.items():
             switch.replacements.remove(new)
-        _rebind({switch.name: (switch.call, switch.own) for switch in first})
+        _rebind({switch: (switch.call, switch.own) for switch in first})

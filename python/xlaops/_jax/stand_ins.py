@@ -69,6 +69,10 @@ class StandIn:
         return f"StandIn({self.device_kind}, id={self.id})"
 
     @property
+    def local_hardware_id(self) -> int:
+        return self.id
+
+    @property
     def client(self) -> _Client:
         return _Client(self.platform)
 
@@ -81,8 +85,12 @@ class StandIn:
     def memory(self, kind: str) -> _Memory:
         return _Memory(kind)
 
-    def memory_stats(self) -> None:
-        """As on any platform that keeps none."""
+    def memory_stats(self) -> dict[str, int] | None:
+        """Servers size their caches by it. A CPU keeps none."""
+        if not self.topology:
+            return None
+        limit = self.topology.chip.bytes_limit
+        return {"bytes_limit": limit, "bytes_in_use": 0, "peak_bytes_in_use": 0}
 
 
 @functools.cache
@@ -176,6 +184,8 @@ def _answers(devices: Sequence[StandIn]) -> patching.Replacements:
         (jax, "default_backend"): lambda own: platform,
         (jax.extend.backend, "get_backend"): backend,
         (jax.extend.backend, "get_default_device"): lambda own: devices[0],
+        (jax.extend.backend, "backends"): lambda own: {platform: backend(None), **own()},
+        (jax.export, "default_export_platform"): lambda own: platform,
         (jax, "pmap"): made,
         (jax, "make_mesh"): made,
         (mesh_utils, "create_device_mesh"): made,

@@ -5,14 +5,17 @@ the code keeps in closures and caches is useless afterwards. So this is a trace 
 is small, and gives an `Unallocated` for the rest. A later trace takes one for a constant.
 """
 
+import collections
+import itertools
 import math
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.experimental.layout import Format
 from jax.extend import core
 from jax.extend.core.primitives import jit_p
 from jax.sharding import Mesh, NamedSharding
@@ -43,6 +46,13 @@ class Usage:
 USAGE = Usage()
 
 
+class _Shard(NamedTuple):
+    device: Any
+    index: Any
+    replica_id: int
+    data: "Unallocated"
+
+
 class Unallocated(jax.core.Tracer):  # type: ignore[type-arg]
     __slots__ = ("placement",)
 
@@ -58,10 +68,63 @@ class Unallocated(jax.core.Tracer):  # type: ignore[type-arg]
 
     @property
     def sharding(self) -> Any:
-        return self.placement or NamedSharding(current_mesh.concrete(), jax.P())
+        if (mesh := current_mesh.concrete()).empty and not self.placement:
+            mesh = Mesh(jax.devices()[:1], "one")
+        return self.placement or NamedSharding(mesh, jax.P())
+
+    @property
+    def device(self) -> Any:
+        return self.sharding
+
+    @property
+    def committed(self) -> bool:
+        return self.placement is not None
+
+    @property
+    def format(self) -> Format:
+        return Format(None, self.sharding)
+
+    @property
+    def is_fully_addressable(self) -> bool:
+        return True
+
+    @property
+    def is_fully_replicated(self) -> bool:
+        return bool(self.sharding.is_fully_replicated)
+
+    @property
+    def addressable_shards(self) -> list["_Shard"]:
+        data = self.addressable_data(0)
+        copies: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
+        places = self.sharding.devices_indices_map(self.shape).items()
+        return [_Shard(device, at, next(copies[str(at)]), data) for device, at in places]
+
+    global_shards = addressable_shards
+
+    def addressable_data(self, index: int) -> "Unallocated":
+        return Unallocated(jax.core.ShapedArray(self.sharding.shard_shape(self.shape), self.dtype))
+
+    def devices(self) -> set[Any]:
+        return set(self.sharding.device_set)
+
+    def on_device_size_in_bytes(self) -> int:
+        return _bytes(self.addressable_data(0).aval) * len(self.devices())
 
     def block_until_ready(self) -> "Unallocated":
         return self
+
+    def delete(self) -> None:
+        """There is nothing to free."""
+
+    def is_deleted(self) -> bool:
+        return False
+
+    def copy_to_host_async(self) -> None:
+        """There is nothing to copy."""
+
+    def __format__(self, spec: str) -> str:
+        """A log of a loss or a norm changes no program."""
+        return repr(self)
 
     def _origin_msg(self) -> str:
         return (
@@ -146,6 +209,8 @@ class _Trace(jax.core.Trace):
     def process_primitive(self, primitive: Any, args: Any, params: Any, /) -> Any:
         if primitive is jit_p:
             return self._inlined(args, params)
+        if primitive.name == "platform_index":
+            return _platform_index(params["platforms"])
         avals, _ = primitive.abstract_eval(*map(jax.typeof, args), **params)
         avals = avals if primitive.multiple_results else [avals]
         absent = [x for x in args if isinstance(x, jax.core.Tracer)]
@@ -193,6 +258,15 @@ class _Trace(jax.core.Trace):
         return self._called(fun, rest[-1])
 
     process_custom_vjp_call = process_custom_jvp_call
+
+
+def _platform_index(platforms: Sequence[Sequence[str] | None]) -> Any:
+    """The branch of `lax.platform_dependent` for the devices that the program sees."""
+    platform = jax.default_backend()
+    for index, names in enumerate(platforms):
+        if names is None or platform in names:
+            return np.int32(index)
+    raise NotImplementedError(f"lax.platform_dependent has no branch for {platform}")
 
 
 def _inherited(aval: Any, operands: Sequence[Any]) -> NamedSharding | None:

@@ -1,14 +1,12 @@
 """The published figures of each generation of TPU.
 
-Speeds are from "How to Scale Your Model" (jax-ml/scaling-book). A limit is the chip's memory less
-what the runtime keeps, as the TPU compiler states it when a program does not fit.
+Speeds are from "How to Scale Your Model" (jax-ml/scaling-book).
 """
 
 from typing import NamedTuple
 
 from xlaops._preflight.topologies import Topology
 
-GIB = 1 << 30
 HOP_SECONDS = 1e-6
 #: For one chip, which shares its host's network with three others.
 BYTES_PER_SECOND_BETWEEN_SLICES = 2.5e10 / 4
@@ -23,15 +21,6 @@ class Speeds(NamedTuple):
     #: Of one link, one way.
     link_bytes: float
 
-
-#: For one device, which is half a chip of tpu7x.
-LIMITS = {
-    "v4": int(30.75 * GIB),
-    "v5e": int(15.75 * GIB),
-    "v5p": int(95.74 * GIB),
-    "v6e": int(31.25 * GIB),
-    "tpu7x": int(94.75 * GIB),
-}
 
 SPEEDS = {
     "v4": Speeds(2.75e14, 1.2e12, 4.5e10),

@@ -41,7 +41,7 @@ def _report(program: lowering.Program, partitioned: Partitioned, faults: Any) ->
     by_line = costs.by_line(summary, lines, collectives, is_timed=bool(network.speeds))
     compute = sum(each.compute_seconds or 0.0 for each in by_line)
     traffic = sum(each.traffic_seconds or 0.0 for each in by_line)
-    needed = memory.needed(summary, chips.LIMITS[topology.chip.name])
+    needed = memory.needed(summary, topology.chip.bytes_limit)
     report = Report(
         topology=str(topology),
         num_replicas=program.mesh.size,

@@ -27,16 +27,23 @@ class Chip:
     rank: int
     devices: int
     cores_per_device: int
+    #: A device's memory less what the runtime keeps, as the TPU compiler states it when a program
+    #: does not fit.
+    gib: float
+
+    @property
+    def bytes_limit(self) -> int:
+        return int(self.gib * (1 << 30))
 
 
 CHIPS = {
     chip.name: chip
     for chip in (
-        Chip("v4", "TPU v4", rank=3, devices=1, cores_per_device=2),
-        Chip("v5e", "TPU v5 lite", rank=2, devices=1, cores_per_device=1),
-        Chip("v5p", "TPU v5", rank=3, devices=1, cores_per_device=2),
-        Chip("v6e", "TPU v6 lite", rank=2, devices=1, cores_per_device=1),
-        Chip("tpu7x", "TPU7x", rank=3, devices=2, cores_per_device=1),
+        Chip("v4", "TPU v4", rank=3, devices=1, cores_per_device=2, gib=30.75),
+        Chip("v5e", "TPU v5 lite", rank=2, devices=1, cores_per_device=1, gib=15.75),
+        Chip("v5p", "TPU v5", rank=3, devices=1, cores_per_device=2, gib=95.74),
+        Chip("v6e", "TPU v6 lite", rank=2, devices=1, cores_per_device=1, gib=31.25),
+        Chip("tpu7x", "TPU7x", rank=3, devices=2, cores_per_device=1, gib=94.75),
     )
 }
 
