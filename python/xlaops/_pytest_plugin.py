@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from xlaops._jax import cpu_start
 from xlaops._jax.importing import once_jax_is_imported
 
 if TYPE_CHECKING:
@@ -86,13 +87,11 @@ def _begin(config: pytest.Config, options: argparse.Namespace) -> None:
 def _ask_for_devices(count: int | None, stack: ExitStack) -> None:
     import jax
 
-    from xlaops._jax import cpu_runtime
-
-    if not cpu_runtime.has_started():
+    if not cpu_start.has_started():
         if count:
             jax.config.update("jax_num_cpu_devices", count)
-        stack.enter_context(cpu_runtime.default_count(DEFAULT_DEVICES))
-    elif count or not cpu_runtime.is_count_asked_for():
+        stack.enter_context(cpu_start.choosing_count(lambda asked: asked or DEFAULT_DEVICES))
+    elif count or cpu_start.count_asked_for() is None:
         wanted, running = count or DEFAULT_DEVICES, len(jax.devices("cpu"))
         if running != wanted:
             asked = f"--xlaops-devices is {count}" if count else f"--xlaops needs {wanted} devices"
@@ -119,7 +118,7 @@ def pytest_runtest_teardown(item: pytest.Item) -> None:
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> None:
-    if call.excinfo:
+    if call.excinfo and not call.excinfo.errisinstance(pytest.skip.Exception):
         # This test has its verdict, and the next must not get the blame.
         _unheard_refusals(item)
 

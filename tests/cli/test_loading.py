@@ -106,6 +106,7 @@ def test_a_file_has_its_own_command_line_and_directory(project, check):
     [
         "import sys; sys.exit(0)",
         "import os; os._exit(0)",
+        "import os; os.execl('no such program', 'again')",
         "def build(mesh): raise SystemExit",
         "import sys\ndef build(mesh): return sys.exit, ()",
     ],
@@ -204,11 +205,63 @@ atexit.register(print, "at exit")
 """
 
 
+def command(*words):
+    line = [sys.executable, "-m", "xlaops", "check", *words]
+    return subprocess.run(line, capture_output=True, text=True, timeout=600)
+
+
+UNRULY = """
+import atexit, multiprocessing, os, sys, threading
+
+def child():
+    print("spawned")
+
+def unruly(mesh):
+    assert (len(jax.devices()), mesh.size) == (6, 4)
+    process = multiprocessing.get_context("spawn").Process(target=child)
+    process.start()
+    process.join()
+    return build(mesh)
+
+if multiprocessing.current_process().name == "MainProcess":
+    if not os.fork():
+        sys.exit(0)
+    atexit.register(os._exit, 0)
+    import jax
+    os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=6"
+    jax.config.update("jax_platforms", "no such platform")
+    KEY = jax.random.key(0)
+"""
+
+
+def test_a_file_may_have_children_and_more_devices_but_no_say_in_the_status(project, monkeypatch):
+    monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "5")
+    project({"train.py": UNRULY + PROGRAM})
+    done = command("train.py:unruly", "--mesh", "i=4", "--json")
+    assert (done.returncode, done.stderr) == (1, "spawned\n")
+    assert [each["rule"] for each in json.loads(done.stdout)["findings"]] == [
+        "divergent_collective"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("target", "status", "phrase"),
+    [
+        ("threading.Event().wait", 2, "has no function 'build'"),
+        ("lambda: os._exit(0)", 1, "a thread ended the process"),
+    ],
+)
+def test_a_thread_neither_holds_the_command_nor_ends_it_well(project, target, status, phrase):
+    start = f"import os, threading\nthread = threading.Thread(target={target})\nthread.start()"
+    project({"train.py": start + "\nthread.join()" * (status == 1)})
+    done = command("train.py:build", "--mesh", "i=4")
+    assert done.returncode == status and phrase in done.stderr
+
+
 def test_a_real_process_with_a_file_that_does_everything(project):
     project({"pkg/train.py": NOISY + PROGRAM, "pkg/__init__.py": "", "pkg/logging.py": "1 / 0"})
     flags = "--mesh i=512 --topology v6e:16x16 --slices 2 --explicit --json"
-    command = [sys.executable, "-m", "xlaops", "check", "pkg/train.py:build", *flags.split()]
-    done = subprocess.run(command, capture_output=True, text=True)
+    done = command("pkg/train.py:build", *flags.split())
     rules = [each["rule"] for each in json.loads(done.stdout).get("findings", ())]
     assert rules == ["divergent_collective"], done.stderr
     assert sorted(done.stderr.splitlines()) == ["at exit", "child", "native", "print"]

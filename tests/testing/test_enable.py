@@ -104,8 +104,12 @@ def test_fails_anyway():
     bad()
     assert False
 
+def test_skips_too_late():
+    bad()
+    pytest.skip()
+
 def test_innocent():
-    pass
+    jax.effects_barrier()
 
 @pytest.mark.parametrize("reason", ["needs a TPU", "tpu_only", "no OUTPUT or output"])
 def test_skipped(reason):
@@ -117,7 +121,12 @@ def test_a_refusal_fails_the_test_that_made_it_and_did_not_catch_it(tmp_path):
     (tmp_path / "test_it.py").write_text(UNREAD)
     said = run_pytest(tmp_path, "--xlaops", "-rfE", status=1)
     failed = re.findall(r"^(?:FAILED|ERROR) test_it.py::(\w+)", said, re.MULTILINE)
-    assert failed == ["test_dropped", "test_caught_once", "test_fails_anyway"], said
+    assert failed == [
+        "test_dropped",
+        "test_caught_once",
+        "test_fails_anyway",
+        "test_skips_too_late",
+    ], said
     assert re.search(r"never read its result:\n.*test_it.py:10: .*writes_disjoint", said)
     assert "refused; 2 tests skipped for want of a TPU" in said
 

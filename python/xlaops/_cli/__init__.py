@@ -11,7 +11,7 @@ import sys
 from collections.abc import Sequence
 
 import xlaops
-from xlaops._cli import output, reporting
+from xlaops._cli import exiting, output, reporting
 from xlaops._cli.errors import ProgramError, UsageError
 
 COMMANDS = (
@@ -81,8 +81,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         except BrokenPipeError:
             # The reader has gone, as `head` does. Python would complain again when it exits.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            return 1
+            status = 1
         except KeyboardInterrupt:
             print(f"xlaops {options.command}: interrupted", file=sys.stderr)
-            return 130
+            status = 130
+    if arguments is None:
+        exiting.settle(status)
     return status

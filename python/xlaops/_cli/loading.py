@@ -90,6 +90,14 @@ def _search_first(folder: Path) -> None:
         sys.path.insert(0, str(folder))
 
 
+def _is_importable(spec: ModuleSpec) -> bool:
+    """Whether importing its name would run this very file, and no package before it."""
+    if spec.name in sys.modules or (spec.parent and spec.parent not in sys.modules):
+        return False
+    found = importlib.util.find_spec(spec.name)
+    return found is not None and found.origin == spec.origin
+
+
 def _run(spec: ModuleSpec) -> ModuleType:
     assert spec.origin and isinstance(spec.loader, SourceFileLoader)
     # Like `__main__`, this name takes the place of no module, even if the file is `random.py`.
@@ -97,6 +105,9 @@ def _run(spec: ModuleSpec) -> ModuleType:
     for known in map(sys.modules.get, (spec.name, name)):
         if known and getattr(known, "__file__", None) == spec.origin:
             return known
+    if _is_importable(spec):
+        # A child process can then unpickle the file's functions.
+        name = spec.name
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     module.__name__ = name
     sys.argv[:1] = [spec.origin]

@@ -1,17 +1,15 @@
 """The surroundings in which a subcommand runs the user's code."""
 
-import os
 import sys
-import threading
 import traceback
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, chdir, contextmanager, redirect_stdout, suppress
+from contextlib import ExitStack, chdir, contextmanager, redirect_stdout
 from typing import Any
 
-from xlaops._cli import loading, tracebacks
+from xlaops._cli import exiting, loading, tracebacks
 from xlaops._cli.errors import ProgramError, UsageError
-from xlaops._jax import importing, patching, stand_ins
+from xlaops._jax import cpu_start, importing, stand_ins
 from xlaops._native import InvalidArgumentError
 from xlaops._preflight.topologies import Topology
 
@@ -47,16 +45,9 @@ def users_code(options: Namespace, verb: str = "traced") -> Iterator[None]:
 @contextmanager
 def as_a_script(arguments: Sequence[str] = ()) -> Iterator[None]:
     """The code within has a command line and a directory of its own, and prints to stderr."""
-    caller = os.getpid(), threading.get_ident()
-
-    def leave(own: Any, status: int) -> None:
-        if (os.getpid(), threading.get_ident()) == caller:
-            raise SystemExit(status)
-        own(status)
-
     argv, sys.argv = sys.argv, [sys.argv[0], *arguments]
     try:
-        with redirect_stdout(sys.stderr), chdir("."), patching.replaced({(os, "_exit"): leave}):
+        with redirect_stdout(sys.stderr), chdir("."), exiting.no_way_out():
             yield
     finally:
         sys.argv = argv
@@ -66,29 +57,27 @@ def load(*names: str, devices: int | Topology) -> list[Callable[..., Any]]:
     """Loads each `FILE:FUNCTION`, within `users_code`, for a slice or a count of CPU devices.
 
     A file sets its environment before JAX is imported, and sees those devices from then on.
-    Afterwards JAX has that many CPU devices, up to `MAX_CPU_DEVICES`, unless it had started.
+    Afterwards JAX has that many CPU devices, up to `MAX_CPU_DEVICES`, unless it had started or
+    the file asked for more.
     """
-    is_real = isinstance(devices, int) and devices <= MAX_CPU_DEVICES
+    count = devices if isinstance(devices, int) and devices <= MAX_CPU_DEVICES else None
+    if "jax" not in sys.modules:
+        # The command line overrules the shell.
+        cpu_start.forget_count()
     with ExitStack() as stack:
 
-        def ask_for_cpus() -> None:
-            import jax
-
-            jax.config.update("jax_platforms", "cpu")
-            jax.config.update("jax_platform_name", "")
-            if is_real:
-                # It is too late if the file has started JAX with a count of its own.
-                with suppress(RuntimeError):
-                    jax.config.update("jax_num_cpu_devices", devices)
-
         def prepare() -> None:
-            ask_for_cpus()
+            stack.enter_context(cpu_start.on_cpu_alone())
             stack.enter_context(stand_ins.in_no_cluster())
-            if not is_real:
+            if count:
+                stack.enter_context(cpu_start.choosing_count(lambda asked: max(asked or 1, count)))
+            else:
                 absent = stand_ins.cpus(devices) if isinstance(devices, int) else devices.devices
                 stack.enter_context(stand_ins.seen(absent))
 
         with importing.once_jax_is_imported(prepare):
             functions = list(map(loading.function, names))
-        ask_for_cpus()
+            import jax
+        # Now, while the platform and the count are still ours to choose.
+        jax.devices("cpu")
     return functions
