@@ -1,54 +1,35 @@
 //! Cuts a sheet into *bands* of rows, and chooses how they reach the target.
 //!
-//! Memory needs long reads in few places, but takes whole lines anywhere if they are written past
-//! the cache. So the best band is one line high, and goes from the registers straight to the target.
-//! That takes columns that all start a line at the same row, and that fall in many sets of the
-//! cache. Other bands are taller, and go through a stage in *strips* of a few columns.
+//! Memory gives its best to reads that go on in few places, so a band is as low as its writes allow.
+//! It takes whole lines anywhere if they are written past the cache, but a line waits for one
+//! shortly before it that falls in the same set of the cache. So the fewer sets a band's columns
+//! fall in, the more lines each needs.
+//!
+//! A band is moved in *blocks* of columns, each while the next is asked for. If its columns do not
+//! all start a line at the same row, a block goes through a stage in *strips*.
 
-use std::ops::Range;
-
+use crate::cut::Cut;
 use crate::job::Job;
 use crate::kernels::{LINE, VECTOR};
 use crate::sheet::{Joined, Sheet};
 use crate::simplify::{Nest, SOURCE, Side, TARGET};
 use crate::tuning::Tuning;
 
-/// Runs of this length stream well as they are, and those of over half of it copy well in cache.
-const LONG_RUN: usize = 8 * LINE;
+/// Longer runs are as fast in any order: past the cache, and within it.
+const LONGEST_STREAMED_RUN: usize = 128 * LINE;
+const LONGEST_CACHED_RUN: usize = 4 * LINE;
 /// A band has at most this many columns, so that the TLB keeps the page of each for the next band.
 const MAX_COLUMNS: usize = 1024;
-const MAX_STAGED_ROWS: usize = 512;
-/// Reads or writes of single lines wait for each other unless they fall in this many sets.
-const READ_SETS: usize = 8;
-const WRITTEN_SETS: usize = 16;
-/// A strip that is fetched row by row is this wide.
-const FETCHED_ROW: usize = 4 * LINE;
-
-/// `0..size` in `count` parts of `step`, but that the first is `lead` longer and the last has the rest.
-pub(crate) struct Cut {
-    pub size: usize,
-    lead: usize,
-    step: usize,
-    least: usize,
-    pub count: usize,
-}
-
-impl Cut {
-    /// The last part is no shorter than `least`, unless it is the only one.
-    pub fn new(size: usize, lead: usize, step: usize, least: usize) -> Self {
-        Self { size, lead, step, least, count: size.saturating_sub(lead + least) / step + 1 }
-    }
-
-    pub fn part(&self, index: usize) -> Range<usize> {
-        let start = |index: usize| if index == 0 { 0 } else { self.lead + index * self.step };
-        start(index)..if index + 1 == self.count { self.size } else { start(index + 1) }
-    }
-
-    /// No part is longer.
-    pub fn longest(&self) -> usize {
-        self.lead + self.step + self.least
-    }
-}
+/// The CPU follows reads in this many places by itself.
+const FEW_ROWS: usize = 16;
+/// Rows or columns up to this long mostly lie side by side, and are best taken whole.
+const SHORT: usize = 16 * LINE;
+/// Memory serves stretches of this length about as well as longer ones.
+const STRETCH: usize = 4 * LINE;
+/// Lines that are written in a row wait for each other unless they fall in this many sets.
+const WRITTEN_SETS: usize = 32;
+/// The fewest lines that a set of the first cache holds.
+const WAYS: usize = 8;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Route {
@@ -56,13 +37,13 @@ pub(crate) enum Route {
     Cached,
     /// The same past the cache. Only a band with the odd end of its columns is staged.
     Direct,
-    /// Staged, while the transposing kernel asks for a later strip a line of each row at a time.
+    /// Put in order in a stage, a strip at a time, and streamed from there.
     Staged,
-    /// Staged, and a later strip is asked for row by row while this one is written.
-    StagedByRows,
+    /// Elements of a line or more are streamed as they are, column by column.
+    Runs,
 }
 
-/// Every band, and every strip, is a line or more each way.
+/// Every band, block and strip is a line or more each way.
 pub(crate) struct Banding {
     pub sheet: Sheet,
     pub route: Route,
@@ -70,93 +51,118 @@ pub(crate) struct Banding {
     pub columns: Cut,
     /// The fewest elements that are a line or more.
     pub line: usize,
-    /// The columns of a strip.
+    /// The columns of a block, and of a strip.
+    pub block: usize,
     pub strip: usize,
-    /// The rows past its own that a band reads, to finish the last line of each column.
-    pub overhang: usize,
+    /// If bands have all the rows: how many columns later the target goes on where one ends.
+    pub sequel: Option<usize>,
+    /// Whether a block is asked for a line of each row at a time, and not row by row.
+    pub is_fetched_abreast: bool,
+    /// Whether the rows that fill a register would push each other out of the first cache.
+    pub rows_collide: bool,
 }
 
 impl Banding {
     /// None if tiles suit the job better.
     pub fn new(job: &Job, tuning: &Tuning) -> Option<Self> {
-        let (nest, width, cache) = (&job.nest, job.nest.run(), tuning.tile_bytes);
-        let long_run = if job.stream { LONG_RUN } else { LONG_RUN / 2 + 1 };
-        if width >= long_run || (width < VECTOR && !width.is_power_of_two()) {
+        let (nest, width, cache) = (job.nest, job.nest.run(), tuning.tile_bytes);
+        if width > if job.stream { LONGEST_STREAMED_RUN } else { LONGEST_CACHED_RUN } {
             return None;
         }
         let sheet = Sheet::of(nest)?;
         let [rows, columns] = [&sheet.rows, &sheet.columns].map(|loops| nest.volume(loops));
-        let shorter = rows.min(columns) * width;
-        if shorter < LINE || rows * columns * width < cache / 16 {
+        if rows.min(columns) * width < LINE || rows * columns * width < cache / 16 {
             return None;
         }
         let line = LINE.div_ceil(width);
-        // The fewest elements that are whole lines.
-        let period = LINE >> width.trailing_zeros().min(LINE.ilog2());
-        let lead = first_row_on_a_line(job, &sheet, period);
-        // A stage of 16 columns this long fills half of the first cache.
-        let staged = cache / 32;
+        let length = columns.div_ceil(columns.div_ceil(MAX_COLUMNS)).next_multiple_of(line);
         // A small band would cost more to place than to copy, so one of short rows is taller.
-        let least_lines = cache / 4 / (columns * LINE);
-        let has_odd_ends = lead != Some(0) || !rows.is_multiple_of(period);
-        let route = if !job.stream {
-            Route::Cached
-        } else if width > VECTOR {
-            Route::StagedByRows
-        } else if lead.is_some()
-            && (!has_odd_ends || rows * width >= staged)
-            && sets(nest, &sheet.columns, TARGET) * least_lines.clamp(1, 2) >= WRITTEN_SETS
-        {
-            Route::Direct
-        } else if sets(nest, &sheet.rows, SOURCE) >= READ_SETS.min(rows) {
-            Route::Staged
-        } else {
-            Route::StagedByRows
-        };
-        let is_staged = matches!(route, Route::Staged | Route::StagedByRows);
-        // Tiles join short rows or columns that lie side by side, which strips cannot.
-        if is_staged && shorter < if width < VECTOR { staged } else { staged / 4 } {
-            return None;
-        }
-
-        let strip =
-            if route == Route::StagedByRows { FETCHED_ROW.div_ceil(width).max(line) } else { line };
-        let longest = (cache / 8 / width).clamp(line, MAX_COLUMNS);
-        let length = columns.div_ceil(columns.div_ceil(longest)).next_multiple_of(strip);
-        let height = match route {
-            Route::Cached => (4 * line).max(16),
-            Route::Direct => line,
-            _ if width <= VECTOR => (staged / width).min(MAX_STAGED_ROWS),
-            _ => (staged / 2 / width).max(16),
-        };
-        // A small band would cost more to place than to copy.
-        let height = height.max(cache / 4 / (length * width)).max(1).next_multiple_of(line);
-        let height = if is_staged && rows <= height * 3 / 2 { rows } else { height };
-        let overhang = if job.stream && lead.is_none() { line } else { 0 };
-        let height = if lead.is_some() { height.next_multiple_of(period) } else { height };
-        Some(Self {
+        let raised =
+            |height: usize| height.max(cache / 4 / (length * width)).next_multiple_of(line);
+        let lead = first_row_on_a_line(job, &sheet);
+        let cached = Self {
             sheet,
-            route,
-            rows: Cut::new(rows, lead.unwrap_or(0), height, line + overhang),
+            route: Route::Cached,
+            rows: Cut::new(rows, lead.unwrap_or(0), raised((4 * line).max(FEW_ROWS)), line),
             columns: Cut::new(columns, 0, length, line),
             line,
-            strip,
-            overhang,
+            block: length,
+            strip: length,
+            sequel: None,
+            is_fetched_abreast: false,
+            rows_collide: false,
+        };
+        if !job.stream {
+            return (width >= VECTOR || width.is_power_of_two()).then_some(cached);
+        }
+
+        let read_sets = sets(nest, &cached.sheet.rows, SOURCE);
+        let written_sets = sets(nest, &cached.sheet.columns, TARGET);
+        let has_odd_ends = lead != Some(0) || !rows.is_multiple_of(line);
+        let is_short = has_odd_ends && rows * width <= SHORT;
+        // The columns that are written in turn before any gets its next line.
+        let abreast = if width < VECTOR { VECTOR / width } else { FEW_ROWS };
+        let (route, height) = if width >= LINE {
+            (Route::Runs, STRETCH.div_ceil(width))
+        } else if lead.is_some() && !is_short && written_sets >= abreast.min(columns) {
+            (Route::Direct, line * direct_lines(written_sets, width))
+        } else if rows * width <= STRETCH || columns * width <= STRETCH / 2 {
+            // Tiles join such short sides for less, since all of them follow one recipe.
+            return None;
+        } else if written_sets * STRETCH < WRITTEN_SETS * LINE {
+            (Route::Staged, (2 * STRETCH).div_ceil(width))
+        } else {
+            (Route::Staged, if width < 8 { STRETCH.div_ceil(width) } else { FEW_ROWS })
+        };
+        let sequel = cached.sheet.sequel(nest).filter(|&later| later < length);
+        let is_whole = route != Route::Direct
+            && (rows <= raised(height) * 3 / 2 || (is_short && sequel.is_some()));
+        let (lead, height) = if is_whole { (0, rows) } else { (lead.unwrap_or(0), raised(height)) };
+
+        let has_short_rows = columns * width <= SHORT;
+        let is_fetched_abreast =
+            width < LINE && !has_short_rows && (height <= FEW_ROWS || read_sets >= WAYS);
+        let block = if is_fetched_abreast {
+            (cache / 8 / height).max(2 * LINE).div_ceil(width)
+        } else if has_short_rows && height * columns * width <= cache / 2 {
+            length
+        } else {
+            (cache / 4 / height).max(STRETCH).div_ceil(width)
+        };
+        // The last column of an odd width is moved more slowly, so its strips have many.
+        let fewest = if width.is_power_of_two() { 1 } else { 16 };
+        Some(Self {
+            route,
+            rows: Cut::new(rows, lead, height, line),
+            block: length.div_ceil((length / block).max(1)).next_multiple_of(line),
+            strip: (cache / 16 / (height * width)).max(fewest).next_multiple_of(line),
+            sequel: sequel.filter(|_| is_whole),
+            is_fetched_abreast,
+            rows_collide: read_sets * WAYS < 2 * VECTOR / width,
+            ..cached
         })
     }
 }
 
-/// The first row that starts a line of the target, if it does so in every column.
-fn first_row_on_a_line(job: &Job, sheet: &Sheet, period: usize) -> Option<usize> {
-    let (start, mut others) =
-        (job.buffers.target.addr(), job.nest.loops[1 + sheet.rows.len()..].iter());
+/// The lines that each column gets from a direct band. Since more rows are read more slowly, it
+/// makes do with half of `WRITTEN_SETS` once it has more than one.
+fn direct_lines(sets: usize, width: usize) -> usize {
+    if sets >= WRITTEN_SETS || width < 4 { 1 } else { (WRITTEN_SETS / 2).div_ceil(sets).max(2) }
+}
+
+/// The first row that starts a line of the target, if registers can make whole lines of the
+/// elements, and it does so in every column.
+fn first_row_on_a_line(job: &Job, sheet: &Sheet) -> Option<usize> {
+    let (gap, width) = (job.buffers.target.addr().wrapping_neg() % LINE, job.nest.run());
+    let mut others = job.nest.loops[1 + sheet.rows.len()..].iter();
     let are_in_step = others.all(|each| each.strides[TARGET].unsigned_abs().is_multiple_of(LINE));
-    (0..period).find(|row| are_in_step && (start + row * job.nest.run()).is_multiple_of(LINE))
+    (are_in_step && VECTOR.is_multiple_of(width) && gap.is_multiple_of(width)).then(|| gap / width)
 }
 
 /// In how many of the 64 sets of a first cache the first 64 steps of `loops` fall.
 fn sets(nest: &Nest, loops: &[usize], side: Side) -> usize {
-    let joined = Joined { nest, loops, side, group: nest.group(0) };
-    let set = |step| 1u64 << (joined.offset(step) as usize / LINE % 64);
-    (0..nest.volume(loops).min(64)).map(set).fold(0, |all, set| all | set).count_ones() as usize
+    let (joined, mut offsets) = (Joined { nest, loops, side, group: nest.group(0) }, Vec::new());
+    joined.list(0..nest.volume(loops).min(64), &mut offsets);
+    let set = |&offset: &isize| 1u64 << (offset as usize / LINE % 64);
+    offsets.iter().map(set).fold(0, |all, set| all | set).count_ones() as usize
 }

@@ -3,7 +3,7 @@
 use crate::bands::Banding;
 use crate::job::{Buffers, Job};
 use crate::kernels::{Kernels, LINE};
-use crate::plan::{Plan, PlanError, Source};
+use crate::plan::{Plan, PlanError, Reach, Source};
 use crate::simplify::Nest;
 use crate::threads::Threads;
 use crate::tuning::Tuning;
@@ -17,29 +17,50 @@ pub fn copy(
     tuning: &Tuning,
     threads: Threads,
 ) -> Result<(), PlanError> {
-    if plan.is_empty() {
-        return Ok(());
+    Prepared::new(plan).copy(source, target, tuning, threads)
+}
+
+/// A plan that has been checked and simplified as far as it can be without its buffers. For a tiny
+/// copy, that is most of the work.
+pub struct Prepared(Option<Result<(Reach, Nest), PlanError>>);
+
+impl Prepared {
+    /// A plan that is refused gives its error when it is run.
+    pub fn new(plan: &Plan) -> Self {
+        Self((!plan.is_empty()).then(|| Ok((plan.check()?, Nest::new(plan)))))
     }
-    plan.check(source, target.len())?;
-    let nest = Nest::new(plan);
-    let buffers = Buffers {
-        source: source.bytes.as_ptr().wrapping_add(source.origin),
-        target: target.as_mut_ptr(),
-    };
-    let kernels = Kernels::choose(tuning);
-    // Short runs miss the cache at places that the CPU cannot foresee, so they give it up sooner.
-    let cached = if nest.run() < LINE { tuning.stream_bytes / 2 } else { tuning.stream_bytes };
-    let job = &Job { stream: kernels.streams && nest.bytes() >= cached, nest, buffers, kernels };
-    // SAFETY: the plan was checked against both buffers, and writes no byte twice.
-    unsafe {
-        if !job.stream && untiled::try_tiny(job, tuning) {
-            return Ok(());
+
+    /// As [`copy`].
+    pub fn copy(
+        &self,
+        source: Source,
+        target: &mut [u8],
+        tuning: &Tuning,
+        threads: Threads,
+    ) -> Result<(), PlanError> {
+        let Some(checked) = &self.0 else { return Ok(()) };
+        let (reach, nest) = checked.as_ref().map_err(|&error| error)?;
+        reach.check(source, target.len())?;
+        let buffers = Buffers {
+            source: source.bytes.as_ptr().wrapping_add(source.origin),
+            target: target.as_mut_ptr(),
+        };
+        let kernels = Kernels::choose(tuning);
+        // Short runs miss the cache at places that the CPU cannot foresee, so they give it up sooner.
+        let cached = if nest.run() < LINE { tuning.stream_bytes / 2 } else { tuning.stream_bytes };
+        let stream = kernels.streams && nest.bytes() >= cached;
+        let job = &Job { nest, buffers, readable: source.bytes, kernels, stream };
+        // SAFETY: the plan was checked against both buffers, and writes no byte twice.
+        unsafe {
+            if !job.stream && untiled::try_tiny(job, tuning) {
+                return Ok(());
+            }
+            match Banding::new(job, tuning) {
+                Some(banding) => sweep::copy(job, &banding, tuning, threads),
+                None if !job.stream && untiled::try_long_runs(job, tuning, threads) => {}
+                None => tiled::copy(job, tuning, threads),
+            }
         }
-        match Banding::new(job, tuning) {
-            Some(banding) => sweep::copy(job, &banding, tuning, threads),
-            None if !job.stream && untiled::try_long_runs(job, tuning, threads) => {}
-            None => tiled::copy(job, tuning, threads),
-        }
+        Ok(())
     }
-    Ok(())
 }

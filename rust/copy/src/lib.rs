@@ -4,12 +4,14 @@
 //! `execute` has the `kernels` run it, on the `threads` that the caller chooses, in one of three ways:
 //!
 //! - `untiled`: as it is, if it is tiny or has long runs and stays in the cache;
-//! - `sweep`: as a `sheet` cut into `bands`, if it is a transpose with sides of a line or more;
+//! - `sweep`: as a `sheet` cut into `bands` and `blocks`, if it is a transpose with sides of a line or more;
 //! - `tiled`: cut into cache-sized tiles (`tiling`), each with a `recipe`.
 
 mod bands;
 mod batch;
+mod blocks;
 mod caches;
+mod cut;
 mod execute;
 mod job;
 mod kernels;
@@ -29,7 +31,7 @@ mod tuning;
 mod untiled;
 
 pub use batch::fill_each;
-pub use execute::copy;
+pub use execute::{Prepared, copy};
 pub use plan::{Axis, Plan, PlanError, Source};
 pub use pool::{num_threads, set_max_threads};
 pub use spans::{Span, copy_spans};

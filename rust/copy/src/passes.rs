@@ -35,6 +35,10 @@ pub(crate) struct Pass {
 }
 
 impl Matrix {
+    pub fn bytes(&self) -> usize {
+        self.rows * self.columns * self.width
+    }
+
     /// Whether registers can shuffle elements of this width.
     pub fn has_lanes(&self) -> bool {
         self.width < VECTOR && self.width.is_power_of_two()
@@ -66,14 +70,18 @@ impl Matrix {
         };
         let width = self.width as isize;
         let mut offsets = Vec::new();
+        let rows: Vec<isize> = starts(self.rows, block.rows).collect();
         for [read, written] in origins {
-            for row in starts(self.rows, block.rows) {
-                offsets.extend(starts(self.columns, block.columns).map(|column| {
-                    [
-                        read + row * self.strides[SOURCE] + column * width,
-                        written + column * self.strides[TARGET] + row * width,
-                    ]
-                }));
+            // Two squares, one below the other, fill a wide register for each column.
+            for pair in rows.chunks(2) {
+                for column in starts(self.columns, block.columns) {
+                    offsets.extend(pair.iter().map(|row| {
+                        [
+                            read + row * self.strides[SOURCE] + column * width,
+                            written + column * self.strides[TARGET] + row * width,
+                        ]
+                    }));
+                }
             }
         }
         Pass { form, block, offsets }

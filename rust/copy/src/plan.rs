@@ -55,11 +55,11 @@ impl Plan {
         self.width == 0 || self.members.is_empty() || self.block.iter().any(|axis| axis.size == 0)
     }
 
-    /// Everything that the kernels rely on, for a plan that is not empty.
-    pub(crate) fn check(&self, source: Source, target_len: usize) -> Result<(), PlanError> {
+    /// With `Reach::check`, everything that the kernels rely on, for a plan that is not empty.
+    pub(crate) fn check(&self) -> Result<Reach, PlanError> {
         self.check_groups()?;
-        self.reads_within(source).ok_or(PlanError::ReadOutside)?;
-        self.check_writes(target_len)
+        let [before, after] = self.reads().ok_or(PlanError::ReadOutside)?;
+        Ok(Reach { before, after, written: self.check_writes()? })
     }
 
     fn check_groups(&self) -> Result<(), PlanError> {
@@ -81,22 +81,19 @@ impl Plan {
         Axis { size: self.members.len(), ..axis }
     }
 
-    fn reads_within(&self, source: Source) -> Option<()> {
-        let mut first = source.origin;
-        let mut end = first.checked_add(self.width)?;
+    /// How far the reads go before the origin, and after it.
+    fn reads(&self) -> Option<[usize; 2]> {
+        let mut sides = [0, self.width];
         for axis in self.block.iter().chain(&[self.over_all_members(self.sender), self.receiver]) {
             let reach = axis.source_stride.unsigned_abs().checked_mul(axis.size - 1)?;
-            if axis.source_stride < 0 {
-                first = first.checked_sub(reach)?;
-            } else {
-                end = end.checked_add(reach)?;
-            }
+            let side = &mut sides[usize::from(axis.source_stride >= 0)];
+            *side = side.checked_add(reach).filter(|&side| isize::try_from(side).is_ok())?;
         }
-        (end <= source.bytes.len()).then_some(())
+        Some(sides)
     }
 
     /// Each axis must step past all that the narrower ones cover, so threads never share a byte.
-    fn check_writes(&self, target_len: usize) -> Result<(), PlanError> {
+    fn check_writes(&self) -> Result<usize, PlanError> {
         let mut axes: SmallVec<[Axis; 8]> = SmallVec::from_slice(&self.block);
         axes.extend_from_slice(&[self.sender, self.over_all_members(self.receiver)]);
         axes.sort_unstable_by_key(|axis| axis.target_stride);
@@ -110,9 +107,24 @@ impl Plan {
                 .and_then(|reach| reach.checked_add(covered))
                 .ok_or(PlanError::WriteOutside)?;
         }
-        if covered > target_len {
-            return Err(PlanError::WriteOutside);
+        isize::try_from(covered).map(|_| covered).or(Err(PlanError::WriteOutside))
+    }
+}
+
+/// The bytes that a plan reads before its source's origin and from there on, and that it may write.
+pub(crate) struct Reach {
+    before: usize,
+    after: usize,
+    written: usize,
+}
+
+impl Reach {
+    #[inline]
+    pub fn check(&self, source: Source, target_len: usize) -> Result<(), PlanError> {
+        let rest = source.bytes.len().checked_sub(source.origin);
+        if self.before > source.origin || rest.is_none_or(|rest| self.after > rest) {
+            return Err(PlanError::ReadOutside);
         }
-        Ok(())
+        if self.written > target_len { Err(PlanError::WriteOutside) } else { Ok(()) }
     }
 }

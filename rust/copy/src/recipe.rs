@@ -1,13 +1,15 @@
 //! How one tile is moved. Most tiles of a job are alike, so this is worked out rarely.
 
-use crate::kernels::{LINE, Runs};
+use std::iter::once;
+
+use crate::kernels::{LINE, VECTOR, list_lines};
 use crate::passes::{Matrix, Pass};
 use crate::simplify::{Nest, PerLoop, SOURCE, Side, TARGET};
 use crate::tiling::Tile;
 use crate::transposes;
 
-/// Streaming a run costs a little at each end, so shorter ones are joined in a stage first.
-const STREAMED_RUN: usize = 8 * LINE;
+/// A set of the first cache holds this many lines or more.
+const FEW_SEGMENTS: usize = 8;
 
 /// Equally long stretches of memory, by their distance from a tile's origin.
 pub(crate) struct Segments {
@@ -15,15 +17,11 @@ pub(crate) struct Segments {
     pub bytes: usize,
 }
 
-impl Segments {
-    pub fn at(&self, base: *const u8) -> Runs<'_> {
-        Runs { base, offsets: &self.offsets, bytes: self.bytes }
-    }
-}
-
 pub(crate) enum Route {
     /// The runs, in the target's order, go straight there.
     Direct(Segments),
+    /// One pass goes straight there, through the cache.
+    Transposed(Pass),
     /// The first pass reads the source, and the last leaves the tile in a stage in the target's order.
     Staged {
         passes: Vec<Pass>,
@@ -37,6 +35,8 @@ pub(crate) struct Recipe {
     /// The tile's contiguous stretches on each side.
     pub segments: [Segments; 2],
     pub route: Route,
+    /// The lines of the source to ask for before the tile's turn.
+    pub fetched: Vec<isize>,
 }
 
 impl Recipe {
@@ -48,28 +48,33 @@ impl Recipe {
         let planner = Planner { nest, tile, orders };
         let segments = [SOURCE, TARGET].map(|side| planner.segments(side));
         let run = tile.extents[0];
-        let is_long = run >= if stream { STREAMED_RUN } else { LINE };
-        let route = if is_long && run <= segments[TARGET].bytes {
+        let route = if run >= LINE && run <= segments[TARGET].bytes {
             Route::Direct(Segments {
                 offsets: planner.offsets(SOURCE, &planner.orders[TARGET][1..]),
                 bytes: run,
             })
+        } else if !stream && let Some(pass) = planner.pass_to_target(&segments[TARGET]) {
+            Route::Transposed(pass)
         } else {
             let dense = segments[TARGET].bytes;
             // Segments a power of two apart would all compete for the same few places in the cache.
             let pitch = dense + if dense.is_multiple_of(8 * LINE) { LINE } else { 0 };
-            match planner.one_pass(dense, pitch) {
+            match planner.pass_to_stage(dense, pitch) {
                 Some(pass) => Route::Staged { passes: vec![pass], pitch },
                 None => Route::Staged { passes: planner.several_passes(), pitch: dense },
             }
         };
-        Self { made_for: tile.clone(), segments, route }
+        let mut fetched = Vec::new();
+        if stream {
+            list_lines(&segments[SOURCE].offsets, segments[SOURCE].bytes, true, &mut fetched);
+        }
+        Self { made_for: tile.clone(), segments, route, fetched }
     }
 
-    /// The size of a stage.
+    /// The lines of a stage.
     pub fn lines(&self) -> usize {
         match self.route {
-            Route::Direct(_) => 0,
+            Route::Direct(_) | Route::Transposed(_) => 0,
             Route::Staged { pitch, .. } => {
                 (pitch * self.segments[TARGET].offsets.len()).div_ceil(LINE)
             }
@@ -78,7 +83,7 @@ impl Recipe {
 }
 
 struct Planner<'a> {
-    nest: &'a Nest<'a>,
+    nest: &'a Nest,
     tile: &'a Tile,
     orders: [PerLoop; 2],
 }
@@ -118,13 +123,27 @@ impl Planner<'_> {
         self.offsets(SOURCE, loops).into_iter().zip(staged).map(<[isize; 2]>::from)
     }
 
-    /// Transposes the two sides' innermost loops on the way in, if that is all that it takes.
-    fn one_pass(&self, segment: usize, pitch: usize) -> Option<Pass> {
-        let [source_order, target_order] = &self.orders;
-        let stride_of = |index: usize| {
-            let dense = self.dense_stride(target_order, index);
+    fn pass_to_stage(&self, segment: usize, pitch: usize) -> Option<Pass> {
+        self.one_pass(|index| {
+            let dense = self.dense_stride(&self.orders[TARGET], index);
             (if dense < segment { dense } else { dense / segment * pitch }) as isize
-        };
+        })
+    }
+
+    /// A pass writes its segments a piece of each at a time, so the cache must keep a line of each.
+    fn pass_to_target(&self, written: &Segments) -> Option<Pass> {
+        let loops = &self.nest.loops;
+        let is_strided = |&index: &usize| loops[index].by_member != Some(TARGET);
+        let fits =
+            written.offsets.len() <= FEW_SEGMENTS && self.orders[TARGET].iter().all(is_strided);
+        let down = *self.orders[TARGET].get(1)?;
+        let is_dense = loops[down].continues(TARGET, self.tile.extents[0]);
+        (fits && is_dense).then(|| self.one_pass(|index| loops[index].strides[TARGET]))?
+    }
+
+    /// Transposes the two sides' innermost loops, if that is all that it takes.
+    fn one_pass(&self, stride_of: impl Fn(usize) -> isize) -> Option<Pass> {
+        let [source_order, target_order] = &self.orders;
         let (&across, &down) = (source_order.get(1)?, target_order.get(1)?);
         let (width, loops) = (self.tile.extents[0], &self.nest.loops);
         if across == down || !loops[across].continues(SOURCE, width) {
@@ -166,11 +185,29 @@ impl Planner<'_> {
                 .origins(&source_order[taken..], |index| self.dense_stride(&staged, index) as isize)
                 .collect(),
         };
-        let is_needed = gather.offsets.len() > 1 || steps.is_empty();
-        let reorder = steps.iter().map(|&(count, matrix)| {
-            let bytes = (matrix.rows * matrix.columns * matrix.width) as isize;
-            matrix.pass((0..count as isize).map(|index| [index * bytes; 2]))
-        });
-        is_needed.then_some(gather).into_iter().chain(reorder).collect()
+        let reorder = |&(count, matrix): &(usize, Matrix)| {
+            matrix.pass((0..count).map(|index| [(index * matrix.bytes()) as isize; 2]))
+        };
+        match steps.first().and_then(|&(_, matrix)| while_gathering(&gather, matrix)) {
+            Some(first) => once(first).chain(steps[1..].iter().map(reorder)).collect(),
+            None => once(gather).chain(steps.iter().map(reorder)).collect(),
+        }
     }
+}
+
+/// One pass for `gather` and for transposing each `matrix` of what it lays down, if segments hold
+/// whole matrices, or enough of their rows.
+fn while_gathering(gather: &Pass, matrix: Matrix) -> Option<Pass> {
+    let (segment, row) = (gather.block.width, matrix.columns * matrix.width);
+    let part = Matrix { rows: matrix.rows.min(segment / row), ..matrix };
+    if part.rows < matrix.rows.min(2 * VECTOR / matrix.width).max(1) {
+        return None;
+    }
+    let parts = gather.offsets.iter().flat_map(|&[read, laid]| {
+        (0..segment).step_by(part.bytes()).map(move |at| {
+            let within = (laid as usize + at) % matrix.bytes();
+            [read + at as isize, laid + at as isize - (within - within / matrix.columns) as isize]
+        })
+    });
+    Some(part.pass(parts))
 }

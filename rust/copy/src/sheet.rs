@@ -19,7 +19,8 @@ pub(crate) struct Sheet {
 }
 
 impl Sheet {
-    /// The sheet with the fewest ends of rows and of columns, if the nest has any.
+    /// The sheet with the fewest ends of rows and of columns, if the nest has any. An end costs a
+    /// read more than a write, which waits for nothing.
     pub fn of(nest: &Nest) -> Option<Self> {
         let orders = nest.orders();
         let [across, down] = [SOURCE, TARGET].map(|side| contiguous(nest, side, &orders[side]));
@@ -31,10 +32,18 @@ impl Sheet {
         let ends = |loops: &[usize]| 64 * LONG / (nest.volume(loops) * nest.run()).min(LONG);
         let [rows, columns] = cuts
             .filter(|[rows, _]| !rows.is_empty())
-            .min_by_key(|[rows, columns]| ends(rows) + ends(columns))?;
+            .min_by_key(|[rows, columns]| ends(rows) + 2 * ends(columns))?;
         let is_outer = |index: &usize| !rows.contains(index) && !columns.contains(index);
         let outer = orders[TARGET][1..].iter().copied().filter(is_outer).collect();
         Some(Self { rows: rows.into(), columns: columns.into(), outer })
+    }
+
+    /// How many columns later the target goes on from the end of one, if it does in this sheet.
+    pub fn sequel(&self, nest: &Nest) -> Option<usize> {
+        let next = 1 + self.rows.len();
+        let inner = self.columns.iter().position(|&index| index == next)?;
+        let goes_on = nest.loops[next].continues(TARGET, nest.volume(&self.rows) * nest.run());
+        goes_on.then(|| nest.volume(&self.columns[..inner]))
     }
 }
 
@@ -47,7 +56,7 @@ fn contiguous<'a>(nest: &Nest, side: Side, order: &'a [usize]) -> &'a [usize] {
 /// Loops of a nest taken as one, on one side and for one group.
 #[derive(Clone, Copy)]
 pub(crate) struct Joined<'a> {
-    pub nest: &'a Nest<'a>,
+    pub nest: &'a Nest,
     pub loops: &'a [usize],
     pub side: Side,
     pub group: &'a [usize],
@@ -64,15 +73,32 @@ impl Joined<'_> {
         self.loops.iter().map(part).sum()
     }
 
-    /// Makes `offsets` those of `steps`.
-    pub fn list(self, steps: Range<usize>, offsets: &mut Vec<isize>) {
+    /// Gives the offset of the first of `steps`, and makes `offsets` those of all from there.
+    pub fn list(self, steps: Range<usize>, offsets: &mut Vec<isize>) -> isize {
         let (inner, laps) =
             (&self.nest.loops[self.loops[0]], Self { loops: &self.loops[1..], ..self });
-        offsets.clear();
-        for lap in steps.start / inner.size..steps.end.div_ceil(inner.size) {
-            let (origin, first) = (laps.offset(lap), lap * inner.size);
-            let within = steps.start.saturating_sub(first)..inner.size.min(steps.end - first);
-            offsets.extend(within.map(|at| origin + inner.offset(self.side, at, self.group)));
+        let (first, stride) = (self.offset(steps.start), inner.strides[self.side]);
+        offsets.resize(steps.len(), 0);
+        let (mut lap, mut at) = (steps.start / inner.size, steps.start % inner.size);
+        let mut rest = &mut offsets[..];
+        while let Some(these) =
+            rest.split_off_mut(..rest.len().min(inner.size - at)).filter(|these| !these.is_empty())
+        {
+            let origin = laps.offset(lap) - first;
+            if inner.by_member == Some(self.side) {
+                these
+                    .iter_mut()
+                    .zip(&self.group[at..])
+                    .for_each(|(each, &id)| *each = origin + id as isize * stride);
+            } else {
+                let mut offset = origin + at as isize * stride;
+                for each in these {
+                    *each = offset;
+                    offset = offset.wrapping_add(stride);
+                }
+            }
+            (lap, at) = (lap + 1, 0);
         }
+        first
     }
 }

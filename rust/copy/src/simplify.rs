@@ -45,16 +45,16 @@ impl Loop {
 }
 
 /// A loop nest that runs once for each group.
-pub(crate) struct Nest<'a> {
+pub(crate) struct Nest {
     /// In the target's order, innermost first. Loop 0 is over the bytes of a run: the longest
     /// stretch that is contiguous on both sides.
     pub loops: SmallVec<[Loop; 8]>,
-    members: &'a [usize],
+    members: SmallVec<[usize; 16]>,
     group_size: usize,
 }
 
-impl<'a> Nest<'a> {
-    pub fn new(plan: &'a Plan) -> Self {
+impl Nest {
+    pub fn new(plan: &Plan) -> Self {
         let mut all: SmallVec<[Loop; 8]> =
             plan.block.iter().map(|&axis| Loop::new(axis, None)).collect();
         let mut members = &plan.members[..];
@@ -80,7 +80,7 @@ impl<'a> Nest<'a> {
                 _ => loops.push(*outer),
             }
         }
-        Self { loops, members, group_size }
+        Self { loops, members: members.into(), group_size }
     }
 
     pub fn run(&self) -> usize {
@@ -108,7 +108,7 @@ impl<'a> Nest<'a> {
         self.members.len() / self.group_size
     }
 
-    pub fn group(&self, index: usize) -> &'a [usize] {
+    pub fn group(&self, index: usize) -> &[usize] {
         &self.members[index * self.group_size..][..self.group_size]
     }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::job::Buffers;
-use crate::kernels::{Carry, Kernels, Prefetch, Runs};
+use crate::kernels::{Carry, Columns, Kernels, LINE, Prefetch, Runs, list_lines};
 use crate::plan::PlanError;
 use crate::threads::{Threads, share};
 use crate::tuning::Tuning;
@@ -39,11 +39,14 @@ pub fn copy_spans(
     let bytes = spans.iter().map(|span| span.source.len()).sum();
     let kernels = Kernels::choose(tuning);
     let stream = bytes >= tuning.stream_bytes;
-    let write = if stream { kernels.stream } else { kernels.gather };
     let piece = (tuning.tile_bytes * TILES_PER_PIECE).max(1);
     let buffers = &Buffers { source: std::ptr::null(), target: target.as_mut_ptr() };
 
     let step = (tuning.tile_bytes / 4).max(1);
+    let mut lines = Vec::new();
+    if stream {
+        list_lines(&[0], step, true, &mut lines);
+    }
     let parts_in = |pieces: Range<usize>| {
         let (start, end) = (pieces.start * piece, pieces.end * piece);
         let first = spans.partition_point(|span| span.end() <= start);
@@ -52,7 +55,8 @@ pub fn copy_spans(
                 let from = span.target_offset.max(start);
                 let mine = &span.source
                     [from - span.target_offset..span.end().min(end) - span.target_offset];
-                mine.chunks(step).zip((from..).step_by(step))
+                let runs = |part| Runs { readable: span.source, ..Runs::of(part) };
+                mine.chunks(step).map(runs).zip((from..).step_by(step))
             },
         )
     };
@@ -62,9 +66,13 @@ pub fn copy_spans(
         // SAFETY: each part lies within the target, and within this thread's pieces of it.
         unsafe {
             while let Some((part, offset)) = parts.next() {
-                let next = parts.peek().map_or(&[][..], |(next, _)| next);
-                let mut prefetch = Prefetch::new(Runs::of(next), stream);
-                write(Runs::of(part), buffers.target.add(offset), &mut carry, &mut prefetch);
+                let prefetch = parts.peek().map_or(Prefetch::NONE, |(next, _)| {
+                    let lines = &lines[..lines.len().min(next.bytes.div_ceil(LINE) + 1)];
+                    Prefetch::new(next.base, lines)
+                });
+                let write =
+                    if stream && part.bytes >= LINE { kernels.stream } else { kernels.gather };
+                write(&part, Columns::one(buffers.target.add(offset), &mut carry), &prefetch);
             }
             carry.flush();
         }

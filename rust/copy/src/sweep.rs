@@ -1,51 +1,49 @@
-//! Runs a job band by band.
+//! Runs a job band by band, and each band block by block.
 
 use std::ops::Range;
 
-use crate::bands::{Banding, Cut, Route};
-use crate::job::{Buffers, Job, STAGE};
-use crate::kernels::{Ahead, Carry, Columns, LINE, Line, Prefetch, Runs, Strip};
+use crate::bands::{Banding, Route};
+use crate::blocks::{Band, Fetcher};
+use crate::cut::Cut;
+use crate::job::{Job, STAGE, Stage};
+use crate::kernels::{Carry, Columns, LINE, Line, Prefetch, Runs, Strip, VECTOR};
 use crate::sheet::Joined;
-use crate::simplify::{SOURCE, Side, TARGET};
+use crate::simplify::TARGET;
 use crate::threads::{Threads, share};
 use crate::tuning::Tuning;
-
-/// How far ahead the source is asked for: what memory delivers while it answers a few requests.
-const LOOKAHEAD: usize = 8 << 10;
-const SHORT_ROW: usize = 8 * LINE;
 
 /// # Safety
 /// The nest must fit the buffers, and write no byte twice. `banding` must be the job's.
 pub(crate) unsafe fn copy(job: &Job, banding: &Banding, tuning: &Tuning, threads: Threads) {
-    let (nest, Banding { sheet, rows, columns, .. }) = (&job.nest, banding);
+    let (nest, Banding { sheet, rows, columns, .. }) = (job.nest, banding);
     let bands = rows.count * columns.count * nest.volume(&sheet.outer) * nest.group_count();
     share(bands, nest.bytes(), tuning, threads, |claims| {
         STAGE.with_borrow_mut(|stage| {
             let (mut worker, mut numbers) = (Worker::new(job, banding, stage), claims.flatten());
-            let mut next = numbers.next().map(|number| worker.band(number, Vec::new()));
-            let mut spare = Vec::new();
+            let (mut fetcher, mut spare) = (Fetcher::default(), Vec::new());
+            let mut next = numbers.next().map(|number| Band::new(job, banding, number, Vec::new()));
             while let Some(band) = next {
-                next = numbers.next().map(|number| worker.band(number, spare));
-                // SAFETY: the caller vouches for the nest, and each band falls to one thread.
-                unsafe { worker.copy(&band, next.as_ref().unwrap_or(&band)) };
-                spare = band.offsets;
+                next = numbers.next().map(|number| Band::new(job, banding, number, spare));
+                worker.list_columns(&band);
+                for block in 0..band.blocks.count {
+                    let later = match &next {
+                        _ if !job.stream => Prefetch::NONE,
+                        _ if block + 1 < band.blocks.count => {
+                            fetcher.lines(job, banding, &band, block + 1)
+                        }
+                        Some(next) => fetcher.lines(job, banding, next, 0),
+                        None => Prefetch::NONE,
+                    };
+                    // SAFETY: the caller vouches for the nest, and each band falls to one thread.
+                    unsafe { worker.copy(&band, band.blocks.part(block), later) };
+                }
+                spare = band.rows;
             }
             // SAFETY: the target is still the job's.
-            unsafe { worker.carry.flush() };
+            worker.carries.iter_mut().for_each(|carry| unsafe { carry.flush() });
         });
         (job.kernels.fence)();
     });
-}
-
-struct Band {
-    /// Its first column in the source, before a row's offset is added, and its first row in the
-    /// target, before a column's is.
-    corner: Buffers,
-    group: usize,
-    rows: Range<usize>,
-    columns: Range<usize>,
-    /// The offsets of its rows, and of those of the overhang.
-    offsets: Vec<isize>,
 }
 
 /// One thread's part in a job.
@@ -55,165 +53,117 @@ struct Worker<'a> {
     /// The offsets of the columns of the last band, and its group and first column.
     columns: Vec<isize>,
     listed: Option<(usize, usize)>,
-    stage: &'a mut [Line],
+    stage: Stage,
     /// Where each column of a strip is in the stage.
     slots: Vec<isize>,
-    carry: Carry,
-    /// The offsets of the lines of the next band, if its rows are short.
-    lines: Vec<isize>,
+    /// A column has the same one as the column that it goes on from.
+    carries: Vec<Carry>,
 }
 
 impl<'a> Worker<'a> {
-    fn new(job: &'a Job, banding: &'a Banding, stage: &'a mut Vec<Line>) -> Self {
-        // An odd number of lines apart, the columns fall in all sets of the cache.
-        let lines = (banding.rows.longest() * job.nest.run()).div_ceil(LINE) | 1;
-        let count = if banding.route == Route::Cached { 0 } else { banding.strip + banding.line };
-        stage.resize(stage.len().max(count * lines), Line::ZERO);
-        let slots = (0..count).map(|column| (column * lines * LINE) as isize).collect();
+    fn new(job: &'a Job, banding: &'a Banding, memory: &'a mut Vec<Line>) -> Self {
+        let Banding { route, rows, columns, line, strip, sequel, .. } = banding;
+        let pitch = match sequel {
+            Some(1) => rows.size * job.nest.run(),
+            // An odd number of lines apart, the columns fall in all sets of the cache.
+            _ => ((rows.longest() * job.nest.run()).div_ceil(LINE) | 1) * LINE,
+        };
+        let staged = if matches!(route, Route::Direct | Route::Staged) { strip + line } else { 0 };
+        let carried = if job.stream { sequel.unwrap_or(columns.longest()) } else { 0 };
         Self {
             job,
             banding,
             columns: Vec::new(),
             listed: None,
-            stage,
-            slots,
-            carry: Carry::EMPTY,
-            lines: Vec::new(),
+            stage: Stage::within(memory, staged * pitch),
+            slots: (0..staged).map(|column| (column * pitch) as isize).collect(),
+            carries: vec![Carry::EMPTY; carried],
         }
     }
 
-    fn joined(&self, loops: &'a [usize], side: Side, group: usize) -> Joined<'a> {
-        Joined { nest: &self.job.nest, loops, side, group: self.job.nest.group(group) }
-    }
-
-    /// Bands are numbered down the columns first, so that the next one writes to the same pages.
-    fn band(&self, number: usize, mut offsets: Vec<isize>) -> Band {
-        let Job { nest, buffers: Buffers { source, target }, .. } = self.job;
-        let Banding { sheet, rows: down, columns: across, overhang, .. } = self.banding;
-        let (rows, number) = (down.part(number % down.count), number / down.count);
-        let (columns, number) = (across.part(number % across.count), number / across.count);
-        let steps = nest.volume(&sheet.outer);
-        let group = number / steps;
-        let origin = |side, first: usize| {
-            self.joined(&sheet.outer, side, group).offset(number % steps)
-                + (first * nest.run()) as isize
-        };
-        let corner = Buffers {
-            source: source.wrapping_offset(origin(SOURCE, columns.start)),
-            target: target.wrapping_offset(origin(TARGET, rows.start)),
-        };
-        let read = rows.start..down.size.min(rows.end + overhang);
-        self.joined(&sheet.rows, SOURCE, group).list(read, &mut offsets);
-        Band { corner, group, rows, columns, offsets }
-    }
-
-    /// # Safety
-    /// The band must lie within the buffers, and no other thread may be given it.
-    unsafe fn copy(&mut self, band: &Band, next: &Band) {
-        let Banding { ref sheet, route, line, strip, .. } = *self.banding;
-        let (kernels, width, target) = (self.job.kernels, self.job.nest.run(), band.corner.target);
+    fn list_columns(&mut self, band: &Band) {
         let wanted = Some((band.group, band.columns.start));
         if std::mem::replace(&mut self.listed, wanted) != wanted {
-            let columns = self.joined(&sheet.columns, TARGET, band.group);
-            columns.list(band.columns.clone(), &mut self.columns);
-        }
-        let count = band.columns.len();
-        if route == Route::Cached {
-            // SAFETY: the strip is the band.
-            return unsafe {
-                (kernels.strip)(strip_of(band, &self.columns, 0..count, width), target, None)
-            };
-        }
-        let lead =
-            LOOKAHEAD.div_ceil(band.offsets.len() * width).next_multiple_of(strip).min(count);
-        let ahead = |column: usize| {
-            let (later, column) = match (column + lead).checked_sub(count) {
-                None => (band, column + lead),
-                Some(column) => (next, column / strip * strip),
-            };
-            Ahead { source: later.corner.source.wrapping_add(column * width), rows: &later.offsets }
-        };
-        if route == Route::Direct
-            && (target.addr() | (band.rows.len() * width)).is_multiple_of(LINE)
-        {
-            if count * width <= SHORT_ROW {
-                // SAFETY: the band's first column is whole lines, and so all are.
-                return unsafe { self.stream_short_rows(band, next) };
-            }
-            // From this column on, what lies ahead is the next band.
-            let turn = if count >= lead + line { count - lead } else { 0 };
-            for part in [0..turn, turn..count].into_iter().filter(|part| !part.is_empty()) {
-                let ahead = Some(ahead(part.start));
-                // SAFETY: the strip is the band's. Its first column is whole lines, and so all are.
-                unsafe {
-                    (kernels.stream_strip)(
-                        strip_of(band, &self.columns, part, width),
-                        target,
-                        ahead,
-                    )
-                };
-            }
-            return;
-        }
-        let strips = Cut::new(count, 0, strip, line);
-        for part in (0..strips.count).map(|index| strips.part(index)) {
-            // SAFETY: the strip is the band's.
-            unsafe { self.stage_and_stream(band, part.clone(), ahead(part.start)) };
+            let (nest, loops) = (self.job.nest, &self.banding.sheet.columns);
+            let columns = Joined { nest, loops, side: TARGET, group: nest.group(band.group) };
+            let first = columns.list(band.columns.clone(), &mut self.columns);
+            self.columns.iter_mut().for_each(|offset| *offset += first);
         }
     }
 
-    /// Short rows mostly lie side by side, so the next band is best asked for row by row.
-    ///
     /// # Safety
-    /// As for `copy`, and each column of the band must be whole lines.
-    unsafe fn stream_short_rows(&mut self, band: &Band, next: &Band) {
-        let (width, line) = (self.job.nest.run(), self.banding.line);
-        let strips = band.columns.len().div_ceil(line);
-        self.lines.resize(strips * next.offsets.len(), 0);
-        for (lines, &row) in self.lines.chunks_exact_mut(strips).zip(&next.offsets) {
-            lines.iter_mut().zip((row..).step_by(LINE)).for_each(|(line, at)| *line = at);
+    /// The band must lie within the buffers, no other thread may be given it, and its columns must
+    /// be the listed ones.
+    unsafe fn copy(&mut self, band: &Band, block: Range<usize>, mut later: Prefetch) {
+        let (kernels, width, target) = (self.job.kernels, self.job.nest.run(), band.corner.target);
+        let is_whole_lines = (target.addr() | (band.rows.len() * width)).is_multiple_of(LINE);
+        let whole = strip_of(band, &self.columns, block.clone(), width);
+        // SAFETY: the block is the band's. If a direct one's first column is whole lines, all are.
+        unsafe {
+            match self.banding.route {
+                Route::Cached => (kernels.strip)(whole, target, &later),
+                Route::Direct if is_whole_lines => (kernels.stream_strip)(whole, target, &later),
+                Route::Runs => {
+                    self.ask_for_odd_ends(band, block.clone());
+                    let (base, readable) = (whole.source, self.job.readable);
+                    let runs = Runs { base, offsets: &band.rows, bytes: width, readable };
+                    (kernels.stream)(&runs, self.written(band, block, width), &later);
+                }
+                Route::Direct | Route::Staged => {
+                    self.ask_for_odd_ends(band, block.clone());
+                    let strips = Cut::new(block.len(), 0, self.banding.strip, self.banding.line);
+                    for part in (0..strips.count).map(|index| strips.part(index)) {
+                        let share = later.share(part.len(), block.len() - part.start);
+                        self.stage_and_stream(
+                            band,
+                            block.start + part.start..block.start + part.end,
+                            share,
+                        );
+                    }
+                }
+            }
         }
-        for (index, rows) in self.lines.chunks(next.offsets.len()).enumerate() {
-            let first = (index * line).min(band.columns.len() - line);
-            let strip = strip_of(band, &self.columns, first..first + line, width);
-            let ahead = Some(Ahead { source: next.corner.source, rows });
-            // SAFETY: the strip is the band's, for which the caller vouches.
-            unsafe { (self.job.kernels.stream_strip)(strip, band.corner.target, ahead) };
+    }
+
+    /// The line in which a column starts is written through the cache, and so must first be read.
+    fn ask_for_odd_ends(&self, band: &Band, block: Range<usize>) {
+        if band.is_top && self.banding.sequel.is_none() {
+            for (carry, &offset) in self.carries[block.clone()].iter().zip(&self.columns[block]) {
+                carry.prepare_for(band.corner.target.wrapping_offset(offset));
+            }
         }
+    }
+
+    /// Where some columns of a band go, from runs that are `pitch` apart.
+    fn written(&mut self, band: &Band, part: Range<usize>, pitch: usize) -> Columns<'_> {
+        let column = band.columns.start + part.start;
+        let first_carry = self.banding.sequel.map_or(part.start, |later| column % later);
+        let (offsets, carries) = (&self.columns[part], &mut self.carries[..]);
+        Columns { target: band.corner.target, offsets, pitch, carries, first_carry }
     }
 
     /// # Safety
     /// As for `copy`, and `part` must be one of the band's strips.
-    unsafe fn stage_and_stream(&mut self, band: &Band, part: Range<usize>, ahead: Ahead) {
+    unsafe fn stage_and_stream(&mut self, band: &Band, part: Range<usize>, mut later: Prefetch) {
         let (kernels, width) = (self.job.kernels, self.job.nest.run());
-        let (stage, slots) = (self.stage.as_mut_ptr().cast::<u8>(), &self.slots[..part.len()]);
-        let read = strip_of(band, &self.columns, part, width);
-        let staged = Runs { base: stage, offsets: slots, bytes: band.rows.len() * width };
-        let written = Columns {
-            target: band.corner.target,
-            offsets: read.columns,
-            is_top: band.rows.start == 0,
-            is_bottom: band.rows.end == self.banding.rows.size,
+        let slots = &self.slots[..part.len()];
+        let read = Strip { columns: slots, ..strip_of(band, &self.columns, part.clone(), width) };
+        let (pitch, bytes) = (self.slots[1] as usize, band.rows.len() * width);
+        debug_assert!(bytes <= pitch);
+        let is_in_place = !self.banding.rows_collide && width != VECTOR;
+        let transpose = if is_in_place { kernels.stage_strip } else { kernels.strip };
+        // SAFETY: a slot has room for the longest band.
+        unsafe { transpose(read, self.stage.start, &later.share(1, 2)) };
+
+        // Columns that lie side by side in the stage and in the target are one run.
+        let is_next = |pair: &[isize]| pair[1] - pair[0] == bytes as isize;
+        let is_dense = bytes == pitch && self.columns[part.clone()].windows(2).all(is_next);
+        let (staged, part) = match self.banding.sequel {
+            Some(1) if is_dense => (self.stage.run(part.len() * bytes), part.start..part.start + 1),
+            _ => (self.stage.run(bytes), part),
         };
-        debug_assert!(band.offsets.len() <= self.banding.rows.longest());
-        let by_rows = self.banding.route == Route::StagedByRows;
-        // The line in which a row starts came with the strip before it.
-        let later = Runs {
-            base: ahead.source.wrapping_add(LINE - 1),
-            offsets: ahead.rows,
-            bytes: self.banding.strip * width - (LINE - 1),
-        };
-        // SAFETY: a slot has room for the longest band and its overhang. The overhang has the bytes
-        // that finish each column's line, and where there is none, bands meet where lines do.
-        unsafe {
-            (kernels.strip)(Strip { columns: slots, ..read }, stage, (!by_rows).then_some(ahead));
-            (kernels.stream_columns)(
-                staged,
-                written,
-                &mut self.carry,
-                &mut Prefetch::new(later, by_rows),
-            );
-        }
+        // SAFETY: the stage now holds these columns.
+        unsafe { (kernels.stream_staged)(&staged, self.written(band, part, pitch), &later) };
     }
 }
 
@@ -225,5 +175,5 @@ fn strip_of<'a>(
     width: usize,
 ) -> Strip<'a> {
     let source = band.corner.source.wrapping_add(part.start * width);
-    Strip { source, rows: &band.offsets, columns: &columns[part], width }
+    Strip { source, rows: &band.rows, columns: &columns[part], width }
 }

@@ -1,12 +1,12 @@
 //! Runs a job tile by tile.
 //!
-//! A tile of long runs goes straight to the target. Any other is put in order in a small stage, and
-//! written out from there in whole segments.
+//! A tile of long runs goes straight to the target, and so does a simple one that stays in the cache.
+//! Any other is put in order in a small stage, and written out from there in whole segments.
 
 use std::ops::Range;
 
-use crate::job::{Buffers, Job, STAGE};
-use crate::kernels::{Carry, Line, Prefetch, Runs};
+use crate::job::{Buffers, Job, STAGE, Stage};
+use crate::kernels::{Carry, Columns, LINE, Line, Prefetch, Runs};
 use crate::recipe::{Recipe, Route};
 use crate::simplify::{SOURCE, TARGET};
 use crate::threads::{Threads, share};
@@ -17,15 +17,17 @@ use crate::tuning::Tuning;
 const KEPT_RECIPES: usize = 8;
 /// A tile with more segments than this has such short ones that they leave nothing to carry.
 const MAX_CARRIES: usize = 4096;
+/// Streaming a tile takes about as long as this many passes over it.
+const STREAM_PASSES: usize = 2;
 
 /// # Safety
 /// The nest must fit the buffers, and write no byte twice.
 pub(crate) unsafe fn copy(job: &Job, tuning: &Tuning, threads: Threads) {
-    let tiling = &Tiling::new(&job.nest, tuning);
+    let tiling = &Tiling::new(job.nest, job.stream, tuning);
     share(tiling.count, job.nest.bytes(), tuning, threads, |claims| {
-        STAGE.with_borrow_mut(|stages| {
+        STAGE.with_borrow_mut(|memory| {
             let mut worker =
-                Worker { job, tiling, recipes: Vec::new(), carries: Vec::new(), stages };
+                Worker { job, tiling, recipes: Vec::new(), carries: Vec::new(), memory };
             // SAFETY: the caller vouches for the nest, and each tile falls to one thread.
             unsafe {
                 claims.for_each(|tiles| worker.copy_tiles(tiles));
@@ -44,8 +46,7 @@ struct Worker<'a> {
     recipes: Vec<Recipe>,
     /// One for each of a tile's segments of the target, which the next tile most often continues.
     carries: Vec<Carry>,
-    /// Room for two tiles.
-    stages: &'a mut Vec<Line>,
+    memory: &'a mut Vec<Line>,
 }
 
 impl Worker<'_> {
@@ -54,19 +55,27 @@ impl Worker<'_> {
     unsafe fn copy_tiles(&mut self, numbers: Range<usize>) {
         let (Job { nest, buffers, .. }, tiling) = (self.job, self.tiling);
         let mut tile = tiling.tile(nest, numbers.start);
-        let mut source = buffers.source.wrapping_offset(tile.origin(nest, SOURCE));
-        for number in numbers {
+        let corner = |tile: &Tile| Buffers {
+            source: buffers.source.wrapping_offset(tile.origin(nest, SOURCE)),
+            target: buffers.target.wrapping_offset(tile.origin(nest, TARGET)),
+        };
+        let (mut at, mut left) = (corner(&tile), numbers.len());
+        while left > 0 {
             self.choose_recipe(&tile);
-            let current = Buffers {
-                source,
-                target: buffers.target.wrapping_offset(tile.origin(nest, TARGET)),
-            };
-            if number + 1 < tiling.count {
-                tiling.advance(nest, &mut tile);
-                source = buffers.source.wrapping_offset(tile.origin(nest, SOURCE));
+            let (count, steps) = tiling.skip_alike(nest, &mut tile, left);
+            tiling.advance(nest, &mut tile);
+            let after = corner(&tile);
+            for later in (0..count).rev() {
+                let stepped = Buffers {
+                    source: at.source.wrapping_offset(steps[SOURCE]),
+                    target: at.target.wrapping_offset(steps[TARGET]),
+                };
+                let next = if later > 0 { stepped } else { after };
+                // SAFETY: the first recipe is this tile's, which lies within the nest.
+                unsafe { self.copy_tile(at, next.source) };
+                at = next;
             }
-            // SAFETY: the first recipe is this tile's, which lies within the nest.
-            unsafe { self.copy_tile(current, source) };
+            left -= count;
         }
     }
 
@@ -78,8 +87,7 @@ impl Worker<'_> {
             return self.recipes[..=found].rotate_right(1);
         }
         let recipe = Recipe::new(nest, tile, &tiling.orders, *stream);
-        let (lines, segments) = (2 * recipe.lines(), recipe.segments[TARGET].offsets.len());
-        self.stages.resize(lines.max(self.stages.len()), Line::ZERO);
+        let segments = recipe.segments[TARGET].offsets.len();
         self.carries.resize(segments.clamp(self.carries.len(), MAX_CARRIES), Carry::EMPTY);
         self.recipes.truncate(KEPT_RECIPES - 1);
         self.recipes.insert(0, recipe);
@@ -89,43 +97,53 @@ impl Worker<'_> {
     /// The first recipe must be for the tile at `at`.
     unsafe fn copy_tile(&mut self, at: Buffers, next_source: *const u8) {
         let (kernels, recipe) = (self.job.kernels, &self.recipes[0]);
-        let write = if self.job.stream { kernels.stream } else { kernels.gather };
         let writes = &recipe.segments[TARGET];
-        let targets = writes.offsets.iter().map(|&offset| at.target.wrapping_offset(offset));
-        let (targets, carries) = (targets.enumerate(), &mut self.carries);
         // The next tile is most likely laid out like this one, and a wrong guess is harmless.
-        let prefetch = &mut Prefetch::new(recipe.segments[SOURCE].at(next_source), self.job.stream);
+        let mut prefetch = Prefetch::new(next_source, &recipe.fetched);
         match &recipe.route {
             Route::Direct(runs) => {
-                for ((index, target), offsets) in
-                    targets.zip(runs.offsets.chunks(writes.bytes / runs.bytes))
-                {
-                    let carry = &mut carries[index % MAX_CARRIES];
+                let readable = self.job.readable;
+                let write = if self.job.stream { kernels.stream } else { kernels.gather };
+                let lists = runs.offsets.chunks(writes.bytes / runs.bytes);
+                for (index, (&offset, offsets)) in writes.offsets.iter().zip(lists).enumerate() {
+                    let runs = Runs { base: at.source, offsets, bytes: runs.bytes, readable };
+                    let carry = &mut self.carries[index % MAX_CARRIES];
                     // SAFETY: these runs of the source fill exactly this segment of the target.
                     unsafe {
-                        write(Runs { offsets, ..runs.at(at.source) }, target, carry, prefetch)
+                        write(
+                            &runs,
+                            Columns::one(at.target.wrapping_offset(offset), carry),
+                            &prefetch.share(1, writes.offsets.len() - index),
+                        )
                     };
                 }
             }
+            // SAFETY: the pass covers exactly this tile.
+            Route::Transposed(pass) => unsafe {
+                (kernels.transpose)(pass, at.source, at.target, &prefetch)
+            },
             Route::Staged { passes, pitch } => {
-                let (front, back) = self.stages.split_at_mut(recipe.lines());
-                let stages = [front.as_mut_ptr().cast::<u8>(), back.as_mut_ptr().cast()];
-                let mut staged = at.source;
-                for (pass, &stage) in passes.iter().zip(stages.iter().cycle()) {
-                    // SAFETY: a pass covers exactly one tile, and `stage` is the one not being read.
-                    unsafe { (kernels.transpose)(pass, staged, stage, prefetch) };
-                    staged = stage;
+                let bytes = recipe.lines() * LINE;
+                let (stage, mut staged) = (Stage::within(self.memory, 2 * bytes), at.source);
+                for (index, pass) in passes.iter().enumerate() {
+                    let half = stage.start.wrapping_add(index % 2 * bytes);
+                    let share = prefetch.share(1, passes.len() - index + STREAM_PASSES);
+                    // SAFETY: a pass covers exactly one tile, and `half` is the one not being read.
+                    unsafe { (kernels.transpose)(pass, staged, half, &share) };
+                    staged = half;
                 }
-                for (index, target) in targets {
-                    let carry = &mut carries[index % MAX_CARRIES];
-                    let segment = Runs {
-                        base: staged.wrapping_add(index * pitch),
-                        offsets: &[0],
-                        bytes: writes.bytes,
-                    };
-                    // SAFETY: the stage now holds the tile's segments of the target, one after another.
-                    unsafe { write(segment, target, carry, prefetch) };
-                }
+                let segment = Runs { base: staged, ..stage.run(writes.bytes) };
+                let columns = Columns {
+                    target: at.target,
+                    offsets: &writes.offsets,
+                    pitch: *pitch,
+                    carries: &mut self.carries,
+                    first_carry: 0,
+                };
+                let is_streamed = self.job.stream && writes.bytes >= LINE;
+                let write = if is_streamed { kernels.stream_staged } else { kernels.gather };
+                // SAFETY: the stage now holds the tile's segments of the target, one after another.
+                unsafe { write(&segment, columns, &prefetch) };
             }
         }
     }

@@ -2,11 +2,11 @@
 
 use smallvec::smallvec;
 
+use crate::kernels::LINE;
 use crate::simplify::{Nest, PerLoop, SOURCE, Side, TARGET};
 use crate::tuning::Tuning;
 
-/// Memory is slow in stretches shorter than this, so a tile may grow to reach it.
-const SHORT_SEGMENT: usize = 4096;
+/// A tile may grow to this many times the first cache, to make its segments long enough.
 const LARGE_TILE_FACTOR: usize = 5;
 /// A whole number of blocks for every transposing kernel.
 const BLOCK_BYTES: usize = 64;
@@ -27,9 +27,22 @@ pub(crate) struct Tile {
 }
 
 impl Tiling {
-    pub fn new(nest: &Nest, tuning: &Tuning) -> Self {
+    pub fn new(nest: &Nest, stream: bool, tuning: &Tuning) -> Self {
         let orders = nest.orders();
-        let extents = grow(nest, &orders, tuning);
+        let grown = |usual: usize, least: [usize; 2]| grow(nest, &orders, usual, least, tuning);
+        let extents = if stream && nest.run() < LINE {
+            // No lines leave while a tile is put in order, and memory idles unless that is brief.
+            // Reads may be short if the next tile goes on from them.
+            let small = grown(tuning.tile_bytes / 8, [4 * LINE, 8 * LINE]);
+            let first_cut = |order: &PerLoop| {
+                order.iter().copied().find(|&index| small[index] < nest.loops[index].size)
+            };
+            let reads_go_on = first_cut(&orders[SOURCE]) == first_cut(&orders[TARGET]);
+            if reads_go_on { small } else { grown(tuning.tile_bytes / 8, [32 * LINE, 8 * LINE]) }
+        } else {
+            // Long runs need no stage, so nothing is lost by tiles of them that are larger still.
+            grown(tuning.tile_bytes, [(8 * nest.run().min(2048)).max(64 * LINE); 2])
+        };
         let blocks = nest.loops.iter().zip(&extents).map(|(each, &n)| each.size.div_ceil(n));
         let count = blocks.product::<usize>() * nest.group_count();
         Self { orders, extents, count }
@@ -49,7 +62,20 @@ impl Tiling {
         tile
     }
 
-    /// Turns `tile` into the one after it.
+    /// How many tiles from this one on are laid out like it and evenly spaced, and the step from one
+    /// to the next on each side. Turns `tile` into the last of them, or of the first `most`.
+    pub fn skip_alike(&self, nest: &Nest, tile: &mut Tile, most: usize) -> (usize, [isize; 2]) {
+        let cut = nest.loops.iter().zip(&self.extents).position(|(each, &n)| n < each.size);
+        let Some(index) = cut.filter(|&index| nest.loops[index].by_member.is_none()) else {
+            return (1, [0, 0]);
+        };
+        let (each, extent) = (&nest.loops[index], self.extents[index]);
+        let count = ((each.size - tile.starts[index]) / extent).clamp(1, most);
+        tile.starts[index] += (count - 1) * extent;
+        (count, each.strides.map(|stride| stride.wrapping_mul(extent as isize)))
+    }
+
+    /// Turns `tile` into the one after it, and the last into the first.
     pub fn advance(&self, nest: &Nest, tile: &mut Tile) {
         let places = tile.starts.iter_mut().zip(&mut tile.extents);
         for ((start, current), (each, &extent)) in places.zip(nest.loops.iter().zip(&self.extents))
@@ -60,21 +86,26 @@ impl Tiling {
                 return;
             }
         }
-        tile.group += 1;
+        tile.group = (tile.group + 1) % nest.group_count();
     }
 }
 
-/// Doubles the stretch that a tile covers on each side in turn, for as long as the tile fits.
-fn grow(nest: &Nest, orders: &[PerLoop; 2], tuning: &Tuning) -> PerLoop {
+/// Doubles the stretch that a tile covers on each side in turn, for as long as the tile has at most
+/// `usual` bytes, or the stretch is no more than the `least` of its side.
+fn grow(
+    nest: &Nest,
+    orders: &[PerLoop; 2],
+    usual: usize,
+    least: [usize; 2],
+    tuning: &Tuning,
+) -> PerLoop {
     let mut extents: PerLoop = smallvec![1; nest.loops.len()];
     let mut full = [false; 2];
     let mut wanted = BLOCK_BYTES.min(tuning.tile_bytes / 8).max(1);
     while full != [true; 2] {
-        // Long runs need no stage, so nothing is lost by tiles of them that are larger still.
-        let short =
-            wanted <= SHORT_SEGMENT.max(8 * nest.run().min(2048)).min(tuning.tile_bytes / 2);
-        let limit = tuning.tile_bytes * if short { LARGE_TILE_FACTOR } else { 1 };
         for side in [TARGET, SOURCE] {
+            let is_short = wanted <= least[side].min(tuning.tile_bytes / 2);
+            let limit = if is_short { tuning.tile_bytes * LARGE_TILE_FACTOR } else { usual };
             let mut wider = extents.clone();
             let reached = !full[side] && cover(nest, &orders[side], wanted, &mut wider);
             let fits = wider.iter().product::<usize>() <= limit;

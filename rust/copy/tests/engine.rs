@@ -251,7 +251,7 @@ fn spans_that_collide_or_overrun_write_nothing() {
 
 #[test]
 fn lent_threads_may_help_at_once_late_or_never() {
-    let case = case(4, &[300, 200, 1, 1], &[0], [&[0, 1, 2, 3], &[1, 0, 2, 3]], [0, 0]);
+    let case = case(4, &[300, 400, 1, 1], &[0], [&[0, 1, 2, 3], &[1, 0, 2, 3]], [0, 0]);
     let mut bytes = vec![0; case.lengths[0]];
     Rng::with_seed(4).fill(&mut bytes);
     let source = Source { bytes: &bytes, origin: 0 };

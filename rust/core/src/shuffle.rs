@@ -1,7 +1,7 @@
 //! From a checked collective or transpose to a plan for the copy engine.
 
 use smallvec::SmallVec;
-use xlaops_copy::{Axis, Plan};
+use xlaops_copy::{Axis, Plan, Prepared};
 
 use crate::error::{Error, Result};
 use crate::movement::Movement;
@@ -25,7 +25,7 @@ pub struct Layout<'a> {
 pub struct Shuffle {
     /// Of the result. A collective's has the replica dimension first.
     pub shape: Sizes<usize>,
-    pub plan: Plan,
+    pub plan: Prepared,
 }
 
 impl Op {
@@ -77,7 +77,7 @@ fn transpose(axes: &[Int], array: Layout, shape: Sizes<usize>) -> Option<Shuffle
     let block: Sizes<Axis> =
         axes.iter().zip(dense_strides(&shape, array.width)).map(axis).collect::<Option<_>>()?;
     let fills_result = block.iter().map(|axis| &axis.size).eq(&shape);
-    fills_result.then(|| Shuffle { shape, plan: Plan::strided(array.width, block) })
+    fills_result.then(|| Shuffle { shape, plan: Prepared::new(&Plan::strided(array.width, block)) })
 }
 
 fn collective(movement: &Movement, stacked: Layout, shape: Sizes<usize>) -> Option<Shuffle> {
@@ -112,5 +112,6 @@ fn collective(movement: &Movement, stacked: Layout, shape: Sizes<usize>) -> Opti
     if !filled.eq(shape[1..].iter().copied()) || members.len() != replica.size {
         return None;
     }
-    Some(Shuffle { shape, plan: Plan { width: stacked.width, block, sender, receiver, members } })
+    let plan = Plan { width: stacked.width, block, sender, receiver, members };
+    Some(Shuffle { shape, plan: Prepared::new(&plan) })
 }

@@ -4,18 +4,19 @@ use std::arch::x86_64::*;
 
 use super::shuffle::{self, Register};
 use super::stream::{self, Bypass};
-use super::{Ahead, Carry, Columns, Kernels, Prefetch, Runs, Steps, Strip, portable, squares};
+use super::{Columns, Kernels, Prefetch, Runs, Steps, Strip, portable, squares};
 use crate::passes::Pass;
 
 pub(super) static KERNELS: Kernels = Kernels {
     strided,
     gather,
-    stream,
+    stream: stream::<false>,
+    stream_staged: stream::<true>,
     streams: true,
     transpose,
     strip: strip::<false>,
     stream_strip: strip::<true>,
-    stream_columns,
+    stage_strip,
     fence,
 };
 
@@ -26,38 +27,33 @@ unsafe fn strided(source: *const u8, target: *mut u8, bytes: usize, steps: &Step
 }
 
 #[target_feature(enable = "avx2")]
-unsafe fn gather(runs: Runs, target: *mut u8, carry: &mut Carry, prefetch: &mut Prefetch) {
+unsafe fn gather(runs: &Runs, columns: Columns, prefetch: &Prefetch) {
     // SAFETY: the same contract; inlined here, the moves are twice as wide.
-    unsafe { portable::gather(runs, target, carry, prefetch) }
+    unsafe { portable::gather(runs, columns, prefetch) }
 }
 
 #[target_feature(enable = "avx2")]
-unsafe fn stream(runs: Runs, target: *mut u8, carry: &mut Carry, prefetch: &mut Prefetch) {
+unsafe fn stream<const IS_STAGED: bool>(runs: &Runs, columns: Columns, prefetch: &Prefetch) {
     // SAFETY: the same contract, and these kernels are chosen only with AVX2.
-    unsafe { stream::stream::<__m256i>(runs, target, carry, prefetch) }
+    unsafe { stream::stream::<[__m256i; 2], IS_STAGED>(runs, columns, prefetch) }
 }
 
 #[target_feature(enable = "avx2")]
-unsafe fn transpose(pass: &Pass, source: *const u8, target: *mut u8, prefetch: &mut Prefetch) {
+unsafe fn transpose(pass: &Pass, source: *const u8, target: *mut u8, prefetch: &Prefetch) {
     // SAFETY: the same contract, and these kernels are chosen only with AVX2.
     unsafe { shuffle::transpose::<__m256i>(pass, source, target, prefetch) }
 }
 
 #[target_feature(enable = "avx2")]
-unsafe fn strip<const STREAM: bool>(strip: Strip, target: *mut u8, ahead: Option<Ahead>) {
+unsafe fn strip<const STREAM: bool>(strip: Strip, target: *mut u8, prefetch: &Prefetch) {
     // SAFETY: the same contract, and these kernels are chosen only with AVX2.
-    unsafe { squares::strip::<__m256i, STREAM>(strip, target, ahead) }
+    unsafe { squares::strip::<__m256i, STREAM>(strip, target, prefetch) }
 }
 
 #[target_feature(enable = "avx2")]
-unsafe fn stream_columns(
-    staged: Runs,
-    columns: Columns,
-    carry: &mut Carry,
-    prefetch: &mut Prefetch,
-) {
+unsafe fn stage_strip(strip: Strip, stage: *mut u8, prefetch: &Prefetch) {
     // SAFETY: the same contract, and these kernels are chosen only with AVX2.
-    unsafe { stream::stream_columns::<__m256i>(staged, columns, carry, prefetch) }
+    unsafe { squares::stage_strip::<__m256i>(strip, stage, prefetch) }
 }
 
 fn fence() {
@@ -65,13 +61,36 @@ fn fence() {
     unsafe { _mm_sfence() }
 }
 
-impl Bypass for __m256i {
+impl Bypass for [__m256i; 2] {
+    // SAFETY: any bits make a vector.
+    const ZERO: Self = unsafe { std::mem::zeroed() };
+
     #[inline(always)]
-    unsafe fn line(source: *const u8, target: *mut u8) {
-        // SAFETY: the caller gives 64 bytes on each side, with the target aligned.
+    unsafe fn load(source: *const u8) -> Self {
+        // SAFETY: the caller gives 64 readable bytes.
+        unsafe { [_mm256_loadu_si256(source.cast()), _mm256_loadu_si256(source.add(32).cast())] }
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, target: *mut u8) {
+        // SAFETY: the caller gives 64 writable bytes.
+        unsafe { __m256i::store_line::<false>([self[0], self[1], self[0], self[1]], target) }
+    }
+
+    #[inline(always)]
+    unsafe fn stream(self, target: *mut u8) {
+        // SAFETY: the caller gives 64 writable bytes that are aligned.
+        unsafe { __m256i::store_line::<true>([self[0], self[1], self[0], self[1]], target) }
+    }
+
+    #[inline(always)]
+    unsafe fn select(self, other: Self, mask: Self) -> Self {
+        // SAFETY: the caller vouches for AVX2.
         unsafe {
-            _mm256_stream_si256(target.cast(), _mm256_loadu_si256(source.cast()));
-            _mm256_stream_si256(target.add(32).cast(), _mm256_loadu_si256(source.add(32).cast()));
+            [
+                _mm256_blendv_epi8(other[0], self[0], mask[0]),
+                _mm256_blendv_epi8(other[1], self[1], mask[1]),
+            ]
         }
     }
 }
@@ -89,6 +108,21 @@ impl Register for __m256i {
     unsafe fn store(self, [low, high]: [*mut u8; 2], offset: isize) {
         // SAFETY: the caller gives 16 writable bytes at each address.
         unsafe { _mm256_storeu2_m128i(high.offset(offset).cast(), low.offset(offset).cast(), self) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_whole(self, target: *mut u8) {
+        // SAFETY: the caller gives 32 writable bytes.
+        unsafe { _mm256_storeu_si256(target.cast(), self) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_pair([first, second]: [Self; 2], [low, high]: [*mut u8; 2], offset: isize) {
+        // SAFETY: the caller gives 32 writable bytes at each address.
+        unsafe {
+            _mm256_permute2x128_si256::<0x20>(first, second).store_whole(low.offset(offset));
+            _mm256_permute2x128_si256::<0x31>(first, second).store_whole(high.offset(offset));
+        }
     }
 
     #[inline(always)]

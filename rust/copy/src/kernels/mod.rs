@@ -1,11 +1,13 @@
 //! The innermost loops, in one set for each instruction set.
 //!
-//! No kernel touches a byte outside what it is asked to move, and none needs aligned pointers.
+//! No kernel writes a byte outside what it is asked to move, and only `stream` reads one, within
+//! bounds that it is given. None needs aligned pointers.
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
 #[cfg(target_arch = "aarch64")]
 mod neon;
+mod overshoot;
 mod portable;
 mod prefetch;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
@@ -14,8 +16,7 @@ mod shuffle;
 mod squares;
 mod stream;
 
-pub(crate) use portable::copy_run;
-pub(crate) use prefetch::Prefetch;
+pub(crate) use prefetch::{Prefetch, list_lines, list_lines_abreast};
 pub(crate) use stream::Carry;
 
 use crate::passes::Pass;
@@ -39,11 +40,13 @@ pub(crate) struct Runs<'a> {
     pub base: *const u8,
     pub offsets: &'a [isize],
     pub bytes: usize,
+    /// The memory round them that may be read too.
+    pub readable: *const [u8],
 }
 
 impl Runs<'_> {
     pub fn of(bytes: &[u8]) -> Self {
-        Runs { base: bytes.as_ptr(), offsets: &[0], bytes: bytes.len() }
+        Runs { base: bytes.as_ptr(), offsets: &[0], bytes: bytes.len(), readable: bytes }
     }
 
     #[inline(always)]
@@ -64,22 +67,22 @@ pub(crate) struct Strip<'a> {
     pub width: usize,
 }
 
-/// A strip that will soon be moved, and that is best asked for now. It need not be readable.
-#[derive(Clone, Copy)]
-pub(crate) struct Ahead<'a> {
-    pub source: *const u8,
-    pub rows: &'a [isize],
-}
-
-/// Where a staged strip goes.
-#[derive(Clone, Copy)]
+/// Stretches of the target, each of which gets a list of runs, one after another.
 pub(crate) struct Columns<'a> {
     pub target: *mut u8,
     pub offsets: &'a [isize],
-    /// Whether the sheet has no rows before these.
-    pub is_top: bool,
-    /// Whether it has none after them.
-    pub is_bottom: bool,
+    /// From the runs of one column to those of the next.
+    pub pitch: usize,
+    /// The columns take these in turn, starting at `first_carry`.
+    pub carries: &'a mut [Carry],
+    pub first_carry: usize,
+}
+
+impl<'a> Columns<'a> {
+    pub fn one(target: *mut u8, carry: &'a mut Carry) -> Self {
+        let carries = std::slice::from_mut(carry);
+        Self { target, offsets: &[0], pitch: 0, carries, first_carry: 0 }
+    }
 }
 
 /// Three loops, innermost first. Each is a count, and a stride in the source and in the target.
@@ -89,22 +92,22 @@ pub(crate) type Steps = [(usize, [isize; 2]); 3];
 pub(crate) struct Kernels {
     /// Copies a run of this many bytes at every step.
     pub strided: unsafe fn(*const u8, *mut u8, usize, &Steps),
-    /// Lays the runs down one after another.
-    pub gather: unsafe fn(Runs, *mut u8, &mut Carry, &mut Prefetch),
-    /// The same, past the cache. The bytes are all there once the carry is flushed, and other
+    /// Lays the runs down in each column.
+    pub gather: unsafe fn(&Runs, Columns, &Prefetch),
+    /// The same, past the cache, for runs of a line or more. The bytes are all there once the carries are flushed, and other
     /// threads see them after `fence`.
-    pub stream: unsafe fn(Runs, *mut u8, &mut Carry, &mut Prefetch),
+    pub stream: unsafe fn(&Runs, Columns, &Prefetch),
+    /// The same, for one run to a column, with a line before and after it that may be read.
+    pub stream_staged: unsafe fn(&Runs, Columns, &Prefetch),
     /// Whether `stream` differs from `gather`.
     pub streams: bool,
-    pub transpose: unsafe fn(&Pass, *const u8, *mut u8, &mut Prefetch),
+    pub transpose: unsafe fn(&Pass, *const u8, *mut u8, &Prefetch),
     /// Transposes a strip.
-    pub strip: unsafe fn(Strip, *mut u8, Option<Ahead>),
+    pub strip: unsafe fn(Strip, *mut u8, &Prefetch),
     /// The same, past the cache. Each column must be whole lines of the target.
-    pub stream_strip: unsafe fn(Strip, *mut u8, Option<Ahead>),
-    /// Streams each run to its column. A line that two strips share is the upper one's, so a run is
-    /// read past its end, to the end of the target's line. Runs must be a line or more, and two at
-    /// the bottom unless they start on a line or at the top.
-    pub stream_columns: unsafe fn(Runs, Columns, &mut Carry, &mut Prefetch),
+    pub stream_strip: unsafe fn(Strip, *mut u8, &Prefetch),
+    /// As `strip`, but to evenly spaced columns that stay in the first cache, from rows that do.
+    pub stage_strip: unsafe fn(Strip, *mut u8, &Prefetch),
     pub fence: fn(),
 }
 

@@ -10,24 +10,44 @@ use super::{Kernels, portable, squares};
 pub(super) static KERNELS: Kernels = Kernels {
     strided: portable::strided,
     gather: portable::gather,
-    stream: stream::stream::<uint8x16_t>,
+    stream: stream::stream::<[uint8x16_t; 4], false>,
+    stream_staged: stream::stream::<[uint8x16_t; 4], true>,
     streams: true,
     transpose: shuffle::transpose::<uint8x16_t>,
     strip: squares::strip::<uint8x16_t, false>,
     stream_strip: squares::strip::<uint8x16_t, true>,
-    stream_columns: stream::stream_columns::<uint8x16_t>,
+    stage_strip: squares::stage_strip::<uint8x16_t>,
     // A non-temporal store is ordered like any other here.
     fence: || (),
 };
 
-impl Bypass for uint8x16_t {
+impl Bypass for [uint8x16_t; 4] {
+    // SAFETY: any bits make a vector.
+    const ZERO: Self = unsafe { std::mem::zeroed() };
+
     #[inline(always)]
-    unsafe fn line(source: *const u8, target: *mut u8) {
-        // SAFETY: the caller gives 64 bytes on each side.
-        unsafe {
-            let uint8x16x4_t(a, b, c, d) = vld1q_u8_x4(source);
-            Self::store_line::<true>([a, b, c, d], target);
-        }
+    unsafe fn load(source: *const u8) -> Self {
+        // SAFETY: the caller gives 64 readable bytes.
+        let uint8x16x4_t(a, b, c, d) = unsafe { vld1q_u8_x4(source) };
+        [a, b, c, d]
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, target: *mut u8) {
+        // SAFETY: the caller gives 64 writable bytes.
+        unsafe { uint8x16_t::store_line::<false>(self, target) }
+    }
+
+    #[inline(always)]
+    unsafe fn stream(self, target: *mut u8) {
+        // SAFETY: the caller gives 64 writable bytes.
+        unsafe { uint8x16_t::store_line::<true>(self, target) }
+    }
+
+    #[inline(always)]
+    unsafe fn select(self, other: Self, mask: Self) -> Self {
+        // SAFETY: the caller vouches for NEON.
+        std::array::from_fn(|at| unsafe { vbslq_u8(mask[at], self[at], other[at]) })
     }
 }
 
@@ -51,6 +71,18 @@ impl Register for uint8x16_t {
     unsafe fn store(self, [target, _]: [*mut u8; 2], offset: isize) {
         // SAFETY: the caller gives 16 writable bytes.
         unsafe { vst1q_u8(target.offset(offset), self) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_whole(self, target: *mut u8) {
+        // SAFETY: the caller gives 16 writable bytes.
+        unsafe { vst1q_u8(target, self) }
+    }
+
+    #[inline(always)]
+    unsafe fn store_pair([first, second]: [Self; 2], [target, _]: [*mut u8; 2], offset: isize) {
+        // SAFETY: the caller gives 32 writable bytes.
+        unsafe { vst1q_u8_x2(target.offset(offset), uint8x16x2_t(first, second)) }
     }
 
     #[inline(always)]

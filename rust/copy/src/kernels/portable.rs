@@ -2,32 +2,21 @@
 
 use std::ptr::copy_nonoverlapping;
 
-use super::stream::{self, Bypass};
-use super::{Ahead, Carry, Kernels, LINE, Prefetch, Runs, Steps, Strip};
+use super::{Columns, Kernels, Prefetch, Runs, Steps, Strip, overshoot};
 use crate::passes::{Matrix, Pass};
 
 pub(super) static KERNELS: Kernels = Kernels {
     strided,
     gather,
     stream: gather,
+    stream_staged: gather,
     streams: false,
     transpose,
     strip,
     stream_strip: strip,
-    stream_columns: stream::stream_columns::<ThroughCache>,
+    stage_strip: strip,
     fence: || (),
 };
-
-/// Plain Rust has no way past the cache.
-struct ThroughCache;
-
-impl Bypass for ThroughCache {
-    #[inline(always)]
-    unsafe fn line(source: *const u8, target: *mut u8) {
-        // SAFETY: the caller gives a line on each side.
-        unsafe { copy_nonoverlapping(source, target, LINE) }
-    }
-}
 
 /// Evaluates `$body` with `$copy` bound to the quickest way to copy `$bytes` bytes, so that a loop
 /// in the body makes that choice once.
@@ -81,14 +70,6 @@ unsafe fn by_lines(source: *const u8, target: *mut u8, bytes: usize) {
     }
 }
 
-/// # Safety
-/// As for [`copy_nonoverlapping`].
-#[inline(always)]
-pub(crate) unsafe fn copy_run(source: *const u8, target: *mut u8, bytes: usize) {
-    // SAFETY: each copier moves exactly `bytes` bytes.
-    unsafe { with_copier!(bytes, |copy| copy(source, target, bytes)) }
-}
-
 #[inline(always)]
 pub(super) unsafe fn strided(source: *const u8, target: *mut u8, bytes: usize, steps: &Steps) {
     let [(inner_count, inner), (middle_count, middle), (outer_count, outer)] = *steps;
@@ -108,22 +89,20 @@ pub(super) unsafe fn strided(source: *const u8, target: *mut u8, bytes: usize, s
 }
 
 #[inline(always)]
-pub(super) unsafe fn gather(
-    runs: Runs,
-    mut target: *mut u8,
-    _: &mut Carry,
-    prefetch: &mut Prefetch,
-) {
-    let mut ahead = *prefetch;
-    // SAFETY: the caller vouches for every run, and for a target as long as all of them.
+pub(super) unsafe fn gather(runs: &Runs, columns: Columns, prefetch: &Prefetch) {
+    let mut runs = *runs;
+    // SAFETY: the caller vouches for every run, and for columns as long as all of their runs.
     unsafe {
-        with_copier!(runs.bytes, |copy| for source in runs.starts() {
-            ahead.lines(runs.bytes.div_ceil(LINE));
-            copy(source, target, runs.bytes);
-            target = target.add(runs.bytes);
+        with_copier!(runs.bytes, |copy| for &offset in columns.offsets {
+            let mut target = columns.target.wrapping_offset(offset);
+            for source in runs.starts() {
+                copy(source, target, runs.bytes);
+                target = target.add(runs.bytes);
+            }
+            runs.base = runs.base.wrapping_add(columns.pitch);
         })
     }
-    *prefetch = ahead;
+    prefetch.finish();
 }
 
 #[inline(always)]
@@ -131,24 +110,23 @@ pub(super) unsafe fn transpose(
     pass: &Pass,
     source: *const u8,
     target: *mut u8,
-    prefetch: &mut Prefetch,
+    prefetch: &Prefetch,
 ) {
     let Matrix { rows, columns, width, strides } = pass.block;
     let mut ahead = *prefetch;
-    let goes_down = rows > columns.min(4) && strides[0] >= width as isize;
     // SAFETY: the loops visit each element of the pass's blocks, for which the caller vouches.
     unsafe {
         match width {
-            3 if goes_down => return down_columns::<4>(pass, source, target, prefetch),
-            5..=7 if goes_down => return down_columns::<8>(pass, source, target, prefetch),
-            9..=15 if goes_down => return down_columns::<16>(pass, source, target, prefetch),
+            3 => return overshoot::transpose::<4>(pass, source, target, prefetch),
+            5..=7 => return overshoot::transpose::<8>(pass, source, target, prefetch),
+            9..=15 => return overshoot::transpose::<16>(pass, source, target, prefetch),
             _ => {}
         }
         with_copier!(width, |copy| for &[read, written] in &pass.offsets {
             for row in 0..rows {
                 let mut from = source.offset(read + row as isize * strides[0]);
                 let mut to = target.offset(written).add(row * width);
-                ahead.lines((columns * width).div_ceil(LINE));
+                ahead.ask_for(columns * width);
                 for _ in 0..columns {
                     copy(from, to, width);
                     (from, to) = (from.add(width), to.wrapping_offset(strides[1]));
@@ -156,53 +134,33 @@ pub(super) unsafe fn transpose(
             }
         })
     }
-    *prefetch = ahead;
+    ahead.finish();
 }
 
-/// Moves elements of an odd width as `N` bytes each. The next element overwrites the excess.
-///
-/// # Safety
-/// As for `transpose`, with `N` at most twice the width, and rows at least that width apart.
 #[inline(always)]
-unsafe fn down_columns<const N: usize>(
-    pass: &Pass,
-    source: *const u8,
-    target: *mut u8,
-    prefetch: &mut Prefetch,
-) {
-    let Matrix { rows, columns, width, strides } = pass.block;
-    let mut ahead = *prefetch;
-    for &[read, written] in &pass.offsets {
-        for column in 0..columns {
-            ahead.lines((rows * width).div_ceil(LINE));
-            // SAFETY: the excess ends before the next row's element does, on both sides. The last
-            // row has none.
-            unsafe {
-                let mut from = source.offset(read).add(column * width);
-                let mut to = target.offset(written + column as isize * strides[1]);
-                for _ in 1..rows {
-                    whole::<N>(from, to, N);
-                    (from, to) = (from.offset(strides[0]), to.add(width));
-                }
-                copy_run(from, to, width);
+pub(super) unsafe fn strip(strip: Strip, target: *mut u8, prefetch: &Prefetch) {
+    // SAFETY: each arm moves at least the width, and at most twice that.
+    unsafe {
+        match strip.width {
+            1 => overshoot::strip::<1>(strip, target, prefetch),
+            2 => overshoot::strip::<2>(strip, target, prefetch),
+            3..=4 => overshoot::strip::<4>(strip, target, prefetch),
+            5..=8 => overshoot::strip::<8>(strip, target, prefetch),
+            9..=16 => overshoot::strip::<16>(strip, target, prefetch),
+            17..=32 => overshoot::strip::<32>(strip, target, prefetch),
+            33..64 => overshoot::strip::<64>(strip, target, prefetch),
+            bytes => {
+                let Strip { source: base, rows: offsets, columns, .. } = strip;
+                let runs = Runs { base, offsets, bytes, readable: &[] };
+                let columns = Columns {
+                    target,
+                    offsets: columns,
+                    pitch: bytes,
+                    carries: &mut [],
+                    first_carry: 0,
+                };
+                gather(&runs, columns, prefetch)
             }
         }
-    }
-    *prefetch = ahead;
-}
-
-#[inline(always)]
-pub(super) unsafe fn strip(strip: Strip, target: *mut u8, _: Option<Ahead>) {
-    let Strip { source, rows, columns, width } = strip;
-    // SAFETY: the loops visit each element of the strip, and its place in the target.
-    unsafe {
-        with_copier!(width, |copy| for (column, &offset) in columns.iter().enumerate() {
-            let (from, mut to) =
-                (source.wrapping_add(column * width), target.wrapping_offset(offset));
-            for &row in rows {
-                copy(from.wrapping_offset(row), to, width);
-                to = to.add(width);
-            }
-        })
     }
 }

@@ -1,36 +1,81 @@
-//! Asks for the next tile, a line at a time, while the kernels work on this one.
+//! Asks for what comes next while the kernels work on what has come.
+//!
+//! A core has few reads in flight, so it reads at the speed of memory only if it never stops asking.
+//! The requests are thus spread evenly over all the work in between, the writing included.
 
-use super::{LINE, Runs};
+use super::LINE;
 
+/// Lines to ask for. A kernel asks for one with each line that it moves, and then for the rest.
 #[derive(Clone, Copy)]
 pub(crate) struct Prefetch<'a> {
-    waiting: Runs<'a>,
-    line: *const u8,
-    end: *const u8,
+    base: *const u8,
+    lines: &'a [isize],
 }
 
 impl<'a> Prefetch<'a> {
-    /// The runs need not be readable: a prefetch never faults.
-    pub fn new(mut waiting: Runs<'a>, enabled: bool) -> Self {
-        if !enabled {
-            waiting.offsets = &[];
+    pub const NONE: Self = Self { base: std::ptr::null(), lines: &[] };
+
+    /// The lines at these offsets from `base`. They need not be readable: a prefetch never faults.
+    pub fn new(base: *const u8, lines: &'a [isize]) -> Self {
+        Self { base, lines }
+    }
+
+    /// Splits off the lines for `part` of the `whole` work that is left.
+    pub fn share(&mut self, part: usize, whole: usize) -> Self {
+        let lines;
+        (lines, self.lines) = self.lines.split_at((self.lines.len() * part).div_ceil(whole));
+        Self { lines, ..*self }
+    }
+
+    /// Asks for the next `N`, if there are as many.
+    #[inline(always)]
+    pub(super) fn ask<const N: usize>(&mut self) {
+        if let Some((lines, rest)) = self.lines.split_first_chunk::<N>() {
+            lines.iter().for_each(|&line| request(self.base.wrapping_offset(line)));
+            self.lines = rest;
         }
-        Self { waiting, line: waiting.base, end: waiting.base }
+    }
+
+    /// Asks for about as many as hold `bytes`.
+    #[inline(always)]
+    pub(super) fn ask_for(&mut self, bytes: usize) {
+        (0..bytes.div_ceil(2 * LINE)).for_each(|_| self.ask::<2>());
     }
 
     #[inline(always)]
-    pub fn lines(&mut self, count: usize) {
-        for _ in 0..count {
-            if self.line >= self.end {
-                let Some((&offset, rest)) = self.waiting.offsets.split_first() else { return };
-                let start = self.waiting.base.wrapping_offset(offset);
-                self.waiting.offsets = rest;
-                self.line = start.wrapping_sub(start.addr() % LINE);
-                self.end = start.wrapping_add(self.waiting.bytes);
-            }
-            request(self.line);
-            self.line = self.line.wrapping_add(LINE);
+    pub(super) fn finish(self) {
+        self.lines.iter().for_each(|&line| request(self.base.wrapping_offset(line)));
+    }
+}
+
+/// Makes `lines` an offset in each line of the stretches of `bytes` bytes at `starts`. Without
+/// `with_first`, it leaves out the line that a stretch shares with the bytes before it.
+pub(crate) fn list_lines(starts: &[isize], bytes: usize, with_first: bool, lines: &mut Vec<isize>) {
+    let (each, last) = (bytes.div_ceil(LINE) + usize::from(with_first), bytes as isize - 1);
+    let first = if with_first { 0 } else { LINE as isize - 1 };
+    lines.resize(starts.len() * each, 0);
+    for (lines, &start) in lines.chunks_exact_mut(each).zip(starts) {
+        let mut at = first;
+        for line in lines {
+            at = at.min(last);
+            *line = start + at;
+            at += LINE as isize;
         }
+    }
+}
+
+/// The same lines, but the first of every stretch, then the second of every stretch, and so on.
+pub(crate) fn list_lines_abreast(
+    starts: &[isize],
+    bytes: usize,
+    with_first: bool,
+    lines: &mut Vec<isize>,
+) {
+    let first = if with_first { 0 } else { LINE - 1 };
+    lines.clear();
+    for step in 0..bytes.div_ceil(LINE) + usize::from(with_first) {
+        let at = (first + step * LINE).min(bytes - 1) as isize;
+        lines.extend(starts.iter().map(|start| start + at));
     }
 }
 

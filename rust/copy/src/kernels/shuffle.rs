@@ -7,12 +7,17 @@
 
 use super::{LINE, Prefetch, VECTOR, portable};
 use crate::passes::{Form, Matrix, Pass};
+use crate::simplify::{SOURCE, TARGET};
 
 /// A register of `BLOCKS` vectors, each of which works on a block of its own.
 pub(super) trait Register: Copy {
     const BLOCKS: usize;
     unsafe fn load(sources: [*const u8; 2], offset: isize) -> Self;
     unsafe fn store(self, targets: [*mut u8; 2], offset: isize);
+    /// Stores its vectors side by side.
+    unsafe fn store_whole(self, target: *mut u8);
+    /// Stores each block's vectors of two registers side by side.
+    unsafe fn store_pair(registers: [Self; 2], targets: [*mut u8; 2], offset: isize);
     /// Stores as many of `registers` as fill a line. To `STREAM` past the cache, it must be aligned.
     unsafe fn store_line<const STREAM: bool>(registers: [Self; LINE / VECTOR], target: *mut u8);
     /// Interleaves elements of `W` bytes.
@@ -59,6 +64,7 @@ pub(super) unsafe fn shuffle<R: Register, const W: usize, const HALF: usize, con
 trait Block {
     const ROWS: usize;
     const COLUMNS: usize;
+    const WIDTH: usize;
     /// `strides` are the bytes from row to row in the source and in the target.
     unsafe fn transpose<R: Register>(
         sources: [*const u8; 2],
@@ -72,23 +78,45 @@ struct Square<const W: usize, const HALF: usize>;
 struct Tall<const W: usize, const N: usize>;
 struct Wide<const W: usize, const N: usize>;
 
-/// Loads, shuffles and stores `2 * $half` registers. Register `2 * $i + $j` has the offsets given.
-macro_rules! move_block {
-    ($sources:ident, $targets:ident, $half:ident, $zip:literal, $length:expr, |$i:ident, $j:ident| $from:expr, $to:expr) => {{
-        let mut registers = [[R::load($sources, 0); 2]; $half];
-        unrolled!($i < $half => for $j in 0..2 {
-            registers[$i][$j] = R::load($sources, $from);
+/// Loads `2 * HALF` registers. `offset` is given the number of each.
+#[inline(always)]
+unsafe fn load<R: Register, const HALF: usize>(
+    sources: [*const u8; 2],
+    offset: impl Fn(usize) -> isize,
+) -> [[R; 2]; HALF] {
+    // SAFETY: the caller vouches for a vector at each offset.
+    unsafe {
+        let mut registers = [[R::load(sources, 0); 2]; HALF];
+        unrolled!(i < HALF => for (j, register) in registers[i].iter_mut().enumerate() {
+            *register = R::load(sources, offset(2 * i + j));
         });
-        let registers = shuffle::<R, W, $half, $zip>(registers, $length.ilog2());
-        unrolled!($i < $half => for $j in 0..2 {
-            registers[$i][$j].store($targets, $to);
-        });
-    }};
+        registers
+    }
+}
+
+/// Transposes a dense matrix by zips or by unzips, whichever its sides allow and takes fewer steps.
+#[inline(always)]
+unsafe fn transposed<R: Register, const W: usize, const HALF: usize>(
+    registers: [[R; 2]; HALF],
+    rows: usize,
+    columns: usize,
+) -> [[R; 2]; HALF] {
+    // An unzip takes two instructions for each that a zip does.
+    let zips_cost_less = rows.is_power_of_two() && rows <= columns * columns;
+    // SAFETY: the caller vouches for the instruction set.
+    unsafe {
+        if zips_cost_less || !columns.is_power_of_two() {
+            shuffle::<R, W, HALF, true>(registers, rows.ilog2())
+        } else {
+            shuffle::<R, W, HALF, false>(registers, columns.ilog2())
+        }
+    }
 }
 
 impl<const W: usize, const HALF: usize> Block for Square<W, HALF> {
     const ROWS: usize = 2 * HALF;
     const COLUMNS: usize = 2 * HALF;
+    const WIDTH: usize = W;
 
     #[inline(always)]
     unsafe fn transpose<R: Register>(
@@ -98,15 +126,18 @@ impl<const W: usize, const HALF: usize> Block for Square<W, HALF> {
     ) {
         // SAFETY: each register is one row of the caller's block.
         unsafe {
-            move_block!(
-                sources,
-                targets,
-                HALF,
-                true,
-                Self::ROWS,
-                |i, j| (2 * i + j) as isize * strides[0],
-                (2 * i + j) as isize * strides[1]
-            )
+            let rows = load::<R, HALF>(sources, |row| row as isize * strides[0]);
+            let columns = transposed::<R, W, HALF>(rows, Self::ROWS, Self::COLUMNS);
+            let offset = |column: usize| column as isize * strides[1];
+            if targets[1] == targets[0].add(VECTOR) {
+                unrolled!(i < HALF => for (j, column) in columns[i].iter().enumerate() {
+                    column.store_whole(targets[0].offset(offset(2 * i + j)));
+                });
+            } else {
+                unrolled!(i < HALF => for (j, column) in columns[i].iter().enumerate() {
+                    column.store(targets, offset(2 * i + j));
+                });
+            }
         }
     }
 }
@@ -114,6 +145,7 @@ impl<const W: usize, const HALF: usize> Block for Square<W, HALF> {
 impl<const W: usize, const N: usize> Block for Tall<W, N> {
     const ROWS: usize = 2 * VECTOR / W;
     const COLUMNS: usize = N;
+    const WIDTH: usize = W;
 
     #[inline(always)]
     unsafe fn transpose<R: Register>(
@@ -123,15 +155,9 @@ impl<const W: usize, const N: usize> Block for Tall<W, N> {
     ) {
         // SAFETY: the block is contiguous in the source, and two registers a row in the target.
         unsafe {
-            move_block!(
-                sources,
-                targets,
-                N,
-                true,
-                Self::ROWS,
-                |i, j| ((2 * i + j) * VECTOR) as isize,
-                i as isize * strides[1] + (j * VECTOR) as isize
-            )
+            let dense = load::<R, N>(sources, |index| (index * VECTOR) as isize);
+            let columns = transposed::<R, W, N>(dense, Self::ROWS, N);
+            unrolled!(i < N => R::store_pair(columns[i], targets, i as isize * strides[1]));
         }
     }
 }
@@ -139,6 +165,7 @@ impl<const W: usize, const N: usize> Block for Tall<W, N> {
 impl<const W: usize, const N: usize> Block for Wide<W, N> {
     const ROWS: usize = N;
     const COLUMNS: usize = 2 * VECTOR / W;
+    const WIDTH: usize = W;
 
     #[inline(always)]
     unsafe fn transpose<R: Register>(
@@ -148,15 +175,9 @@ impl<const W: usize, const N: usize> Block for Wide<W, N> {
     ) {
         // SAFETY: the block is two registers a row in the source, and contiguous in the target.
         unsafe {
-            move_block!(
-                sources,
-                targets,
-                N,
-                false,
-                Self::COLUMNS,
-                |i, j| i as isize * strides[0] + (j * VECTOR) as isize,
-                ((2 * i + j) * VECTOR) as isize
-            )
+            let offset = |index| (index / 2) as isize * strides[0] + (index % 2 * VECTOR) as isize;
+            let dense = transposed::<R, W, N>(load::<R, N>(sources, offset), N, Self::COLUMNS);
+            unrolled!(i < N => R::store_pair(dense[i], targets, (2 * i * VECTOR) as isize));
         }
     }
 }
@@ -167,25 +188,34 @@ unsafe fn move_blocks<R: Register, B: Block>(
     pass: &Pass,
     source: *const u8,
     target: *mut u8,
-    prefetch: &mut Prefetch,
+    prefetch: &Prefetch,
 ) {
     let Matrix { rows, columns, width, strides } = pass.block;
-    debug_assert_eq!((rows, columns), (B::ROWS, B::COLUMNS));
+    debug_assert_eq!((rows, columns, width), (B::ROWS, B::COLUMNS, B::WIDTH));
     let mut ahead = *prefetch;
-    for blocks in pass.offsets.chunks(R::BLOCKS) {
-        // An odd block at the end is moved twice.
-        let pair = [blocks[0], blocks[blocks.len() - 1]];
-        ahead.lines((B::ROWS * B::COLUMNS * width * R::BLOCKS).div_ceil(LINE));
-        // SAFETY: the caller vouches for every block of the pass.
-        unsafe {
-            B::transpose::<R>(
-                pair.map(|[read, _]| source.offset(read)),
-                pair.map(|[_, written]| target.offset(written)),
-                strides,
-            );
+    let lines = (2 * B::ROWS * B::COLUMNS * B::WIDTH).div_ceil(LINE);
+    let (pairs, odd) = pass.offsets.as_chunks::<2>();
+    // An odd block at the end is moved twice.
+    let last = odd.first().map(|&block| [block; 2]);
+    for pairs in [pairs, last.as_slice()] {
+        for &[first, second] in pairs {
+            if lines == 1 {
+                ahead.ask::<1>()
+            } else {
+                ahead.ask_for(lines * LINE)
+            }
+            // SAFETY: the caller vouches for every block of the pass.
+            unsafe {
+                let sources = [source.offset(first[SOURCE]), source.offset(second[SOURCE])];
+                let targets = [target.offset(first[TARGET]), target.offset(second[TARGET])];
+                B::transpose::<R>(sources, targets, strides);
+                if R::BLOCKS == 1 {
+                    B::transpose::<R>([sources[1]; 2], [targets[1]; 2], strides);
+                }
+            }
         }
     }
-    *prefetch = ahead;
+    ahead.finish();
 }
 
 /// # Safety
@@ -195,7 +225,7 @@ pub(super) unsafe fn transpose<R: Register>(
     pass: &Pass,
     source: *const u8,
     target: *mut u8,
-    prefetch: &mut Prefetch,
+    prefetch: &Prefetch,
 ) {
     macro_rules! by_form {
         ($($width:literal: $half:literal, [$($short:literal)*];)*) => {

@@ -2,7 +2,7 @@
 
 #![forbid(unsafe_code)]
 
-use xlaops_copy::{Source, Threads, Tuning, copy};
+use xlaops_copy::{Source, Threads, Tuning};
 use xlaops_core::{Argument, IntArray, Known, Layout, Result, Tensor, Unknown, find_op, list};
 
 use super::frame::{Call, misfit};
@@ -42,5 +42,5 @@ fn shuffle(op: &str, integers: &[&str], call: Call, threads: Threads) -> Result<
         return Err(misfit(format!("{rule} {wanted:?}, got {got:?}")));
     }
     let source = Source { bytes: input.bytes, origin: 0 };
-    Ok(copy(&shuffle.plan, source, call.result.bytes, Tuning::native(), threads)?)
+    Ok(shuffle.plan.copy(source, call.result.bytes, Tuning::native(), threads)?)
 }
