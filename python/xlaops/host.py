@@ -23,7 +23,7 @@ if _typing.TYPE_CHECKING:
     from jax.sharding import NamedSharding
     from numpy.typing import ArrayLike, NDArray
 
-    _Out = TypeVar("_Out", bound=NDArray[Any] | Sequence[NDArray[Any]])
+    _Out = TypeVar("_Out", bound=NDArray[Any] | Sequence[NDArray[Any] | None])
 
 __all__ = [
     "all_gather",
@@ -63,8 +63,8 @@ def reshard(
 
     `shards` has an array for each position of the source's mesh, in row-major order, stacked or as
     a list. The result is stacked in the same order for the target's mesh, which may be abstract
-    and of another size. `out` may be stacked or a list too, and is returned. Each byte goes
-    straight from its shard to its place, so both sides can be memory maps.
+    and of another size. `out` may be stacked or a list too, and is returned. `None` in that
+    list skips a position. The whole array is never put together, so both sides can be memory maps.
     """
     return _native.reshard(
         shards, _as_numbers("source", source), _as_numbers("target", target), out

@@ -61,6 +61,63 @@ def test_sizes_that_need_threads_and_streaming(count):
     )
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_many_small_shards_in_any_form(seed):
+    source = random.Random(seed)
+    meshes = [(240,), (96,), (4, 30), (15, 16), (2, 5, 8), (3, 1, 40), (7,), (1,)]
+
+    def drawn(rank):
+        sizes, spec = source.choice(meshes), [() for _ in range(rank)]
+        for name in source.sample("abc"[: len(sizes)], len(sizes)):
+            if source.random() < 0.85:
+                spec[source.randrange(rank)] += (name,)
+        parts = [math.prod(sizes["abc".index(name)] for name in names) for names in spec]
+        return on(sizes, *spec), parts
+
+    def cut(whole, sharding):
+        mesh, shape = sharding.mesh.shape, sharding.shard_shape(whole.shape)
+        for position in np.ndindex(*mesh.values()):
+            at, corner = dict(zip(mesh, position, strict=True)), [0] * whole.ndim
+            for d, names in enumerate(sharding.spec):
+                for name in (names,) if isinstance(names, str) else names or ():
+                    corner[d] = corner[d] * mesh[name] + at[name]
+            yield whole[*(slice(i * n, (i + 1) * n) for i, n in zip(corner, shape, strict=True))]
+
+    for _ in range(15):
+        rank = source.randint(2, 3)
+        (old, old_parts), (new, new_parts) = drawn(rank), drawn(rank)
+        shape = np.lcm(old_parts, new_parts) * [source.randint(1, 2) for _ in range(rank)]
+        whole = random_bits(shape, source.choice(["uint8", "int32", "complex128"]))
+        shards, expected = np.array(list(cut(whole, old))), np.array(list(cut(whole, new)))
+        assert_same_bits(host.reshard(shards, old, new), expected)
+        assert_same_bits(host.reshard(list(shards), old, new), expected)
+        held = np.array([source.random() for _ in expected]) < source.choice([0.05, 0.5, 1])
+        result = np.zeros_like(expected)
+        out = [each if is_held else None for each, is_held in zip(result, held, strict=True)]
+        assert host.reshard(shards, old, new, out=out) is out
+        expected[~held] = 0
+        assert_same_bits(result, expected)
+
+
+def test_a_host_that_holds_no_position():
+    assert host.reshard([[1], [2]], on([2], "a"), on([3]), out=(None,) * 3) == (None,) * 3
+
+
+@on_linux
+def test_a_skipped_position_is_not_read():
+    """Only one shard in 64 is readable, and the process would die of touching another."""
+    run_python("""
+        import mmap, numpy as np, xlaops
+        from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec as P
+        shards = [np.frombuffer(mmap.mmap(-1, 4096, prot=0), "int32")] * 64
+        shards[5] = np.arange(1024, dtype="int32")
+        old, new = (NamedSharding(AbstractMesh((n,), ("a",)), P("a")) for n in (64, 512))
+        out = [np.empty(128, "int32") if at // 8 == 5 else None for at in range(512)]
+        xlaops.host.reshard(shards, old, new, out=out)
+        assert np.array_equal(np.concatenate(out[40:48]), shards[5])
+    """)
+
+
 def test_scalars_and_empty_arrays():
     assert host.reshard([7, 7], on([2]), on([3])).tolist() == [7, 7, 7]
     assert host.reshard([[1, 2]], on([]), on([2], "a")).tolist() == [[1], [2]]
@@ -133,7 +190,7 @@ AUTO, EXPLICIT = (AbstractMesh((2,), ("a",), (t,)) for t in (AxisType.Auto, Axis
         (dict(shards=[SHARDS[0]] * 2**17), "limit", "65536 arrays"),
         (dict(shards=[np.ones((1,) * 64)] * 2), "limit", "64 dimensions"),
         (dict(out=[SHARDS[0].copy()]), "out", "2 positions of target's mesh, got 1"),
-        (dict(out=[SHARDS[0].copy(), None]), "out", "out[1] must be a NumPy array"),
+        (dict(out=[None, 0]), "out", "out[1] must be a NumPy array"),
         (dict(out=SHARDS), "out", "overlap the input"),
     ],
 )

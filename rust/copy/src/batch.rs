@@ -9,29 +9,39 @@ use crate::tuning::Tuning;
 /// With this many targets for each thread, whole targets even out among them.
 const TARGETS_PER_THREAD: usize = 4;
 
-/// Calls `fill` once for each target, with its number and with the tuning and threads that its
-/// copies should use. Gives the first error.
-pub fn fill_each(
-    targets: &mut [&mut [u8]],
+/// Calls `fill` once for each target, with the tuning and threads that its copies should use. The
+/// targets have `bytes` in all. Gives the first error.
+pub fn fill_each<T: Send>(
+    targets: &mut [T],
+    bytes: usize,
     tuning: &Tuning,
     threads: Threads,
-    fill: impl Fn(usize, &mut [u8], &Tuning, Threads) -> Result<(), PlanError> + Sync,
+    fill: impl Fn(&mut T, &Tuning, Threads) -> Result<(), PlanError> + Sync,
 ) -> Result<(), PlanError> {
-    let bytes: usize = targets.iter().map(|target| target.len()).sum();
     let mut inner = *tuning;
     if bytes >= tuning.stream_bytes {
         inner.stream_bytes = tuning.stream_bytes.min(tuning.thread_bytes);
     }
     if bytes <= tuning.thread_bytes || targets.len() / TARGETS_PER_THREAD < available(threads) {
-        let mut numbered = targets.iter_mut().enumerate();
-        return numbered.try_for_each(|(number, target)| fill(number, target, &inner, threads));
+        return targets.iter_mut().try_for_each(|target| fill(target, &inner, threads));
     }
+    share_each(targets, bytes, tuning, threads, |target| fill(target, &inner, Threads::Caller))
+}
+
+/// As [`fill_each`], but each target falls to one thread, however few they are.
+pub fn share_each<T: Send>(
+    targets: &mut [T],
+    bytes: usize,
+    tuning: &Tuning,
+    threads: Threads,
+    fill: impl Fn(&mut T) -> Result<(), PlanError> + Sync,
+) -> Result<(), PlanError> {
     let targets: Vec<_> = targets.iter_mut().map(Mutex::new).collect();
     let failure = OnceLock::new();
     share(targets.len(), bytes, tuning, threads, |claims| {
         for number in claims.flatten() {
             let mut target = targets[number].lock().unwrap_or_else(PoisonError::into_inner);
-            if let Err(error) = fill(number, &mut target, &inner, Threads::Caller) {
+            if let Err(error) = fill(&mut target) {
                 failure.get_or_init(|| error);
             }
         }

@@ -30,7 +30,7 @@ mod transposes;
 mod tuning;
 mod untiled;
 
-pub use batch::fill_each;
+pub use batch::{fill_each, share_each};
 pub use execute::{Prepared, copy};
 pub use plan::{Axis, Plan, PlanError, Source};
 pub use pool::{num_threads, set_max_threads};

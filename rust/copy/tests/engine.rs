@@ -181,8 +181,9 @@ fn each_target_of_a_batch_is_filled_once() {
     let tuning = Tuning { thread_bytes: 10, ..*Tuning::native() };
     for count in [1, 3, 100] {
         let mut memory = vec![0; 50 * count];
-        let mut targets: Vec<_> = memory.chunks_mut(50).collect();
-        let filled = fill_each(&mut targets, &tuning, Threads::Pool, |number, target, _, _| {
+        let mut targets: Vec<_> = memory.chunks_mut(50).enumerate().collect();
+        let filled = fill_each(&mut targets, 50 * count, &tuning, Threads::Pool, |each, _, _| {
+            let (number, target) = (each.0, &mut *each.1);
             target.iter_mut().for_each(|byte| *byte += number as u8 + 1);
             if number + 1 == count { Err(PlanError::Groups) } else { Ok(()) }
         });

@@ -2,9 +2,9 @@
 
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArrayMethods};
 use pyo3::prelude::*;
-use xlaops_copy::{Source, Threads, Tuning, fill_each};
+use xlaops_copy::{Threads, Tuning};
 use xlaops_core::limits::{MAX_RANK, MAX_REPLICAS};
-use xlaops_core::reshard::{Reshard, Shard};
+use xlaops_core::reshard::{Reshard, ShardsMemory, Strided, TargetsMemory};
 use xlaops_core::{Argument, Error, Result};
 
 use super::buffers::{self, Stacked};
@@ -29,11 +29,11 @@ pub fn reshard<'py>(
     converter.arguments.push(Argument::Tensor(buffers::tensor(&shards.dtype, &shards.shape)));
     converter.convert(&[source.0, source.1, target.0, target.1].map(Some)).map_err(refused)?;
     let plan = op
-        .plan_reshard(&converter.arguments, shards.places.len(), [&source.2, &target.2])
+        .plan_reshard(&converter.arguments, shards.count, [&source.2, &target.2])
         .map_err(|error| raised_in_call(py, op, &converter.arguments, error))?;
-    let targets = targets(out.clone(), &plan, &shards.dtype).map_err(refused)?;
+    let targets = Targets::read(out.clone(), &plan, &shards.dtype).map_err(refused)?;
     shards.copy(&plan, &targets).map_err(refused)?;
-    Ok(out.unwrap_or_else(|| targets[0].clone().into_any()))
+    Ok(out.unwrap_or_else(|| targets.arrays[0].clone().into_any()))
 }
 
 /// The shards of the source, in one stacked array or in one array each.
@@ -41,27 +41,25 @@ struct Shards<'py> {
     arrays: Vec<Array<'py>>,
     dtype: Bound<'py, PyArrayDescr>,
     shape: Sizes<usize>,
-    places: Vec<Place>,
-}
-
-/// Where a shard is among the arrays.
-struct Place {
-    array: usize,
-    offset: isize,
-    strides: Sizes<isize>,
+    /// Of each array.
+    strides: Vec<Sizes<isize>>,
+    count: usize,
+    is_stacked: bool,
 }
 
 impl<'py> Shards<'py> {
     fn read(value: &Bound<'py, PyAny>) -> Result<Self> {
         let Some(items) = Sequence::of(value) else {
             let Stacked { array, replicas } = Stacked::read("shards", value)?;
-            let place = |shard: usize| Place {
-                array: 0,
-                offset: array.strides()[0].wrapping_mul(shard as isize),
-                strides: array.strides()[1..].into(),
-            };
-            let (shape, places) = (array.shape()[1..].into(), (0..replicas).map(place).collect());
-            return Ok(Self { dtype: array.dtype(), arrays: vec![array], shape, places });
+            let (dtype, shape) = (array.dtype(), array.shape()[1..].into());
+            return Ok(Self {
+                strides: vec![array.strides().into()],
+                arrays: vec![array],
+                dtype,
+                shape,
+                count: replicas,
+                is_stacked: true,
+            });
         };
         if items.len() > MAX_REPLICAS {
             return Err(past_limit("shards", MAX_REPLICAS, "arrays"));
@@ -83,61 +81,64 @@ impl<'py> Shards<'py> {
             );
             return Err(Error::invalid("shards_alike", message));
         }
-        let place = |(array, each): (usize, &Array)| Place {
-            array,
-            offset: 0,
-            strides: each.strides().into(),
-        };
-        let places = arrays.iter().enumerate().map(place).collect();
-        Ok(Self { arrays, dtype, shape, places })
+        let strides = arrays.iter().map(|array| array.strides().into()).collect();
+        Ok(Self { count: arrays.len(), arrays, strides, dtype, shape, is_stacked: false })
     }
 
-    fn copy(&self, plan: &Reshard, targets: &[Array]) -> Result<()> {
-        let (places, width) = (&self.places, self.dtype.itemsize());
-        buffers::fill(&self.arrays, targets, |sources, targets| {
-            let shards: Vec<Shard> = places.iter().map(|place| place.shard(sources)).collect();
-            let each = plan.count() / targets.len();
-            let mut parts: Vec<&mut [u8]> = (targets.iter_mut())
-                .flat_map(|target| {
-                    let bytes = target.len() / each;
-                    target.chunks_mut(bytes.max(1))
-                })
+    fn copy(&self, plan: &Reshard, targets: &Targets) -> Result<()> {
+        let (width, is_stacked, positions) =
+            (self.dtype.itemsize(), self.is_stacked, &targets.positions);
+        let strides = &self.strides;
+        buffers::fill(&self.arrays, &targets.arrays, |sources, memory| {
+            let each: Vec<Strided> = (sources.iter().zip(strides))
+                .map(|(&source, strides)| Strided { source, strides })
                 .collect();
-            let fill = |position: usize, target: &mut [u8], tuning: &Tuning, threads: Threads| {
-                plan.fill(position, &shards, width, target, tuning, threads)
+            let shards = if is_stacked {
+                ShardsMemory::Stacked(each[0])
+            } else {
+                ShardsMemory::Listed(&each)
             };
-            Ok(fill_each(&mut parts, Tuning::native(), Threads::Pool, fill)?)
+            let targets = match positions {
+                None => TargetsMemory::Stacked(memory[0]),
+                Some(positions) => TargetsMemory::Listed(
+                    positions.iter().zip(memory).map(|(&at, bytes)| (at, &mut **bytes)).collect(),
+                ),
+            };
+            Ok(plan.copy(shards, targets, width, Tuning::native(), Threads::Pool)?)
         })
     }
 }
 
-impl Place {
-    fn shard<'a>(&'a self, arrays: &[Source<'a>]) -> Shard<'a> {
-        let Source { bytes, origin } = arrays[self.array];
-        let source = Source { bytes, origin: origin.wrapping_add_signed(self.offset) };
-        Shard { source, strides: &self.strides }
-    }
+/// The shards of the target, in one stacked array or in one array each.
+struct Targets<'py> {
+    arrays: Vec<Array<'py>>,
+    /// Of each array, unless they are stacked.
+    positions: Option<Vec<usize>>,
 }
 
-/// One stacked array, or an array for each shard if that is what `out` is.
-fn targets<'py>(
-    out: Value<'py>,
-    plan: &Reshard,
-    dtype: &Bound<'py, PyArrayDescr>,
-) -> Result<Vec<Array<'py>>> {
-    let count = plan.count();
-    let Some(items) = out.as_ref().and_then(Sequence::of) else {
-        return Ok(vec![buffers::target(out, &[&[count], plan.shape()].concat(), dtype)?]);
-    };
-    if items.len() != count {
-        let message = format_args!(
-            "out must have an array for each of the {count} positions of target's mesh, got {}",
-            items.len()
-        );
-        return Err(Error::invalid("out", message));
+impl<'py> Targets<'py> {
+    fn read(out: Value<'py>, plan: &Reshard, dtype: &Bound<'py, PyArrayDescr>) -> Result<Self> {
+        let count = plan.count();
+        let Some(items) = out.as_ref().and_then(Sequence::of) else {
+            let stacked = buffers::target(out, &[&[count], plan.shape()].concat(), dtype)?;
+            return Ok(Self { arrays: vec![stacked], positions: None });
+        };
+        if items.len() != count {
+            let message = format_args!(
+                "out must have an array or None for each of the {count} positions of target's mesh, got {}",
+                items.len()
+            );
+            return Err(Error::invalid("out", message));
+        }
+        let (mut arrays, mut positions) = (Vec::new(), Vec::new());
+        for position in 0..count {
+            let item = items.get(position)?;
+            if !item.is_none() {
+                let name = format_args!("out[{position}]");
+                arrays.push(buffers::given(name, &item, plan.shape(), dtype)?);
+                positions.push(position);
+            }
+        }
+        Ok(Self { arrays, positions: Some(positions) })
     }
-    let check = |index| {
-        buffers::given(format_args!("out[{index}]"), &items.get(index)?, plan.shape(), dtype)
-    };
-    (0..count).map(check).collect()
 }
