@@ -42,6 +42,10 @@ def masked_by_a_kernel(x, mask):
     return pl.pallas_call(lambda x, mask, y: y.set(x[...] * mask[...]), jax.typeof(x))(x, mask)
 
 
+def kernel_giving(shape, *arrays):
+    return pl.pallas_call(lambda *_: None, jax.ShapeDtypeStruct(shape, "float32"))(*arrays)
+
+
 def layers(key, x, f):
     return lax.scan(jax.checkpoint(lambda x, key: (f(key, x), None)), x, random.split(key))[0]
 
@@ -73,6 +77,10 @@ SHARED = {
     "heads": (lambda k, x, up, _: dropout(own(k), (x @ up).reshape(6, 2, 8).mT), "'model'"),
     "both axes": (lambda key, x, up, _: dropout(key, x @ up), "('data', 'model')"),
     "after a kernel": (lambda key, x, *_: dropout(key, kernel(local_copy)(x)), "'data'"),
+    "after a kernel that pads": (
+        lambda key, x, up, _: dropout(own(key), kernel_giving((8, 128), x, up)[:6, :16]),
+        "'model'",
+    ),
     "after a lookup": (lambda k, x, *_: dropout(k, jnp.eye(9)[x[:, 0].astype(int)]), "'data'"),
     "after a scatter": (
         lambda key, x, up, down: dropout(
@@ -167,6 +175,16 @@ def test_one_key_for_all_replicas(over_devices):
     x, key = np.ones((4, 6, 8), "float32"), random.key(0)
     assert len(xlaops.check(over_devices(dropout, (None, 0)), key, x)) == 1
     assert xlaops.check(over_devices(dropout, (0, 0)), random.split(key, 4), x) == ()
+
+
+def test_data_whose_cut_a_kernel_hides_is_not_followed():
+    def body(key, x, *_):
+        y = kernel_giving((3, 3), x)
+        return 2 * y.T + random.normal(key, y.shape)  # hidden
+
+    found = findings(body)
+    assert (found, found.not_followed) == ((), (marked("hidden"),))
+    assert findings(lambda key, x, *_: body(own(key), x)).not_followed == ()
 
 
 def test_a_key_from_the_host_is_not_followed():

@@ -12,10 +12,15 @@ from xlaops._analysis import dimensions
 from xlaops._analysis.collectives import SAME_FOR_ALL, Collective, Kind, SizedAxis
 from xlaops._analysis.primitives import ELEMENTWISE, REDUCTIONS, SCATTERS, names
 from xlaops._analysis.steps import Step
+from xlaops._jax.views import Kernel
 
 #: Pairs of an axis and a dimension that is cut along it.
 Cuts = frozenset[tuple[SizedAxis, int]]
 NONE: Cuts = frozenset()
+#: In place of a dimension: we have lost track of which is cut, if any still is.
+LOST = 0
+#: A kernel may pad a dimension to a multiple of one of these.
+TILES = tuple(2**k for k in range(3, 13))
 #: A dimension that these do not link is summed over, or looked up in.
 CONSUMING = REDUCTIONS | names(p.dot_general_p, p.gather_p)
 
@@ -45,6 +50,8 @@ def by_position(step: Step) -> Cuts:
 
 def _followed(step: Step, position: int, links: dimensions.Links, dimension: int) -> int | None:
     old, new = step.shape(position), step.result_shape()
+    if dimension == LOST:
+        return LOST
     if dimension in links:
         return links[dimension]
     if step.name == p.reshape_p.name:
@@ -68,17 +75,27 @@ def _places(step: Step, result: int) -> list[tuple[SizedAxis, list[int | None]]]
     new, places = step.result_shape(result), dict[tuple[SizedAxis, Any], list[int | None]]()
     for position, operand in enumerate(step.operands):
         old = step.shape(position)
-        for axis, d in operand.cuts:
-            options = (-len(new), d) if d == -len(old) else (d,)
-            fitting = (e for e in options if -len(new) <= e < 0 and new[e] == old[d])
-            places.setdefault((axis, old[d]), []).append(next(fitting, None))
+        for axis, d in (cut for cut in operand.cuts if cut[1] != LOST):
+            given = (-len(new), d) if d == -len(old) else (d,)
+            options = [e for e in given if -len(new) <= e < 0]
+            fitting = [e for e in options if new[e] == old[d]]
+            if not fitting and isinstance(step.view, Kernel) and dimensions.is_static(old, new):
+                fitting = [e for e in options if _is_padded(old[d], new[e])]
+            places.setdefault((axis, old[d]), []).append(next(iter(fitting), None))
     return [(axis, each) for (axis, _), each in places.items()]
+
+
+def _is_padded(size: int, padded: int) -> bool:
+    return any(size + -size % tile == padded for tile in TILES if tile <= max(size, 128))
 
 
 def guessed(step: Step, result: int) -> Cuts:
     # One that two operands have in different places is summed over.
     agreed = ((axis, each[0]) for axis, each in _places(step, result) if len(set(each)) == 1)
-    return frozenset((axis, d) for axis, d in agreed if d is not None)
+    found = frozenset((axis, d) for axis, d in agreed if d is not None)
+    given = {axis for operand in step.operands for axis, _ in operand.cuts}
+    lost = given - {axis for axis, _ in found} - summed_over(step, result)
+    return found | {(axis, LOST) for axis in lost}
 
 
 def summed_over(step: Step, result: int) -> set[SizedAxis]:
@@ -91,7 +108,7 @@ def summed_over(step: Step, result: int) -> set[SizedAxis]:
     if step.name != p.dot_general_p.name:
         return set()
     sides = zip(step.operands, step.links, strict=True)
-    left, right = ({axis for axis, d in x.cuts if d not in links} for x, links in sides)
+    left, right = ({axis for axis, d in x.cuts if d not in (LOST, *links)} for x, links in sides)
     return left & right
 
 

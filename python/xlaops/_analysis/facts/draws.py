@@ -10,6 +10,7 @@ from jax.extend.core import primitives as p
 from xlaops._analysis import dimensions
 from xlaops._analysis.collectives import SizedAxis
 from xlaops._analysis.facts import differences, repeats
+from xlaops._analysis.facts.cuts import LOST
 from xlaops._analysis.facts.differences import Differences
 from xlaops._analysis.primitives import DRAWS, ELEMENTWISE, JOINS, RUNNING, SCATTERS, SLICES, names
 from xlaops._analysis.steps import Origin, Step
@@ -35,6 +36,13 @@ class Draw(NamedTuple):
     differences: Differences
 
 
+class Meeting(NamedTuple):
+    draw: Draw
+    axis: SizedAxis
+    #: False if we have lost track of the dimension that the axis cuts.
+    is_sure: bool
+
+
 Draws = frozenset[Draw]
 NONE: Draws = frozenset()
 
@@ -49,7 +57,7 @@ def after(step: Step, result: int) -> Draws:
     if not any(operand.draws for operand in step.operands):
         return NONE
     if step.name in ELEMENTWISE:
-        used = {draw for draw, _ in meetings(step)}
+        used = {each.draw for each in meetings(step) if each.is_sure}
         return frozenset(d for d in _arriving(step) if d not in used and not _is_applied(step, d))
     if step.links is None or step.name not in MOVING:
         return NONE
@@ -74,7 +82,7 @@ def within(draws: Draws, rank: int) -> Draws:
     return frozenset(each for each in left if each.dimensions)
 
 
-def meetings(step: Step) -> Iterator[tuple[Draw, SizedAxis]]:
+def meetings(step: Step) -> Iterator[Meeting]:
     """Each draw that this step applies to cut data, element by element along the cut."""
     if not any(operand.draws for operand in step.operands):
         return
@@ -85,12 +93,15 @@ def meetings(step: Step) -> Iterator[tuple[Draw, SizedAxis]]:
             cuts = {cut for k, x in data if step.shape(k) == step.shape(position) for cut in x.cuts}
             yield from _along(cuts, operand.draws)
     elif (step.name in ELEMENTWISE or step.name in COMBINING) and (links := step.links):
-        cuts = {(axis, links[k][d]) for k, x in data for axis, d in x.cuts if d in links[k]}
+        moves = [{LOST: LOST, **each} for each in links]
+        cuts = {(axis, moves[k][d]) for k, x in data for axis, d in x.cuts if d in moves[k]}
         yield from _along(cuts, _arriving(step))
 
 
-def _along(cuts: set[tuple[SizedAxis, int]], draws: Iterable[Draw]) -> list[tuple[Draw, SizedAxis]]:
-    return [(draw, axis) for draw in draws for axis, d in cuts if d in draw.dimensions]
+def _along(cuts: set[tuple[SizedAxis, int]], draws: Iterable[Draw]) -> Iterator[Meeting]:
+    for draw in draws:
+        met = ((axis, d) for axis, d in cuts if d in draw.dimensions or d == LOST)
+        yield from (Meeting(draw, axis, d != LOST) for axis, d in met)
 
 
 def _arriving(step: Step) -> Iterator[Draw]:

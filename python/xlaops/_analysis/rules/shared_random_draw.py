@@ -24,10 +24,10 @@ draw that is broadcast along the dimension that is cut, as a scalar is.
 
 from collections.abc import Iterator, Sequence
 
-from xlaops._analysis.collectives import Members, SizedAxis
+from xlaops._analysis.collectives import Members
 from xlaops._analysis.facts import differences, draws
 from xlaops._analysis.facts.differences import Belief, disagreement
-from xlaops._analysis.facts.draws import Draw
+from xlaops._analysis.facts.draws import Draw, Meeting
 from xlaops._analysis.findings import Fault
 from xlaops._analysis.steps import Origin, Step
 
@@ -37,26 +37,32 @@ RULE = "shared_random_draw"
 def check(steps: Sequence[Step]) -> Iterator[Fault | Origin]:
     for step in steps:
         if met := set(draws.meetings(step)):
-            for draw in sorted({draw for draw, _ in met}, key=lambda draw: draw.origin):
-                axes = [axis for axis in step.region.axes if (draw, axis) in met]
-                yield from _check_meeting(step, draw, axes)
+            for draw in sorted({each.draw for each in met}, key=lambda draw: draw.origin):
+                yield from _check_meeting(step, draw, met)
 
 
-def _check_meeting(step: Step, draw: Draw, axes: Sequence[SizedAxis]) -> Iterator[Fault | Origin]:
+def _check_meeting(step: Step, draw: Draw, met: set[Meeting]) -> Iterator[Fault | Origin]:
     held = differences.join(*(each.differences for each in step.operands if not each.draws))
-    shared = []
-    for axis in axes:
+    shared, unsure = [], False
+    for axis in step.region.axes:
+        is_sure = Meeting(draw, axis, True) in met
+        if not (is_sure or Meeting(draw, axis, False) in met):
+            continue
         if not (data := disagreement(held, Members((axis,)))):
             continue
         if key := disagreement(draw.differences, Members((axis,))):
             yield from key.not_followed
         elif data.belief < Belief.DOUBTFUL:
             yield from data.not_followed
-        else:
+        elif is_sure:
             shared.append(axis)
+        else:
+            unsure = True
     if shared:
         message = _message(step, draw.origin, Members(tuple(shared)))
         yield Fault(RULE, "warning", message, draw.origin.line)
+    elif unsure:
+        yield step.origin("the data that the draw meets")
 
 
 def _message(step: Step, draw: Origin, along: Members) -> str:
