@@ -1,5 +1,6 @@
 """JAX's options and versions."""
 
+import contextlib
 import subprocess
 import sys
 
@@ -7,6 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.experimental import sparse
+from jax.sharding import Mesh
+from jax.sharding import PartitionSpec as P
 from numpy.testing import assert_array_equal
 
 import xlaops
@@ -55,3 +59,37 @@ def test_ranks_need_no_promotion():
 
     with with_option("jax_numpy_rank_promotion"):
         assert_array_equal(jax.grad(pooled)(np.float32([2, 3, 5])), [3, 7, 3])
+
+
+def running_product(x):
+    return jax.lax.scan(lambda total, each: (total * each, None), 1.0, x)[0]
+
+
+def gradient_of_a_map(x):
+    def one(x):
+        return jax.lax.psum(jnp.sin(x), "a")
+
+    mesh = Mesh(jax.devices()[:2], "a")
+    run = jax.jit(jax.shard_map(one, mesh=mesh, in_specs=P("a"), out_specs=P("a"), check_vma=False))
+    return jax.grad(lambda x: run(x).sum())(x)
+
+
+@pytest.mark.parametrize(
+    ("option", "run", "when"),
+    [
+        ("jax_scan3", jax.vmap(running_product), True),
+        ("jax_scan3", jax.grad(lambda x: running_product(x[0])), True),
+        ("jax_check_tracer_leaks", gradient_of_a_map, True),
+        (
+            "jax_check_tracer_leaks",
+            lambda x: sparse.sparsify(jax.jit(jnp.sum, inline=True))(sparse.BCOO.fromdense(x)),
+            jax.__version_info__ >= (0, 12),
+        ),
+    ],
+)
+def test_what_the_sweep_leaves_out_fails_in_plain_jax(option, run, when, monkeypatch):
+    # JAX takes many seconds to word that error.
+    monkeypatch.setattr("jax._src.core.leaked_tracer_error", lambda *_: NotImplementedError())
+    failing = pytest.raises(NotImplementedError) if when else contextlib.nullcontext()
+    with with_option(option), failing:
+        run(jnp.ones((2, 2)))

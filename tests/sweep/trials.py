@@ -14,9 +14,11 @@ from fuzzing.breakage import tensors_of
 from helpers import HAS_LIBTPU
 from sweep import samples
 from sweep.settings import (
+    FUNCTIONS,
     MOST_REPLICAS,
     ONLY_FOR,
     OPTIONS,
+    PLACEMENTS,
     SETTINGS,
     SHARDINGS,
     in_setting,
@@ -80,6 +82,8 @@ class Trial(NamedTuple):
         """Raises if the op is wrong, and says whether there was such a call."""
         if (sample := self.sample()) is None:
             return False
+        if self.setting == "kernel" and not all(all(each.shape) for each in sample.results):
+            return False
         try:
             with with_option(self.option):
                 self._check(sample, compiles_for_tpu)
@@ -111,8 +115,23 @@ def trial(number):
     op, check = SWEPT[index], source.choice(CHECKS)
     if setting in ONLY_FOR:
         op, check = ONLY_FOR[setting][index % len(ONLY_FOR[setting])], "value"
+    if (setting, check) == ("checkify", "gradient"):
+        # JAX cannot differentiate a checked function that has a custom derivative.
+        check = "value"
     option = source.choice([None, source.choice(list(OPTIONS))])
+    if _is_beyond_jax(op, setting, check, option):
+        option = None
     return Trial(op, setting, check, source.choice(SCALES), option, seed * len(SWEPT) + index)
+
+
+def _is_beyond_jax(op, setting, check, option):
+    """Whether plain JAX fails so under this option. `test_options.py` shows that it does."""
+    has_replicas = TRAITS[op].collective or TRAITS[op].per_replica
+    if option == "jax_scan3":
+        return setting == "scan" and (check == "gradient" or has_replicas)
+    is_mapped = has_replicas or FUNCTIONS.get(setting) in PLACEMENTS
+    leaks = setting == "sparsify" or (check == "gradient" and is_mapped)
+    return option == "jax_check_tracer_leaks" and leaks
 
 
 def _has_two_bits(spec):
