@@ -9,7 +9,7 @@ os.environ.update(TPU_SKIP_MDS_QUERY="1", JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVIC
 
 import jax
 
-from comparing.trials import trial
+from comparing.trials import compiling_quickly, trial
 
 
 def main():
@@ -18,8 +18,6 @@ def main():
     parser.add_argument("--trials", type=int, default=0, help="how many to run")
     parser.add_argument("--start", type=int, default=0, help="the seed of the first")
     options = parser.parse_args()
-    # Compiling is nearly all that such small programs cost.
-    jax.config.update("jax_disable_most_optimizations", True)
     counts = collections.defaultdict(collections.Counter)
     for seed in *options.seeds, *range(options.start, options.start + options.trials):
         change, verdict, place, text = trial(seed)
@@ -36,4 +34,5 @@ def main():
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    with compiling_quickly():
+        sys.exit(main())

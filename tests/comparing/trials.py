@@ -2,12 +2,21 @@
 
 import re
 from typing import NamedTuple
+from unittest import mock
 
 import jax
 import numpy as np
+from jax._src import compiler
 
 import xlaops
 from comparing import random_programs
+
+_QUICK = {
+    "xla_backend_optimization_level": 0,
+    "xla_llvm_disable_expensive_passes": True,
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_cpu_parallel_codegen_split_count": 1,
+}
 
 
 class Outcome(NamedTuple):
@@ -18,6 +27,17 @@ class Outcome(NamedTuple):
     place: str | None
     #: The program and the findings, for a reader.
     text: str
+
+
+def compiling_quickly():
+    """Compiling is most of what a small program costs. Unoptimised, it takes a fifth as long."""
+    own = compiler.get_compile_options
+
+    def options(*args, env_options_overrides=None, **kwargs):
+        overrides = {**_QUICK, **(env_options_overrides or {})}
+        return own(*args, env_options_overrides=overrides, **kwargs)
+
+    return mock.patch.object(compiler, "get_compile_options", options)
 
 
 def agrees_plainly(program):

@@ -2,11 +2,15 @@
 
 import math
 from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING
 
 import xlaops
 from xlaops._cli import flags, reporting, running
 from xlaops._cli.errors import UsageError
 from xlaops._cli.output import print_json
+
+if TYPE_CHECKING:
+    from xlaops._analysis.findings import Findings
 
 SUMMARY = "Run a program on CPU devices and on one, and find the line where they part."
 
@@ -52,13 +56,14 @@ def run(options: Namespace) -> int:
         if not options.json:
             reporting.print_findings(findings, options)
             name = ",".join(f"{axis}={size}" for axis, size in sizes.items())
-            print(
-                f"{name}: {reporting.tally(findings) if findings else 'all results agree'}",
-                flush=True,
-            )
+            print(f"{name}: {_summary(findings)}", flush=True)
     if options.json:
-        rows = [
-            {**row, "mesh": sizes} for sizes, some in reports for row in reporting.as_json(some)
-        ]
-        print_json({"findings": rows, "meshes": meshes})
+        found = [{**row, "mesh": on} for on, some in reports for row in reporting.as_json(some)]
+        print_json({"findings": found, "meshes": meshes})
     return max(reporting.status(findings, options) for _, findings in reports)
+
+
+def _summary(findings: "Findings") -> str:
+    if findings.accepted:
+        return f"{reporting.tally(findings)}, {len(findings.accepted)} accepted"
+    return reporting.tally(findings) if findings else "all results agree"

@@ -10,12 +10,12 @@ from xlaops._comparing.running.programs import Array, Program
 from xlaops._jax.sources import user_line
 
 RULE = "not_compared"
-_MAX_NAMES = 5
+MAX_NAMES = 5
 
 
 def named(names: Sequence[str]) -> str:
-    more = len(names) - _MAX_NAMES
-    return ", ".join(names[:_MAX_NAMES]) + f" and {more} more" * (more > 0)
+    more = len(names) - MAX_NAMES
+    return ", ".join(names[:MAX_NAMES]) + f" and {more} more" * (more > 0)
 
 
 def warning(message: str, source: str | None) -> Finding:

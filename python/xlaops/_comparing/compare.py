@@ -11,10 +11,12 @@ from typing import Any
 import jax
 import numpy as np
 
+from xlaops._analysis import findings
 from xlaops._analysis.check import check
 from xlaops._analysis.findings import Finding
-from xlaops._comparing import blind_spots, progress
-from xlaops._comparing.comparison import WRONG, Comparison
+from xlaops._analysis.rules import shared_random_draw
+from xlaops._comparing import blind_spots, hangs, progress
+from xlaops._comparing.comparison import INTENDED, WRONG, Comparison
 from xlaops._comparing.running import arguments, memory
 from xlaops._comparing.running.programs import OP, Built, Program
 from xlaops._jax import current_mesh
@@ -22,16 +24,12 @@ from xlaops._jax.sources import is_users
 from xlaops._native import refusal
 from xlaops._preflight import meshes
 
-#: A program with a finding of this rule may never end, even if the finding is only a warning.
-_HANGS = "divergent_collective"
 # pytest cuts a long `repr` short, but shows the log of a failed test whole.
 _LOG = logging.getLogger("xlaops.compare")
 _LOG.addHandler(logging.NullHandler())
 
 
-class Findings(tuple[Finding, ...]):
-    __slots__ = ()
-
+class Findings(findings.Findings):
     def __repr__(self) -> str:
         return "\n".join(map(str, self)) or "()"
 
@@ -44,7 +42,7 @@ def compare(
     explicit: bool = False,
     rtol: float | None = None,
     seed: int = 0,
-) -> tuple[Finding, ...]:
+) -> Findings:
     """Runs a program on a mesh of CPU devices and on one device, and says where the two part.
 
     No findings means that all results agree, on every device that holds a copy. Both programs run
@@ -60,7 +58,7 @@ def compare(
         seed: For the arguments that are drawn.
 
     Returns:
-        The findings, errors first.
+        A tuple of findings, errors first. Those that a comment accepts are in its `accepted`.
 
     Raises:
         InvalidArgumentError: The process has too few CPU devices, the arguments' shapes follow the
@@ -86,10 +84,11 @@ def compare(
             if not current_mesh.is_in_the_way(error):
                 raise
             found = run(is_entered=False)
-    findings = Findings(sorted(found, key=lambda each: each.severity != "error"))
-    for each in findings:
+    accepted = list(filter(findings.is_accepted, found))
+    kept = Findings((each for each in found if each not in accepted), accepted=accepted)
+    for each in kept:
         _LOG.warning("%s", each)
-    return findings
+    return kept
 
 
 def _compare(
@@ -105,9 +104,11 @@ def _compare(
     arguments.require_equal_shapes(ours, theirs, other)
     with ours.entered():
         checked = check(ours.fn, *ours.args)
-    if any(each.rule == _HANGS or _is_fatal(each) for each in checked):
-        return _not_started(checked, source)
+    if found := hangs.of_check(checked, source):
+        return found
     programs = ours.traced(), theirs.traced()
+    if checked.not_followed and (found := hangs.of_unknowns(programs[0].closed, source)):
+        return found
     _require_equal_results(*programs, other)
     if programs[1].is_sharded:
         message = "the program is sharded even when its mesh has one device"
@@ -120,20 +121,13 @@ def _compare(
     if found and found[0].rule == WRONG and (name := arguments.first_unequal(ours, theirs)):
         note = f". Both runs took the mesh's {name}, though build gives it other values {other}"
         found[0] = dataclasses.replace(found[0], message=found[0].message + note)
+    if any(each.rule == INTENDED for each in found):
+        # No run can judge draws, but their trace can be.
+        found += [each for each in checked if each.rule == shared_random_draw.RULE]
     if not is_rewrite and not programs[0].is_sharded:
         message = "nothing is sharded on this mesh, so the program was only compared with itself"
         found.append(blind_spots.warning(message, source))
     return found
-
-
-def _is_fatal(finding: Finding) -> bool:
-    return finding.severity == "error"
-
-
-def _not_started(checked: tuple[Finding, ...], source: str | None) -> list[Finding]:
-    if any(map(_is_fatal, checked)):
-        return list(checked)
-    return [*checked, blind_spots.warning("the program was not run, since it may hang", source)]
 
 
 def _require_options(build: Any, reference: Any, explicit: Any, rtol: Any, seed: Any) -> None:

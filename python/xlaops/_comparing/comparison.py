@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from xlaops._analysis.findings import Finding
-from xlaops._comparing import blind_spots
+from xlaops._comparing import blind_spots, spoiled
 from xlaops._comparing.blind_spots import named
 from xlaops._comparing.running import draws, verdict
 from xlaops._comparing.running.programs import Array, Program
@@ -82,11 +82,11 @@ class Comparison:
             return found
         source = blind_spots.line_of(*draws.first_on_a_device(self.ours) or ()) or self.source
         if copies:
-            spoiled = named([self.ours.names[position] for position in copies])
+            unequal = named([self.ours.names[position] for position in copies])
             along = listed(dict.fromkeys(axis for axes in copies.values() for axis in axes))
             message = (
                 f"the copies differ along {along}, because the devices draw different random"
-                f" numbers for the same elements. It spoils {spoiled}."
+                f" numbers for the same elements. It spoils {unequal}."
                 f" Fix: give all devices along {along} the same key"
             )
             return [Finding(WRONG, "error", message, source)]
@@ -118,7 +118,7 @@ class Comparison:
         return found
 
     def _located(
-        self, arguments: Sequence[Array], wrong: dict[int, tuple[float, tuple[object, ...]]]
+        self, arguments: Sequence[Array], wrong: dict[int, spoiled.Damage]
     ) -> list[Finding]:
         largest = max(error for error, _ in wrong.values())
         fact = f"the program gives other values than {self.other}"
@@ -143,14 +143,8 @@ class Comparison:
         causes[0].results = [position for position in wrong if position not in placed]
         return [self._finding(cause, wrong) for cause in causes]
 
-    def _finding(self, cause: Cause, wrong: dict[int, tuple[float, tuple[object, ...]]]) -> Finding:
-        def described(position: int) -> str:
-            error, copies = wrong[position]
-            facts = [f"off by {100 * error:.2g}%" if error < 0.995 else "far off"]
-            facts += [f"the copies differ along {listed(copies)}"] if copies else []
-            return f"{self.ours.names[position]} ({'; '.join(facts)})"
-
-        results = named(list(map(described, cause.results)))
+    def _finding(self, cause: Cause, wrong: dict[int, spoiled.Damage]) -> Finding:
+        results = spoiled.described(self.ours.names, {k: wrong[k] for k in cause.results})
         is_intended = cause.is_intended and not any(wrong[k][1] for k in cause.results)
         effect = f"So {results} could not be compared" if is_intended else f"It spoils {results}"
         message = f"{cause.fact}. {effect}" + f". Fix: {cause.fix}" * bool(cause.fix)

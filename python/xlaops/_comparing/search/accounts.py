@@ -30,6 +30,7 @@ _NAMES = {
     "convert_element_type": "cast",
     "broadcast_in_dim": "broadcast",
     "gather": "indexing",
+    stepping.STACK: "loop",
     **dict.fromkeys(("eq", "ne", "lt", "le", "gt", "ge"), "comparison"),
     **dict.fromkeys((stepping.ENTRY, stepping.EXIT), "shard_map"),
 }
@@ -61,6 +62,7 @@ class Account:
     fix: str
     #: Whether the program means the result to depend on the mesh.
     is_intended: bool = False
+    lines_of_fix: tuple[str, ...] = ()
 
     @property
     def others(self) -> list[Node]:
@@ -70,7 +72,7 @@ class Account:
         """The fact and where it holds. `counts` says how often each line makes a value."""
         budget, stack = _Budget(), self.place.line.stack
         budget.fitting([*stack[:1], *(x for each in self.others for x in each.line.stack[:1])])
-        budget.fitting(stack[1:2])
+        budget.fitting([*self.lines_of_fix, *stack[1:2]])
 
         def called_from(lines: Iterable[str]) -> str:
             return f"called from {', '.join(kept)}" if (kept := budget.fitting(lines)) else ""

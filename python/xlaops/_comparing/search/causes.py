@@ -16,6 +16,7 @@ from xlaops._comparing.search.witnesses import Node
 SUMS = frozenset(
     ("psum", "psum_invariant", "unreduced_psum", "reduce_scatter", "unreduced_reduce_scatter")
 )
+_REDUCTIONS = SUMS | {"pmax", "pmin"}
 _CONTRACTIONS = frozenset(
     ("dot_general", "ragged_dot_general", "xlaops_ragged_dot", "pallas_call", "reduce_sum")
 )
@@ -135,6 +136,12 @@ def is_position(node: Node) -> bool:
     return node.maker == "axis_index"
 
 
+def entry_of(node: Node) -> Node | None:
+    """The last `shard_map` to cut what the value is made from. Without one it is no data."""
+    earlier = ancestors([node], lambda each: () if each.maker == stepping.ENTRY else each.operands)
+    return next((x for x in reversed(earlier) if x.maker == stepping.ENTRY and x.varying), None)
+
+
 def _stretch_before(node: Node) -> list[Node]:
     """The unexplained data that a value is made from, the latest first."""
     return ancestors([node], lambda each: _data(_unexplained(each)))[-2::-1]
@@ -156,14 +163,63 @@ def origin_of_parts(node: Node) -> Node:
     return next((each for each in _stretch_before(first) if each.maker in makers), first)
 
 
+def only_scales(user: Node, operand: Node) -> bool:
+    """Whether every part of a sum is multiplied by the same, which is right for the whole too."""
+    if user.maker not in ("mul", "div") or not operand.relation or operand.relation.of != "sum":
+        return False
+    left, right = user.equation.invars
+    others = [each for each in user.operands if each is not operand]
+    if any(axis in each.varying for each in others for axis in operand.relation.parts):
+        return False
+    is_left = user.operands[0] is operand if others else isinstance(right, Literal)
+    return is_left or (user.maker == "mul" and bool(others or isinstance(left, Literal)))
+
+
+def gap_after(origin: Node, node: Node) -> tuple[str, str] | None:
+    """Two lines of one function: that which makes the parts of a sum, and the next to take them.
+
+    Of the functions through which the parts pass on their way to `node`, it is the outermost.
+    """
+
+    def follow(each: Node) -> list[Node]:
+        return [x for x in each.operands if x.time > origin.time and x.varying and x.is_float]
+
+    gaps = []
+    for taker in ancestors([node], follow):
+        pairs = zip(origin.line.stack[::-1], taker.line.stack[::-1], strict=False)
+        if taker.relation and taker.relation.parts and taker.line.phase == origin.line.phase:
+            gaps += [(depth, pair) for depth, pair in enumerate(pairs) if pair[0] != pair[1]][:1]
+    return min(gaps, key=lambda each: each[0])[1] if gaps else None
+
+
+def reduction_of_copies(node: Node) -> tuple[Node, tuple[Hashable, ...]] | None:
+    """One that left these parts as they were, and its axes along which nothing differed."""
+    assert node.relation
+    parts = set(node.relation.parts)
+
+    def follow(each: Node) -> list[Node]:
+        return [x for x in each.operands if x.relation and parts <= set(x.relation.parts)]
+
+    for each in ancestors([node], follow):
+        # JAX's own derivative of a sum adds up copies.
+        if each.maker in _REDUCTIONS and each.line.phase != "backward" and follow(each):
+            differing = {axis for operand in each.operands for axis in operand.varying}
+            if idle := tuple(a for a in axes_of(each) if a not in differing):
+                return each, idle
+    return None
+
+
 def collective_behind(node: Node) -> Node | None:
     """The collective that made the value. A `pmean` is a sum and a division on one line."""
     same_line = (x for x in node.operands if x.line is node.line and node.maker == "div")
     return next((each for each in (node, *same_line) if axes_of(each)), None)
 
 
-def origins_of_factor(node: Node) -> tuple[Node, Node]:
-    """Where the factor should have been put right, and where it first appears."""
+def origins_of_factor(node: Node, fits: Callable[[Node], bool]) -> tuple[Node, Node]:
+    """Where the factor should have been put right, and where it first appears.
+
+    `fits` says whether the size of a collective's axes is the factor.
+    """
 
     def factor(each: Node) -> Fraction:
         return each.relation.factor if each.relation else Fraction(1)
@@ -180,7 +236,14 @@ def origins_of_factor(node: Node) -> tuple[Node, Node]:
         chain.append(min(same or earlier, key=lambda each: each.time))
     sums = [x for x in chain if (behind := collective_behind(x)) and behind.maker in SUMS]
     hidden = [each for each in _stretch_before(chain[-1]) if each.maker in SUMS]
-    blamed = [*filter(changes, sums), *sums, *hidden, *filter(changes, chain)]
+    means = [x for x in sums if x.maker not in SUMS and fits(x)]
+    blamed = [
+        *means * (factor(node) < 1),
+        *filter(changes, sums),
+        *sums,
+        *hidden,
+        *filter(changes, chain),
+    ]
     return blamed[0], chain[-1]
 
 

@@ -102,14 +102,16 @@ def _grouped(
     grouped = []
     while accounts:
         earliest = min(accounts.values(), key=lambda each: each.place.time)
-        spoiled = {earliest.place}
+        spoiled, line = {earliest.place}, earliest.place.line
         for node in nodes[earliest.place.time :]:
-            if not spoiled.isdisjoint(node.operands):
+            # A wrong line has a wrong derivative, though that may not use the line's value.
+            is_derived = node.line.phase != "forward" and node.line.source == line.source
+            if is_derived or not spoiled.isdisjoint(node.operands):
                 spoiled.add(node)
         taken = [
             position
             for position, each in accounts.items()
-            if each.place in spoiled or each.place.line.stack == earliest.place.line.stack
+            if each.place in spoiled or each.place.line.stack == line.stack
         ]
         grouped.append((earliest, taken))
         accounts = {k: each for k, each in accounts.items() if k not in taken}

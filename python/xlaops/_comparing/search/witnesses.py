@@ -79,6 +79,8 @@ class Node:
     #: The axes along which the devices' values differ.
     varying: tuple[Hashable, ...]
     unequal_copies: tuple[Hashable, ...]
+    #: The count of elements that the same line makes in the reference, if it has that line.
+    whole_size: int | None
 
 
 class Relating:
@@ -107,6 +109,7 @@ class Relating:
             array.dtype.kind in "fc",
             tuple(name for name, size in zip(on.names, values.shape, strict=False) if size > 1),
             event.unequal_copies,
+            next((each.moments.size for each in self._reference.by_key.get(key, ())), None),
         )
         self.counts[key] += 1
         self.nodes.append(node)

@@ -52,9 +52,16 @@ class Wording:
         is_mask = not operand.is_float and user.maker in ("select_n", "and", "or")
         if not (parts := relation.parts) or is_mask or user.maker == stepping.STACK:
             return None
-        is_mean = relation.factor == math.prod(self._sizes[axis] for axis in parts)
-        of = "mean" if is_mean and relation.of == "sum" else relation.of
-        origin = causes.origin_of_parts(operand)
+        if causes.only_scales(user, operand):
+            return None
+        # The devices' positions may add up to some number of the reference's by chance.
+        if not operand.is_float and not causes.entry_of(operand):
+            return None
+        if (idle := causes.reduction_of_copies(operand)) and (
+            wrong := [axis for axis in idle[1] if axis in self._sizes]
+        ):
+            return self._wrong_axis(idle[0], wrong, parts, user)
+        of, origin = self._whole(relation), causes.origin_of_parts(operand)
         part = f"is only a part of a {of} along {listed(parts)}"
         fix = (
             f"complete it with lax.{_REDUCERS[of]}(..., {parts[0] if len(parts) == 1 else parts!r})"
@@ -70,17 +77,40 @@ class Wording:
             return Account(user, [fact, origin], f"reduce along {listed(parts)} alone")
         if user.unequal_copies:
             fact = f"the result of the {name_of(origin)} {part}, so the copies differ where "
-            return Account(origin, [fact, user, " gives it as whole"], fix)
+            gap = causes.gap_after(origin, operand) or ()
+            fix += f" between {gap[0]} and {gap[1]}" if gap else ""
+            return Account(origin, [fact, user, " gives it as whole"], fix, lines_of_fix=gap)
         fact = f"an operand of the {name_of(user)} {part}, from "
         return Account(
             user, [fact, origin, ", and is used as if it were whole"], f"{fix} before this"
         )
 
+    def _whole(self, relation: Relation) -> str:
+        is_mean = relation.factor == math.prod(self._sizes[axis] for axis in relation.parts)
+        return "mean" if is_mean and relation.of == "sum" else relation.of
+
+    def _wrong_axis(
+        self, place: Node, wrong: list[Hashable], parts: tuple[Hashable, ...], user: Node
+    ) -> Account:
+        given = next(x.relation for x in place.operands if x.relation and x.relation.parts)
+        fact = (
+            f"this reduces along {listed(wrong)}, where all devices hold the same. Its result is"
+            f" only a part of a {self._whole(given)} along {listed(parts)}, and is used as if it"
+            " were whole in "
+        )
+        fix = f"reduce along {listed(parts)} in place of {listed(wrong)}"
+        return Account(place, [fact, user], fix)
+
     def _factor(self, user: Node, operand: Node, relation: Relation) -> Account | None:
         if relation.factor == 1:
             return None
-        place, origin = causes.origins_of_factor(operand)
-        factor = (place.relation or relation).factor
+
+        def fits(node: Node) -> bool:
+            axes = axes_of(causes.collective_behind(node) or node)
+            return math.prod(self._sizes.get(axis, 1) for axis in axes) * relation.factor == 1
+
+        place, origin = causes.origins_of_factor(operand, fits)
+        factor = (relation if fits(place) else place.relation or relation).factor
         times, behind = max(factor, 1 / factor), causes.collective_behind(place)
         axes = self._axes_of_size(times, axes_of(behind) if behind else (), operand.varying)
         wrong = f"{times} times too {'large' if factor > 1 else 'small'}"
@@ -123,12 +153,21 @@ class Wording:
     def _other_values(self, trail: Trail) -> Account:
         data = trail.first_data
         place = data if data.line.source == trail.first.line.source else trail.first
+        if place.maker == stepping.EXIT:
+            # Of work that a loop shares out, only the whole can be told right from wrong.
+            place = next((x for x in place.operands if x.relation and x.relation.is_staged), place)
         right = [each for each in place.operands if each.relation]
         cuts = {a: (x.relation.cuts or {}).get(a) for x in right if x.relation for a in x.varying}
         fact = f"the {name_of(place)} gives other values than {self._other}"
+        by: list[str | Node] = []
         if cuts:
             each = (f"{a!r}{f' in dimension {d}' * (d is not None)}" for a, d in cuts.items())
-            fact += f". What it is given is right, and cut along {' and '.join(each)}"
+            is_right = all(x.relation and x.relation.cuts is not None for x in place.operands)
+            fact += (
+                f". What it is given is {'right, and ' * is_right}cut along {' and '.join(each)}"
+            )
+            entry = causes.entry_of(place)
+            by = [". The specs are those of ", entry] if entry else []
             fix = (
                 "if it needs what other devices hold, fetch or reduce that first, or cut otherwise"
             )
@@ -138,12 +177,14 @@ class Wording:
         elif trail.first.maker == "iota" or any(map(causes.is_position, trail.first.operands)):
             later = trail.nodes[: len(trail.until_data) + 8]
             axes = next((each.varying for each in later if each.varying), ())
+            if trail.first.maker == "iota" and (whole := trail.first.whole_size):
+                axes = self._axes_of_size(Fraction(whole, trail.first.moments.size), axes) or axes
             fact += f", where the devices differ along {listed(axes)}" if axes else ""
             fix = "check what is made of lax.axis_index. A position must count through all parts"
         else:
             fact += ", though what it is given is right" * bool(right)
             fix = "check what this line does, and any constant or size in it that follows the mesh"
-        return Account(place, [fact, *_leads(trail, place)], fix)
+        return Account(place, [fact, *_leads(trail, place), *by], fix)
 
 
 def _fix_of_factor(place: Node, factor: Fraction, axes: tuple[Hashable, ...]) -> str:
@@ -162,7 +203,7 @@ def _fix_of_factor(place: Node, factor: Fraction, axes: tuple[Hashable, ...]) ->
 def _leads(trail: Trail, place: Node) -> list[str | Node]:
     """Other lines that may be to blame, since the first may be harmless."""
     data, leads = trail.first_data, list[tuple[str, Node]]()
-    if len(trail.until_data) > 1:
+    if len(trail.until_data) > 1 and data.is_float:
         leads += [("It reaches the data in", data), ("It gets there through", trail.until_data[-2])]
     for operand in (*place.operands, *data.operands):
         if operand.relation and operand.relation.is_staged:

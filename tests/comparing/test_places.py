@@ -1,0 +1,124 @@
+"""Each mistake is found once, near its line, and the same program without it gives nothing."""
+
+import functools
+import inspect
+import re
+
+import jax.numpy as jnp
+import pytest
+from jax import lax
+from jax.sharding import PartitionSpec as P
+
+import xlaops
+from comparing import mistakes, training_mistakes, trials
+from comparing.mistakes import MISTAKES, mapped
+from xlaops._comparing import comparison
+
+pytestmark = pytest.mark.usefixtures("quick_compiler")
+
+
+def compared(build, *, wrong=True, **options):
+    mesh = MISTAKES[build.__name__][1]
+    return xlaops.compare(functools.partial(build, wrong=wrong), mesh, **options)
+
+
+@pytest.mark.parametrize("name", MISTAKES)
+def test_a_mistake_is_found_at_its_line(name):
+    build, _, line, says = MISTAKES[name]
+    assert not compared(build, wrong=False)
+    (finding,) = compared(build)
+    assert (finding.rule, finding.severity) == ("wrong_value", "error")
+    assert says in finding.message
+    named = set(re.findall(rf"{re.escape(inspect.getfile(build))}:(\d+)", str(finding)))
+    assert len(named) <= 6
+    assert any(abs(int(each) - line) <= 3 for each in named), (line, finding)
+
+
+@pytest.mark.parametrize("seed", [*range(8), 23, 25, 29, 41])
+def test_a_random_program(seed):
+    outcome = trials.trial(seed)
+    assert outcome.verdict in ("found", "harmless"), outcome.text
+    assert outcome.place in ("first", "named", None), outcome.text
+
+
+def test_a_finding_says_the_pass_the_step_and_the_callers():
+    (finding,) = compared(mistakes.rule_that_forgets_its_sum)
+    assert finding.source == f"{mistakes.__file__}:{MISTAKES['rule_that_forgets_its_sum'][2]}"
+    assert re.search(
+        r"in the backward pass, at step \d of its loop .*, called from", finding.message
+    )
+
+
+def test_a_finding_names_just_the_results_that_it_spoils():
+    (finding,) = compared(training_mistakes.router_gradient_unreduced)
+    assert re.findall(r"result\[\d\]", finding.message) == ["result[0]"]
+    assert "the copies differ along 'expert'" in finding.message
+
+
+def test_two_faults_give_two_findings_with_their_paths():
+    def body(x):
+        mean = lax.psum(jnp.sin(x).mean(0), "i")
+        total = lax.pmean(jnp.cos(x).sum(0), "i")
+        return {"mean": mean, "more": [mean * 3], "right": lax.pmax(x.max(), "i"), "total": total}
+
+    first, second = xlaops.compare(lambda m: mapped(m, body, P(), (P("i"), 8, 4)), {"i": 4})
+    assert re.findall(r"result\[\S+", first.message) == ["result['mean']", "result['more'][0]"]
+    assert re.findall(r"result\[\S+", second.message) == ["result['total']"]
+    assert "Fix: take a mean along 'i'" in first.message
+    assert "Fix: sum with lax.psum" in second.message
+
+
+def test_many_results_are_named_by_their_common_paths():
+    def body(x):
+        total = lax.pmean(x.sum(0), "i")
+        state = {name: {f"w{k}": total * k for k in range(1, 5)} for name in ("mu", "nu")}
+        return {"state": state, "loss": total.sum()}
+
+    (finding,) = xlaops.compare(lambda mesh: mapped(mesh, body, P(), (P("i"), 8, 4)), {"i": 4})
+    assert "result['loss'] (off by 75%)" in finding.message
+    assert re.search(
+        r"result\['state'\]\['mu'\] \(4 of its 4 arrays; off by up to 75%", finding.message
+    )
+
+
+def test_a_missing_sum_is_placed_between_two_lines():
+    def product(x, w):
+        return (x @ w)[:-1]
+
+    def body(x, w):
+        y = product(x, w)
+        return y[::-1]
+
+    operands = (P(None, "i"), 8, 8), (P("i"), 8, 4)
+    (finding,) = xlaops.compare(lambda mesh: mapped(mesh, body, P(), *operands), {"i": 4})
+    line = body.__code__.co_firstlineno
+    assert finding.message.endswith(f"between {__file__}:{line + 1} and {__file__}:{line + 2}")
+
+
+def test_a_small_slip_in_one_of_many_narrow_layers():
+    def build(mesh, slip):
+        def layer(x, inputs):
+            up, down, number = inputs
+            part = jnp.tanh(x @ up) @ down
+            error = jnp.where(number == 17, slip * lax.axis_index("i"), 0).astype(x.dtype)
+            return x + lax.psum(part + part * error, "i"), None
+
+        def body(x, up, down):
+            return lax.scan(layer, x, (up, down, jnp.arange(24)))[0]
+
+        up, down = (P(None, None, "i"), 24, 8, 16), (P(None, "i"), 24, 16, 8)
+        return mapped(mesh, body, P(), *[(*x, "bfloat16") for x in ((P(), 8, 8), up, down)])
+
+    assert not xlaops.compare(functools.partial(build, slip=0.0), {"i": 4})
+    (finding,) = xlaops.compare(functools.partial(build, slip=0.01), {"i": 4})
+    assert "at step 17 of its loop (steps 0 to 23)" in finding.message
+
+
+def test_the_verdict_stands_if_the_search_fails(monkeypatch):
+    def fail(*_):
+        raise NotImplementedError("no such step")
+
+    monkeypatch.setattr(comparison, "locate", fail)
+    (finding,) = compared(mistakes.batch_norm_of_a_shard)
+    assert finding.severity == "error"
+    assert "The search for the line failed: NotImplementedError: no such step" in finding.message

@@ -1,0 +1,287 @@
+"""What is a fault, what is none, and what is said to be unseen."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from jax.experimental import pallas
+from jax.sharding import NamedSharding
+from jax.sharding import PartitionSpec as P
+
+import xlaops
+from comparing.mistakes import mapped
+from xlaops._comparing import progress
+from xlaops._comparing.running import memory, programs
+
+MESH = {"i": 4}
+ROWS = P("i"), 16, 8
+WRONG = [("error", "wrong_value")]
+INTENDED = [("warning", "depends_on_mesh")]
+UNSEEN = [("warning", "not_compared")]
+
+
+def compared(body, out, *operands, **options):
+    return xlaops.compare(lambda mesh: mapped(mesh, body, out, *operands), MESH, **options)
+
+
+def given(body, out, specs, *args, **options):
+    def build(mesh):
+        return jax.shard_map(body, mesh=mesh, in_specs=specs, out_specs=out, check_vma=False), args
+
+    return xlaops.compare(build, MESH, **options)
+
+
+def rules(findings):
+    return [(each.severity, each.rule) for each in findings]
+
+
+@pytest.fixture
+def never_run(monkeypatch):
+    monkeypatch.setattr(programs.Program, "run", lambda *_: pytest.fail("it was started"))
+
+
+def test_a_copy_that_is_not_the_first_is_compared():
+    def body(x):
+        return jnp.where(lax.axis_index("i") == 3, 0, lax.psum(x.sum(0), "i"))
+
+    (finding,) = compared(body, P(), ROWS)
+    assert "the copies differ along 'i'" in finding.message
+
+
+@pytest.mark.parametrize("reduce", [lax.psum, lax.pmean])
+def test_explicit_axes(reduce):
+    def body(x):
+        return reduce(jnp.sin(x).sum(0), "i")
+
+    assert rules(compared(body, P(), ROWS, explicit=True)) == WRONG * (reduce is lax.pmean)
+
+
+def test_a_program_that_would_hang_is_not_started(never_run):
+    def body(x):
+        return lax.cond(x.sum() > 0, lambda: lax.psum(x, "i"), lambda: x)
+
+    assert rules(compared(body, P("i"), ROWS)) == [("error", "divergent_collective")]
+
+
+def test_nor_is_one_whose_predicate_cannot_be_followed(never_run):
+    def body(x):
+        flag = jax.pure_callback(np.any, jax.ShapeDtypeStruct((), bool), x)
+        return lax.cond(flag, lambda: lax.psum(x, "i"), lambda: x)
+
+    assert rules(compared(body, P("i"), ROWS)) == [("warning", "divergent_collective"), *UNSEEN]
+
+
+@pytest.mark.parametrize("is_summed", [True, False])
+def test_a_kernel_for_tpu_in_bfloat16(is_summed):
+    def kernel(x, w, y):
+        y[...] = jnp.dot(x[...], w[...], preferred_element_type="float32").astype(y.dtype)
+
+    def body(x, w):
+        part = pallas.pallas_call(kernel, jax.ShapeDtypeStruct((8, 128), x.dtype))(x, w)
+        return lax.psum(part, "i") if is_summed else part
+
+    operands = (P(None, "i"), 8, 512, "bfloat16"), (P("i"), 512, 128, "bfloat16")
+    assert rules(compared(body, P(), *operands)) == WRONG * (not is_summed)
+
+
+@pytest.mark.parametrize("is_summed", [True, False])
+def test_a_layer_of_experts_with_its_ragged_exchanges(is_summed, quick_compiler):
+    def body(x, router, up, down):
+        best, ids = lax.top_k(x @ router, 2)
+        plan = xlaops.moe.route(ids, num_experts=4, axis_name="e")
+        rows = xlaops.moe.dispatch(x, plan)
+        rows = jnp.tanh(lax.ragged_dot(rows, up, plan.group_sizes))
+        rows = lax.ragged_dot(rows, down, plan.group_sizes)
+        rows = (lax.psum if is_summed else lax.pmean)(rows, "m")
+        return xlaops.moe.combine(rows, plan, jax.nn.softmax(best))
+
+    weights = (P(), 8, 4), (P("e", None, "m"), 4, 8, 8), (P("e", "m"), 4, 8, 8)
+    found = xlaops.compare(
+        lambda mesh: mapped(mesh, body, P("e"), (P("e"), 16, 8), *weights), {"e": 2, "m": 2}
+    )
+    assert rules(found) == WRONG * (not is_summed)
+    assert all("2 times too small, the size of 'm'" in each.message for each in found)
+
+
+def test_near_ties_are_no_fault():
+    """Two columns have the same terms in another order, so rounding alone picks the larger."""
+    draw = np.random.default_rng(0)
+    x = draw.standard_normal((256, 3, 32), np.float32)
+    x[:64, 1] = draw.permuted(x[:64, 0], axis=-1)
+
+    def body(x):
+        return lax.psum(x.sum(-1), "i").argmax(-1)
+
+    assert rules(given(body, P(), P(None, None, "i"), x, rtol=1e-2)) == WRONG
+    assert not given(body, P(), P(None, None, "i"), x)
+
+
+def test_adams_division_by_a_gradient_that_is_only_rounding_is_no_fault():
+    def loss(w, x):
+        # A softmax takes no notice of what is added to all its logits.
+        return jax.nn.log_softmax(x @ w[:, 1:] + x @ w[:, :1])[:, 0].sum()
+
+    def body(w, x):
+        gradient = lax.psum(jax.grad(loss)(w, x), "i")
+        return gradient / (jnp.sqrt(gradient * gradient) + 1e-8)
+
+    assert rules(compared(body, P(), (P(), 8, 8), ROWS, rtol=1e-2)) == WRONG
+    assert not compared(body, P(), (P(), 8, 8), ROWS)
+
+
+def _dropout(key, x, *, is_own=True):
+    key = jax.random.fold_in(key, lax.axis_index("i")) if is_own else key
+    return jnp.sin(x) * jax.random.bernoulli(key, 0.9, x.shape)
+
+
+KEYED = (P(), P("i")), jax.random.key(0), jax.ShapeDtypeStruct((16, 8), "float32")
+
+
+def test_a_draw_for_each_device_is_no_fault():
+    assert rules(given(_dropout, P("i"), *KEYED)) == INTENDED
+
+
+def test_one_draw_for_all_devices_is_pointed_out():
+    found = given(functools.partial(_dropout, is_own=False), P("i"), *KEYED)
+    assert rules(found) == [*INTENDED, ("warning", "shared_random_draw")]
+
+
+def test_a_draw_hides_no_fault_behind_it():
+    (finding,) = given(lambda key, x: lax.pmean(_dropout(key, x).sum(0), "i"), P(), *KEYED)
+    assert "4 times too small" in finding.message
+
+
+def test_a_comment_accepts_a_finding():
+    def body(key, x):
+        key = jax.random.fold_in(key, lax.axis_index("i"))
+        return x + jax.random.normal(key, x.shape)  # xlaops: accept[depends_on_mesh]
+
+    found = given(body, P("i"), *KEYED)
+    assert (rules(found), rules(found.accepted)) == ([], INTENDED)
+
+
+def test_tokens_dropped_at_a_capacity_depend_on_the_mesh():
+    def body(x, router):
+        chosen = jax.nn.one_hot((x @ router).argmax(-1), 4)
+        is_kept = (jnp.cumsum(chosen, 0) * chosen).sum(-1) <= len(x) // 4
+        return jnp.tanh(x) * is_kept[:, None]
+
+    found = compared(body, P("i"), (P("i"), 32, 8), (P(), 8, 4))
+    assert rules(found) == INTENDED
+    assert "tokens beyond a capacity are dropped" in found[0].message
+
+
+@pytest.mark.parametrize(
+    ("body", "says"),
+    [
+        (lambda x: jnp.log(-jnp.abs(x)), "there is NaN or infinity in result"),
+        (lambda x: 0 * x, "every element of result is 0"),
+        (lambda x: None, "gives no array"),
+        (lambda x: x.sum(keepdims=True), "it has the shape [4, 1] on the mesh and [1, 1] on one"),
+    ],
+)
+def test_what_could_not_be_compared_is_said(body, says):
+    found = compared(body, P("i"), ROWS)
+    assert rules(found) == UNSEEN
+    assert says in found[0].message
+
+
+def test_a_program_that_is_not_sharded_is_said_to_be():
+    (finding,) = xlaops.compare(lambda mesh: (jnp.sin, (np.ones(4),)), MESH)
+    assert "only compared with itself" in finding.message
+
+
+def test_rtol_takes_the_place_of_the_measurement():
+    def body(x):
+        return x * (1 + 1e-3 * lax.axis_index("i"))
+
+    assert rules(compared(body, P("i"), ROWS)) == WRONG
+    assert not compared(body, P("i"), ROWS, rtol=1e-2)
+
+
+def test_a_rewrite_that_is_wrong_on_every_mesh():
+    def build(mesh, power):
+        return mapped(mesh, lambda x: jnp.tanh(x) ** power, P("i"), ROWS)
+
+    old, new = (functools.partial(build, power=power) for power in (2, 3))
+    assert not xlaops.compare(new, MESH)
+    assert not xlaops.compare(old, MESH, reference=old)
+    (finding,) = xlaops.compare(new, MESH, reference=old)
+    assert "other values than in the reference" in finding.message
+
+
+def test_abstract_arguments_are_drawn_sane_and_from_the_seed():
+    seen = []
+
+    def step(w, moment, table, tokens, mask, key):
+        jax.debug.callback(lambda *x: seen.append(x), w, moment, tokens, mask)
+        y = table[tokens] @ w * mask[:, None] + jax.random.normal(key)
+        return y, w / jnp.sqrt(0.9 * moment + 0.1)
+
+    def build(mesh):
+        def abstract(dtype, *shape):
+            return jax.ShapeDtypeStruct(shape, dtype, sharding=NamedSharding(mesh, P("i")))
+
+        floats = [abstract("float32", *shape) for shape in ((400, 8), (400, 8), (100, 400))]
+        key = jax.eval_shape(jax.random.key, 0)
+        return step, (*floats, abstract("int32", 64), abstract(bool, 64), key)
+
+    for seed in 1, 2:
+        assert not xlaops.compare(build, MESH, seed=seed)
+    w, moment, tokens, mask = map(np.asarray, seen[0])
+    assert w.std() == pytest.approx(400**-0.5, rel=0.1)
+    assert moment.min() >= 0
+    assert tokens.min() >= 0 and 50 < tokens.max() < 100
+    assert 0 < mask.mean() < 1
+    assert np.array_equal(w, seen[1][0])
+    assert not np.array_equal(w, seen[-1][0])
+
+
+def test_shapes_that_follow_the_mesh_are_refused():
+    def build(mesh):
+        return jnp.sum, ({"batch": np.ones((3 * mesh.size, 5))},)
+
+    words = r"args\[0\]\['batch'\] has the shape \[12, 5\] on the mesh and \[3, 5\] on one device"
+    with pytest.raises(xlaops.InvalidArgumentError, match=words):
+        xlaops.compare(build, MESH)
+
+
+def test_arguments_too_large_are_refused_before_they_are_made():
+    with pytest.raises(xlaops.InvalidArgumentError, match="needs 13,194,139,533,312 bytes"):
+        xlaops.compare(lambda mesh: (jnp.sum, (jnp.ones((2**20, 2**20), "bfloat16"),)), MESH)
+
+
+def test_values_on_the_way_that_are_too_large_are_refused(monkeypatch, never_run):
+    monkeypatch.setattr(memory, "of_machine", lambda: 2**24)
+    with pytest.raises(xlaops.InvalidArgumentError, match=r"bytes .* for both runs"):
+        compared(lambda x: jnp.tanh(x @ x.T) @ x, P(), (P(), 4096, 2))
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (dict(mesh={"i": 64}), "needs 64 CPU devices .* Set JAX_NUM_CPU_DEVICES=64"),
+        (dict(build=3), "build must be a function"),
+        (dict(reference="old"), "reference must be a function"),
+        (dict(explicit=1), "explicit must be True or False"),
+        (dict(rtol=float("nan")), "rtol must be a finite number"),
+        (dict(seed=-1), "seed must be an integer that is not negative"),
+    ],
+)
+def test_bad_options_are_refused(change, words):
+    with pytest.raises(xlaops.InvalidArgumentError, match=words):
+        xlaops.compare(**{"build": abs, "mesh": MESH, **change})
+
+
+def test_a_failed_assertion_shows_the_findings_whole(caplog):
+    found = compared(lambda x: x.sum(0), P(), ROWS)
+    assert repr(found) == str(found[0]) == caplog.messages[-1]
+
+
+def test_long_work_shows_its_progress(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0.001)
+    assert not compared(jnp.cos, P("i"), ROWS)
+    assert "xlaops compare: i=4: compiling" in capsys.readouterr().err
