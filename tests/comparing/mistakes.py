@@ -256,6 +256,19 @@ def tokens_sorted_again_and_not_restored(mesh, wrong):
     return _sorted_experts(mesh, lambda rows: lax.psum(rows, "model"), restore)
 
 
+@mistake("another order", a=2, b=2)
+def experts_gathered_with_swapped_axes(mesh, wrong):
+    def body(x, router, up):
+        up = lax.all_gather(up, ("b", "a") if wrong else ("a", "b"), axis=1, tiled=True)  # here
+        choice = (x @ router).argmax(-1)
+        order = jnp.argsort(choice)
+        sizes = jnp.bincount(choice, length=len(up))
+        return lax.ragged_dot(x[order], up, sizes)[jnp.argsort(order)]
+
+    rows = P(("a", "b"))
+    return mapped(mesh, body, rows, (rows, 32, 8), (P(), 8, 4), (P(None, ("a", "b")), 4, 8, 8))
+
+
 @mistake("part of a mean along 'data'", data=8)
 def balance_loss_of_each_shard(mesh, wrong):
     def body(x, router):

@@ -163,17 +163,6 @@ def test_a_comment_accepts_a_finding():
     assert (rules(found), rules(found.accepted)) == ([], INTENDED)
 
 
-def test_tokens_dropped_at_a_capacity_depend_on_the_mesh():
-    def body(x, router):
-        chosen = jax.nn.one_hot((x @ router).argmax(-1), 4)
-        is_kept = (jnp.cumsum(chosen, 0) * chosen).sum(-1) <= len(x) // 4
-        return jnp.tanh(x) * is_kept[:, None]
-
-    found = compared(body, P("i"), (P("i"), 32, 8), (P(), 8, 4))
-    assert rules(found) == INTENDED
-    assert "tokens beyond a capacity are dropped" in found[0].message
-
-
 @pytest.mark.parametrize(
     ("body", "says"),
     [

@@ -3,7 +3,7 @@
 from typing import Any
 
 from xlaops._analysis.facts import PLAIN
-from xlaops._analysis.findings import Finding, Findings, is_accepted, one_for_each_line
+from xlaops._analysis.findings import Fault, Finding, Findings, is_accepted, one_for_each_line
 from xlaops._analysis.rules import divergent_collective
 from xlaops._analysis.steps import all_steps
 from xlaops._analysis.walk import Walker
@@ -26,12 +26,12 @@ def of_unknowns(closed: Any, source: str | None) -> list[Finding]:
         "this decides whether a collective runs, and it is not known that the devices agree on it."
         f" Fix: agree on it first, as with lax.pmax, or mark the line `# xlaops: accept[{_RULE}]`"
     )
-    found = one_for_each_line(
-        Finding(_RULE, "warning", message, each.line or source)
+    faults = one_for_each_line(
+        Fault(_RULE, "warning", message, each.line)
         for each in divergent_collective.check(list(steps))
-        if not isinstance(each, Finding)
+        if not isinstance(each, Fault)
     )
-    found = [each for each in found if not is_accepted(each)]
+    found = [each for each in map(Fault.as_finding, faults) if not is_accepted(each)]
     return [*found, _not_run(source)] if found else []
 
 

@@ -86,7 +86,7 @@ class Account:
             return f"the {name_of(other)} {at}" + f" ({callers})" * bool(callers)
 
         fact = "".join(each if isinstance(each, str) else mention(each) for each in self.fact)
-        where = [_PASSES[self.place.line.phase], *self._repeats(counts), called_from(stack[1:6])]
+        where = [_PASSES[self.place.line.phase], *self._repeats(counts), called_from(stack[1:4])]
         return f"{fact}. This is in {', '.join(filter(None, where))}"
 
     def _repeats(self, counts: Mapping[Hashable, int]) -> list[str]:

@@ -33,7 +33,6 @@ ROUTING = frozenset(
 #: Where one of these gives a right value, what it was given has served its purpose.
 _RESTORING = (ROUTING - {"dynamic_slice", "sort"}) | SUMS | _CONTRACTIONS | {"select_n", "mul"}
 _CASTS = frozenset(("convert_element_type", "broadcast_in_dim", "reshape", "squeeze"))
-_LIMITS = frozenset(("lt", "le", "gt", "ge", "min", "clamp"))
 
 
 def axes_of(node: Node) -> tuple[Hashable, ...]:
@@ -163,7 +162,20 @@ def origin_of_parts(node: Node) -> Node:
     return next((each for each in _stretch_before(first) if each.maker in makers), first)
 
 
-def only_scales(user: Node, operand: Node) -> bool:
+def needs_whole(user: Node, operand: Node) -> bool:
+    """Whether it may be a fault that the operand is only a part."""
+    if user.maker == stepping.STACK or _only_scales(user, operand):
+        return False
+    if operand.is_float:
+        return True
+    # A device's own masks, and its own counts of rows, are meant to be parts.
+    is_own = user.maker in ROUTING | _CONTRACTIONS | {"select_n", "and", "or"}
+    is_told = bool(axes_of(user)) and user.maker not in SUMS
+    # The devices' positions may add up to some number of the reference's by chance.
+    return not (is_own or is_told) and entry_of(operand) is not None
+
+
+def _only_scales(user: Node, operand: Node) -> bool:
     """Whether every part of a sum is multiplied by the same, which is right for the whole too."""
     if user.maker not in ("mul", "div") or not operand.relation or operand.relation.of != "sum":
         return False
@@ -171,8 +183,10 @@ def only_scales(user: Node, operand: Node) -> bool:
     others = [each for each in user.operands if each is not operand]
     if any(axis in each.varying for each in others for axis in operand.relation.parts):
         return False
-    is_left = user.operands[0] is operand if others else isinstance(right, Literal)
-    return is_left or (user.maker == "mul" and bool(others or isinstance(left, Literal)))
+    if user.maker == "mul":
+        return left is not right
+    is_by_constant = isinstance(right, Literal) or right.aval.ndim < left.aval.ndim
+    return user.operands[0] is operand if others else is_by_constant
 
 
 def gap_after(origin: Node, node: Node) -> tuple[str, str] | None:
@@ -282,36 +296,3 @@ def made_before(operand: Node, user: Node) -> Node | None:
     found = ancestors([operand], lambda each: each.operands if is_on_the_way(each) else ())
     earlier = (each for each in reversed(found) if not is_on_the_way(each))
     return next((each for each in earlier if not is_position(each)), None)
-
-
-def capacity_limit(found: Trail) -> Node | None:
-    """Where a running count of tokens meets a limit, if that is what the data first differs by."""
-
-    def is_count(node: Node) -> bool:
-        return not node.is_float or node.moments.total == node.moments.absolute == round(
-            node.moments.total
-        )
-
-    def counts(node: Node) -> list[Node]:
-        return [each for each in _unexplained(node) if is_count(each)]
-
-    entry = next((each for each in found.nodes if not is_count(each)), found.nodes[-1])
-    counted: set[Node] = set()
-    for node in ancestors([entry], counts):
-        if node.maker in ("cumsum", "xlaops_arrivals") or not counted.isdisjoint(node.operands):
-            counted.add(node)
-            if _is_limit(node):
-                return node
-    return None
-
-
-def _is_limit(node: Node) -> bool:
-    if node.maker in _LIMITS:
-        atoms = node.equation.invars
-        return any(isinstance(each, Literal) and each.val > 0 for each in atoms)
-    if node.maker == "eq":
-        # A one-hot of the count, which has no place for those beyond its length.
-        return any(each.maker == "iota" for each in node.operands)
-    is_dropping = node.maker.startswith("scatter") and "DROP" in str(node.equation.params["mode"])
-    match = node.operands and not any(each.is_float for each in _unexplained(node))
-    return bool(is_dropping and match)

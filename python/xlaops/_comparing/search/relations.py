@@ -29,6 +29,7 @@ class Sketch(NamedTuple):
     shape: tuple[int, ...]
     moments: Moments
     projection: float
+    largest: float | None
 
 
 @dataclass(frozen=True, slots=True)

@@ -59,6 +59,12 @@ def moments(array: Array) -> Moments:
     return Moments(flat.size, float(flat.sum()), float(np.abs(flat).sum()), float(flat @ flat))
 
 
+def largest(array: Array, seen: Moments) -> float | None:
+    """Of counts, indices and masks. None for any other data."""
+    is_whole = array.size and seen.absolute.is_integer() and (array == np.rint(array)).all()
+    return float(array.max()) if is_whole else None
+
+
 @functools.lru_cache(256)
 def _weights(count: int, seed: int) -> Array:
     return np.random.default_rng(seed).standard_normal(count, np.float32)

@@ -14,7 +14,7 @@ from xlaops._comparing.search import stepping
 from xlaops._comparing.search.devices import Array, Devices
 from xlaops._comparing.search.lines import Line, Step
 from xlaops._comparing.search.relations import Relater, Relation, Sketch
-from xlaops._comparing.search.sketches import Moments, moments, projection, tame
+from xlaops._comparing.search.sketches import Moments, largest, moments, projection, tame
 from xlaops._comparing.search.stepping import Event, Value
 
 _EXTREMES = {"reduce_max": "maximum", "reduce_min": "minimum"}
@@ -32,7 +32,8 @@ class Reference:
     def see(self, event: Event, array: Array, operands: Sequence[Value]) -> None:
         array, key = tame(array), _key(event)
         shape = array.shape[event.scope.devices.rank :]
-        self.by_key[key].append(Sketch(key, shape, moments(array), projection(array)))
+        seen = moments(array)
+        self.by_key[key].append(Sketch(key, shape, seen, projection(array), largest(array, seen)))
 
     @functools.cached_property
     def _by_breadth(self) -> list[Sketch]:
@@ -79,8 +80,10 @@ class Node:
     #: The axes along which the devices' values differ.
     varying: tuple[Hashable, ...]
     unequal_copies: tuple[Hashable, ...]
-    #: The count of elements that the same line makes in the reference, if it has that line.
-    whole_size: int | None
+    #: What the same line makes in the reference, right or not.
+    counterpart: Sketch | None
+    #: None unless the elements are whole numbers.
+    largest: float | None
 
 
 class Relating:
@@ -109,7 +112,8 @@ class Relating:
             array.dtype.kind in "fc",
             tuple(name for name, size in zip(on.names, values.shape, strict=False) if size > 1),
             event.unequal_copies,
-            next((each.moments.size for each in self._reference.by_key.get(key, ())), None),
+            next(iter(self._reference.by_key.get(key, [])[self.counts[key] :]), None),
+            largest(values, seen),
         )
         self.counts[key] += 1
         self.nodes.append(node)

@@ -6,7 +6,7 @@ from fractions import Fraction
 from itertools import combinations
 
 from xlaops._comparing.running.draws import DRAWS
-from xlaops._comparing.search import causes, stepping
+from xlaops._comparing.search import capacity, causes, stepping
 from xlaops._comparing.search.accounts import Account, listed, name_of
 from xlaops._comparing.search.causes import Trail, axes_of
 from xlaops._comparing.search.relations import Relation
@@ -27,35 +27,29 @@ class Wording:
         if draw := next((x for x in trail.until_data if x.maker in DRAWS), None):
             fact = f"the devices draw other random numbers than are drawn {self._other}"
             return Account(draw, [fact], "", is_intended=True)
-        if limit := causes.capacity_limit(trail):
+        limit = capacity.limit(trail)
+        for user in trail.first, trail.first_data:
+            # Where tokens are dropped, the counts are bound to be odd.
+            known = [
+                x for x in user.operands if x.moments.squares and (not limit or x.largest is None)
+            ]
+            for describe in self._parts, self._factor, self._order:
+                for operand in sorted(known, key=lambda each: not each.is_float):
+                    if operand.relation and (found := describe(user, operand, operand.relation)):
+                        return found
+        if limit:
             fact = (
                 "tokens beyond a capacity are dropped here, and each device counts its own, so"
                 " which are dropped depends on the mesh"
             )
             fix = "to check the rest, compare with a capacity that drops nothing"
             return Account(limit, [fact], fix, is_intended=True)
-        for user in trail.first, trail.first_data:
-            for describe in self._parts, self._factor, self._order:
-                for operand in sorted(user.operands, key=lambda each: not each.is_float):
-                    is_known = operand.relation and operand.moments.squares
-                    if (
-                        is_known
-                        and operand.relation
-                        and (found := describe(user, operand, operand.relation))
-                    ):
-                        return found
         return (
             self._copies(trail.first) if trail.first.unequal_copies else self._other_values(trail)
         )
 
     def _parts(self, user: Node, operand: Node, relation: Relation) -> Account | None:
-        is_mask = not operand.is_float and user.maker in ("select_n", "and", "or")
-        if not (parts := relation.parts) or is_mask or user.maker == stepping.STACK:
-            return None
-        if causes.only_scales(user, operand):
-            return None
-        # The devices' positions may add up to some number of the reference's by chance.
-        if not operand.is_float and not causes.entry_of(operand):
+        if not (parts := relation.parts) or not causes.needs_whole(user, operand):
             return None
         if (idle := causes.reduction_of_copies(operand)) and (
             wrong := [axis for axis in idle[1] if axis in self._sizes]
@@ -177,8 +171,9 @@ class Wording:
         elif trail.first.maker == "iota" or any(map(causes.is_position, trail.first.operands)):
             later = trail.nodes[: len(trail.until_data) + 8]
             axes = next((each.varying for each in later if each.varying), ())
-            if trail.first.maker == "iota" and (whole := trail.first.whole_size):
-                axes = self._axes_of_size(Fraction(whole, trail.first.moments.size), axes) or axes
+            if trail.first.maker == "iota" and (whole := trail.first.counterpart):
+                times = Fraction(whole.moments.size, trail.first.moments.size)
+                axes = self._axes_of_size(times, axes) or axes
             fact += f", where the devices differ along {listed(axes)}" if axes else ""
             fix = "check what is made of lax.axis_index. A position must count through all parts"
         else:
