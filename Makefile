@@ -5,6 +5,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 FUZZ_SECONDS ?= 600
 SWEEP_TRIALS ?= 10000
+COMPARE_TRIALS ?= 1000
 BASE ?= HEAD~1
 NEW ?= HEAD
 COMMITS ?= HEAD~4..HEAD
@@ -109,6 +110,7 @@ fuzz: build
 	command -v cargo-fuzz || cargo install --locked cargo-fuzz
 	$(BIN)/python -m fuzzing.calls --broken 1000000 --accepted 5000
 	$(BIN)/python -m sweep --trials $(SWEEP_TRIALS)
+	$(BIN)/python -m comparing --trials $(COMPARE_TRIALS)
 	$(BIN)/python -m analysis.random_programs 2000
 	$(BIN)/python -m fuzzing.guided specs -max_total_time=$(FUZZ_SECONDS)
 	$(BIN)/python -m fuzzing.guided shapes -max_total_time=$(FUZZ_SECONDS)

@@ -19,6 +19,8 @@ from .racing import IS_SMALL, ratio
 MESH = {"data": 2, "model": 4}
 WIDTH, BATCH, LENGTH = (16, 2, 4) if IS_SMALL else (256, 8, 64)
 DEPTHS = (2,) if IS_SMALL else (10, 100)
+TASKS = "plain", "agree", "find"
+Figures = dict[tuple[str, int], dict[str, float]]
 
 
 def build(mesh: Any, layers: int, slip: float) -> tuple[Any, tuple[Any, ...]]:
@@ -87,7 +89,6 @@ def _measure(task: str, layers: int) -> dict[str, float]:
     return {"seconds": time.process_time() - start, "bytes": max(growth, 1) * 1024}
 
 
-@functools.cache
 def measured(task: str, layers: int) -> dict[str, float]:
     command = [sys.executable, "-m", __spec__.name, task, str(layers)]
     environment = {**os.environ, "JAX_NUM_CPU_DEVICES": "8"}
@@ -97,34 +98,34 @@ def measured(task: str, layers: int) -> dict[str, float]:
     return figures
 
 
-def against_plain(figure: str, task: str, layers: int) -> float:
-    return measured(task, layers)[figure] / measured("plain", layers)[figure]
-
-
 class Compare:
     params = (("agree", "find"), DEPTHS)
     param_names = ("task", "layers")
     timeout = 900
 
-    @ratio
-    def track_time_against_plain_runs(self, task: str, layers: int) -> float:
-        return against_plain("seconds", task, layers)
+    def setup_cache(self) -> Figures:
+        return {(task, layers): measured(task, layers) for layers in DEPTHS for task in TASKS}
 
     @ratio
-    def track_memory_against_plain_runs(self, task: str, layers: int) -> float:
-        return against_plain("bytes", task, layers)
+    def track_time_against_plain_runs(self, figures: Figures, task: str, layers: int) -> float:
+        return figures[task, layers]["seconds"] / figures["plain", layers]["seconds"]
+
+    @ratio
+    def track_memory_against_plain_runs(self, figures: Figures, task: str, layers: int) -> float:
+        return figures[task, layers]["bytes"] / figures["plain", layers]["bytes"]
 
 
 def main() -> None:
     if sys.argv[1:]:
         print(json.dumps(_measure(sys.argv[1], int(sys.argv[2]))))
         return
-    for layers in DEPTHS:
-        plain = measured("plain", layers)
-        print(f"{layers} layers, plain: {plain['seconds']:.1f} s, {plain['bytes'] / 2**20:.0f} MiB")
-        for task in "agree", "find":
-            seconds, memory = (against_plain(each, task, layers) for each in ("seconds", "bytes"))
-            print(f"  {task}: {seconds:.2f} times the time, {memory:.2f} times the memory")
+    figures = Compare().setup_cache()
+    for (task, layers), own in figures.items():
+        seconds, memory = (own[x] / figures["plain", layers][x] for x in ("seconds", "bytes"))
+        print(
+            f"{layers} layers, {task}: {own['seconds']:.1f} s ({seconds:.2f} times plain),"
+            f" {own['bytes'] / 2**20:.0f} MiB ({memory:.2f} times plain)"
+        )
 
 
 if __name__ == "__main__":
