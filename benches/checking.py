@@ -1,6 +1,7 @@
 """What `xlaops.check` costs beside the tracing that it follows, and how that grows."""
 
 import gc
+import itertools
 import time
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +11,8 @@ import xlaops
 from .racing import IS_SMALL, ratio
 
 LAYERS, DEVICES, SHIFTS = (1, 8, 2) if IS_SMALL else (4, 1024, 12)
+#: Gives each round another mesh, so that nothing that `check` keeps is used again.
+ROUNDS = itertools.count()
 Program = tuple[Any, tuple[Any, ...]]
 
 
@@ -66,9 +69,8 @@ def shifts(count: int = SHIFTS, devices: int = DEVICES) -> Program:
 def seconds(style: str, longer: int = 1, wider: int = 1) -> tuple[float, float]:
     """The least CPU time to trace a new program, and then to check it."""
     rounds = []
-    for number in range(1 if IS_SMALL else 3):
-        # Another size in each round, so that nothing that `check` keeps is used again.
-        devices = wider * DEVICES + 4 * number
+    for _ in range(1 if IS_SMALL else 3):
+        devices = wider * DEVICES + 4 * next(ROUNDS)
         if style == "shifts":
             step, args = shifts(longer * SHIFTS, devices)
         else:
@@ -100,6 +102,12 @@ class Check:
         return seconds(style, wider=10)[1] / (10 * seconds(style)[1])
 
 
+class Shifts:
+    @ratio
+    def track_five_times_the_shifts_against_five_checks(self) -> float:
+        return seconds("shifts", longer=5)[1] / (5 * seconds("shifts")[1])
+
+
 if __name__ == "__main__":
     print(
         "program | check / tracing | the same, and growth, at 10 x the layers | at 10 x the devices"
@@ -109,3 +117,5 @@ if __name__ == "__main__":
         larger = seconds(style, longer=10), seconds(style, wider=10)
         cells = (f"{new / traced:.2f}, {new / checking:.1f}" for traced, new in larger)
         print(style, f"{checking / tracing:.2f}", *cells, sep=" | ")
+    growth = 5 * Shifts().track_five_times_the_shifts_against_five_checks()
+    print(f"{5 * SHIFTS} shifts take {growth:.1f} times as long as {SHIFTS}")

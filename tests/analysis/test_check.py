@@ -17,6 +17,7 @@ from helpers import ROOT, refused
 from xlaops import TensorSpec, tpu
 from xlaops._analysis import walk
 from xlaops._analysis.replicas import DivergenceWarning
+from xlaops._analysis.rules import RULES
 
 KINDS = {
     ("divergent_collective", "error"): programs.DIVERGENT,
@@ -94,6 +95,11 @@ def test_a_step_counter_that_pmap_was_given_copies_of_is_agreed():
     step = jax.pmap(lambda n, x: lax.cond(n % 8 == 0, total, abs, x), "i")
     assert xlaops.check(step, np.full(4, 7), X[:4]) == ()
     assert len(xlaops.check(step, np.arange(4), X[:4])) == 1
+
+
+@pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.__name__)
+def test_the_manual_has_each_rules_docstring(rule):
+    assert rule.__doc__ in (ROOT / "docs/checking.md").read_text()
 
 
 def test_bad_calls():

@@ -1,7 +1,7 @@
 """A file for each rule, with its check, its message and fix, and its page of the manual.
 
 `check(steps)` yields each `Fault`, and the `Origin` of whatever kept it from a verdict. The
-file's docstring is its section of `docs/checking.md`, whose examples the tests run.
+file's docstring is its section of `docs/checking.md`, and a test holds the two together.
 """
 
 from xlaops._analysis.rules import (

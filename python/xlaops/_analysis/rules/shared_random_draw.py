@@ -66,7 +66,7 @@ def _check_meeting(step: Step, draw: Draw, met: set[Meeting]) -> Iterator[Fault 
 
 
 def _message(step: Step, draw: Origin, along: Members) -> str:
-    where = f" at {step.line}" if step.line and step.line != draw.line else ""
+    where = f" at {step.line}" if step.line and step.line.source != draw.line.source else ""
     return (
         f"this random draw is the same on all {along.size} devices along {along}, and it meets "
         f"data{where} that is cut along {along}, so every shard gets the same mask or noise. Fix: "
