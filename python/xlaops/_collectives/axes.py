@@ -12,8 +12,12 @@ from xlaops._workarounds.wire import in_summable_dtype
 
 
 def effects_of(axis_name: Hashable) -> Any:
-    """The effects that mark an equation as using the axis."""
-    return set(jax.make_jaxpr(lambda: lax.axis_index(axis_name))().effects)
+    """The effects that mark an equation as using the axis.
+
+    It need not be bound: JAX may trace a custom derivative after a `vmap` has let go of its name.
+    """
+    bound = [(name, 2) for name in (axis_name if isinstance(axis_name, tuple) else [axis_name])]
+    return set(jax.make_jaxpr(lambda: lax.axis_index(axis_name), axis_env=bound)().effects)
 
 
 def varying(*tensors: Any) -> frozenset[Any]:

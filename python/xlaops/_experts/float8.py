@@ -30,13 +30,20 @@ def _power_of_two(exponent: Array, working: Any) -> Array:
     return lax.bitcast_convert_type(biased << info.nmant, working)
 
 
+def _magnitude(x: Array) -> Array:
+    """The exponent of the next power of two. In jax 0.12, `frexp` forgets that it varies."""
+    info = jnp.finfo(x.dtype)
+    biased = lax.bitcast_convert_type(x, f"int{info.bits}") >> info.nmant
+    return biased.astype(np.int32) + info.minexp
+
+
 def encoded(x: Array, wire_dtype: Any) -> Array:
     """A matrix of `wire_dtype`, with a row for each of `x`. A row of zeros decodes to zeros."""
     working, wire = summing_dtype(x.dtype), jnp.finfo(wire_dtype)
     rows, least = lax.collapse(x, 1).astype(working), jnp.finfo(working).minexp
     is_finite = jnp.isfinite(rows)
     largest = mended(jnp.max)(jnp.abs(rows), 1, keepdims=True, initial=0, where=is_finite)
-    _, magnitude = jnp.frexp(largest)
+    magnitude = _magnitude(largest)
     top = math.floor(math.log2(wire.max))
     exponent = jnp.maximum(magnitude - top, least)
     scaled = rows * _power_of_two(-exponent, working)
