@@ -3,14 +3,17 @@
 `python -m benches.experts` prints the figures of `docs/moe.md`. Those of TPUs need libtpu.
 """
 
+import functools
 import itertools
 import timeit
 from importlib.util import find_spec
+from typing import Any
 
 from .racing import IS_SMALL, ratio, speed_against
 
 TOPOLOGIES = "v5e:4x4", "v5p:2x2x4", "v6e:4x4"
 WIRES = "bfloat16", "float8_e4m3fn"
+DEVICES = 4, 16, 64
 
 
 def for_tpu(topology: str, wire: str) -> list[tuple[int, int]]:
@@ -18,6 +21,25 @@ def for_tpu(topology: str, wire: str) -> list[tuple[int, int]]:
     from .models.expert_layers import by_hand, compiled_for_tpu, with_xlaops
 
     return [compiled_for_tpu(layer, topology, wire) for layer in (with_xlaops, by_hand)]
+
+
+def kept(**options: Any) -> int:
+    from .models.expert_layers import kept_for_backward, with_xlaops
+
+    return kept_for_backward(functools.partial(with_xlaops, **options), "bfloat16")
+
+
+class Deduplicated:
+    """With `deduplicate` over without, for k = 8 on 16 devices."""
+
+    def track_rows_sent(self) -> float:
+        from .models.expert_layers import rows_sent
+
+        plain, once = rows_sent(16, 8)[1]
+        return once / plain
+
+    def track_kept_for_backward(self) -> float:
+        return kept(deduplicate=True) / kept()
 
 
 class OnCpu:
@@ -66,8 +88,18 @@ def main() -> None:
         row(replicas, f"{layers.scratch_on_one_device(replicas) / 2**20:.1f} MiB")
     row("wire", "kept by xlaops", "kept by hand")
     for wire in WIRES:
-        kept = (layers.kept_for_backward(f, wire) for f in (layers.with_xlaops, layers.by_hand))
-        row(wire, *map(gib, kept))
+        sizes = (layers.kept_for_backward(f, wire) for f in (layers.with_xlaops, layers.by_hand))
+        row(wire, *map(gib, sizes))
+    row("k", "routing", "without", *(f"{count} devices" for count in DEVICES))
+    for k in 2, 8:
+        columns = [layers.rows_sent(count, k) for count in DEVICES]
+        for routing, *pairs in zip(("uniform", "4 of 8 groups"), *columns, strict=True):
+            row(k, routing, f"{pairs[0][0]:g}", *(f"{once:.2f}" for _, once in pairs))
+    row("capacity", "kept without", "with deduplicate", "and a checkpoint")
+    for room in 1, 1.25, 1.5, 2:
+        plain = kept(room=room)
+        sizes = (kept(room=room, deduplicate=True, recompute=each) for each in (False, True))
+        row(room, gib(plain), *(f"{gib(size)}, {size / plain:.2f}" for size in sizes))
     if not find_spec("libtpu"):
         print("libtpu is not installed, so the table of TPUs is skipped")
         return

@@ -47,12 +47,29 @@ def choose(x: Any, router: Any, k: int) -> Any:
     return lax.top_k(jax.nn.softmax(jnp.dot(x, router, preferred_element_type=np.float32)), k)
 
 
-def with_xlaops(x: Any, router: Any, up: Any, down: Any, k: int, wire: Any = None) -> Any:
+def with_xlaops(
+    x: Any,
+    router: Any,
+    up: Any,
+    down: Any,
+    k: int,
+    wire: Any = None,
+    *,
+    room: float = 2,
+    deduplicate: bool = False,
+    recompute: bool = False,
+) -> Any:
+    """`room` is the capacity over a device's choices. `recompute` is for the last product."""
     gates, ids = choose(x, router, k)
-    plan = moe.route(ids, num_experts=router.shape[1], capacity=2 * ids.size, axis_name=AXIS)
+    options: Any = dict(capacity=int(room * ids.size), axis_name=AXIS, deduplicate=deduplicate)
+    plan = moe.route(ids, num_experts=router.shape[1], **options)
     rows = moe.dispatch(x, plan, wire_dtype=wire)
     hidden = jax.nn.silu(xlaops.ragged_dot(rows, up, plan.group_sizes))
-    return moe.combine(xlaops.ragged_dot(hidden, down, plan.group_sizes), plan, gates)
+
+    def finish(hidden: Any, down: Any, plan: moe.Plan, gates: Any) -> Any:
+        return moe.combine(xlaops.ragged_dot(hidden, down, plan.group_sizes), plan, gates)
+
+    return (jax.checkpoint(finish) if recompute else finish)(hidden, down, plan, gates)
 
 
 def dense(x: Any, router: Any, up: Any, down: Any, k: int) -> Any:
@@ -162,6 +179,26 @@ def steps_on_cpu(experts: int) -> list[Callable[[], object]]:
 
     steps = training_step(sparse), training_step(functools.partial(dense, k=sizes.k))
     return [functools.partial(lambda f: jax.block_until_ready(f(*arrays)), f) for f in steps]
+
+
+def rows_sent(devices: int, k: int) -> list[tuple[float, float]]:
+    """Rows for each token without and with `deduplicate`: for uniform routing, and for limited.
+
+    As in DeepSeek-V3, 256 experts form 8 groups, and the limit keeps a token within the 4 groups
+    whose best two scores add up to most. Scores are random.
+    """
+    tokens = scaled(16384) // devices
+    scores = np.random.default_rng(0).random((devices, tokens, 8, 32))
+    ranks = np.sort(scores)[..., -2:].sum(-1).argsort().argsort()
+    both = np.stack([scores, scores * (ranks >= 4)[..., None]])
+
+    def sent(ids: Any) -> Any:
+        route = functools.partial(moe.route, ids, num_experts=256, axis_name=AXIS)
+        return route().sent, route(deduplicate=True).sent
+
+    run = jax.jit(jax.vmap(sent, axis_name=AXIS))
+    choices = both.reshape(2, devices, tokens, 256).argsort()[..., -k:]
+    return [(float(a.mean()) / tokens, float(b.mean()) / tokens) for a, b in map(run, choices)]
 
 
 def scratch_on_one_device(replicas: int) -> int:

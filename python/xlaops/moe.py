@@ -3,14 +3,30 @@
 from dataclasses import dataclass as _dataclass
 from dataclasses import field as _field
 from typing import Any as _Any
+from typing import NamedTuple as _NamedTuple
 
 import jax as _jax
+import numpy as _np
 
-from xlaops import _routing, _types
+from xlaops import _routing, _run, _types
 from xlaops import raw_ops as _raw_ops
 from xlaops._native import refusal as _refusal
 
 __all__ = ["Plan", "combine", "dispatch", "route"]
+
+
+class _Trips(_NamedTuple):
+    """What MoeDeduplicate gives: a plan with one choice for each member that a token goes to."""
+
+    are_made: _types.Array
+    order: _types.Array
+    addresses: _types.Array
+    slices: _types.Array
+    sources: _types.Array
+    copies: _types.Array
+
+    def layout(self) -> tuple[_types.Array, _types.Array, _types.Array]:
+        return self.order, self.addresses, self.slices
 
 
 @_jax.tree_util.register_dataclass
@@ -33,6 +49,13 @@ class Plan:
     capacity: int = _field(metadata=_routing.STATIC)
     _groups: _types.Rows = _field(repr=False, metadata=_routing.STATIC)
     _axis_name: _types.AxisName = _field(repr=False, metadata=_routing.STATIC)
+    _trips: _Trips | None = _field(default=None, repr=False)
+
+    @property
+    def sent(self) -> _types.Array:
+        """The rows that this replica sends in a `dispatch`, with those that it sends itself."""
+        _, addresses, _ = self._trips.layout() if self._trips else self._layout
+        return (addresses[..., 0, :] >= 0).sum(-1, _np.int32)
 
 
 def route(
@@ -43,6 +66,7 @@ def route(
     priority: _types.Tensor | None = None,
     group_assignment: _types.IntArray | None = None,
     axis_name: _types.AxisName | None = None,
+    deduplicate: bool = False,
 ) -> Plan:
     """Decides where each token's choices go. Each member of a group holds an equal run of experts.
 
@@ -57,13 +81,21 @@ def route(
             stay before second ones, and then earlier tokens.
         group_assignment: One row of replica ids per group. Default: one group of all replicas.
         axis_name: The axis of replicas, or a tuple of mesh axes. Default: that of `replicate`.
+        deduplicate: Whether a token travels only once to a member that holds several of its
+            experts, and one summed row comes back. The results are the same, up to rounding.
     """
+    if not isinstance(deduplicate, bool | _np.bool_):
+        raise _refusal("MoeRoute", "type", f"deduplicate must be a bool, got {deduplicate!r}")
     sizes, load, kept, dropped, invalid, order, addresses, slices = _raw_ops.MoeRoute(
         expert_ids, priority, group_assignment, num_experts, capacity, axis_name=axis_name
     )
     groups, axis = _routing.groups_and_axis("MoeRoute", group_assignment, axis_name)
     rows = len(groups[0]) * kept.size if capacity is None else capacity.__index__()
-    return Plan(sizes, load, kept, dropped, invalid, (order, addresses, slices), rows, groups, axis)
+    layout, trips = (order, addresses, slices), None
+    # With one choice for each token, none travels twice.
+    if deduplicate and kept.size > len(kept):
+        trips = _Trips(*_run.for_arrays("MoeDeduplicate", *layout, groups, rows, axis_name=axis))
+    return Plan(sizes, load, kept, dropped, invalid, layout, rows, groups, axis, trips)
 
 
 def dispatch(x: _Any, plan: Plan, *, wire_dtype: _types.DType | None = None) -> _Any:
@@ -80,13 +112,18 @@ def dispatch(x: _Any, plan: Plan, *, wire_dtype: _types.DType | None = None) -> 
     """
     _require_plan("MoeDispatch", plan)
     arrays, tree = _jax.tree.flatten(x, is_leaf=_is_one_tensor)
-    are_exact = list(map(_is_exact, arrays))
+    are_exact, trips, axis = list(map(_is_exact, arrays)), plan._trips, plan._axis_name
 
     def send(array: _Any, is_exact: bool) -> _types.Array:
         wire = None if is_exact and not all(are_exact) else wire_dtype
-        return _raw_ops.MoeDispatch(
-            array, *plan._layout, plan._groups, plan.capacity, wire, axis_name=plan._axis_name
+        layout, room = (
+            (trips.layout(), len(trips.copies)) if trips else (plan._layout, plan.capacity)
         )
+        arrived = _raw_ops.MoeDispatch(array, *layout, plan._groups, room, wire, axis_name=axis)
+        if not trips:
+            return arrived
+        copying = plan._layout[0], trips.sources, trips.copies
+        return _run.for_array("MoeExpand", arrived, *copying, plan.capacity, axis_name=axis)
 
     return _jax.tree.unflatten(tree, map(send, arrays, are_exact))
 
@@ -95,7 +132,8 @@ def combine(rows: _types.Tensor, plan: Plan, weights: _types.Tensor | None = Non
     """Brings the experts' rows home: `[plan.capacity, ...]` becomes `[tokens, ...]`.
 
     Each token gets the sum over its choices, taken in float32 or wider and given in the dtype of
-    `rows`. A choice that was not kept adds nothing, and unused rows are never read.
+    `rows`. A choice that was not kept adds nothing, and unused rows are never read. With a plan
+    that deduplicates, each member's part of that sum is rounded to this dtype for its way home.
 
     Args:
         rows: One for each that `dispatch` gave.
@@ -103,15 +141,14 @@ def combine(rows: _types.Tensor, plan: Plan, weights: _types.Tensor | None = Non
         weights: A factor for each choice, shaped like `expert_ids`.
     """
     _require_plan("MoeCombine", plan)
-    return _raw_ops.MoeCombine(
-        rows,
-        plan.kept,
-        *plan._layout,
-        weights,
-        plan._groups,
-        plan.capacity,
-        axis_name=plan._axis_name,
-    )
+    groups, axis = plan._groups, plan._axis_name
+    if not (trips := plan._trips):
+        values = rows, plan.kept, *plan._layout, weights, groups, plan.capacity
+    else:
+        summing = *plan._layout, trips.sources, trips.copies, weights, groups, plan.capacity
+        sums = _run.for_array("MoePartialCombine", rows, *summing, axis_name=axis)
+        values = sums, trips.are_made, *trips.layout(), None, groups, len(sums)
+    return _raw_ops.MoeCombine(*values, axis_name=axis)
 
 
 def _require_plan(op: str, plan: object) -> None:

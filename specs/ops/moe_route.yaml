@@ -8,6 +8,10 @@ doc: |
   `capacity` keeps as many as fit. Each sender, and each pair of a sender and an expert, then keeps
   its proportional share, within one row.
 
+  `moe.route` also takes `deduplicate=True`. It keeps the same choices, and sends a token once to
+  each member that keeps any of them. A replica then has room to send `min(k, group size)` rows for
+  each token, and to receive `min(capacity, group size * tokens)`.
+
 dtypes:
   P: [integer, floating]
 

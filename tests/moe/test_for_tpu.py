@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from benches.experts import WIRES
+from benches.experts import WIRES, kept
 from benches.models import expert_layers as experts
 from jax import lax
 from jax.sharding import AbstractDevice, AbstractMesh, Mesh, NamedSharding
@@ -16,8 +16,7 @@ from jax.sharding import PartitionSpec as P
 
 import xlaops
 from helpers import assert_same_bits, needs_libtpu, random_bits
-from xlaops._collectives import routes
-from xlaops._workarounds.tpu import in_halves
+from xlaops._workarounds import tpu
 
 V5E, V6E = "TPU v5 lite", "TPU v6 lite"
 
@@ -51,6 +50,22 @@ def test_no_more_is_kept_for_the_backward_pass_than_by_hand(wire):
         experts.kept_for_backward(f, wire) for f in (experts.with_xlaops, experts.by_hand)
     )
     assert ours <= 1.001 * theirs
+
+
+def test_deduplicated_it_has_four_smaller_exchanges_of_rows_and_three_of_packed_numbers():
+    once = functools.partial(experts.with_xlaops, deduplicate=True)
+    layer, structs = experts.at_real_size(once, abstract_mesh(V5E, 4), "float8_e4m3fn")
+    step = experts.training_step(layer)
+    text, rows = lowered(step, *structs), "16384x7168xbf16"
+    forward = ["576x128xi32", "16384x7171xf8E4M3FN", "576x128xf32", rows]
+    assert exchanged_types(text) == [*forward, rows, "320x128xf32", rows]
+    assert "stablehlo.while" not in text and "update_window_dims" not in text
+    assert not xlaops.check(step, *structs)
+
+
+def test_deduplicated_it_keeps_the_experts_rows_in_place_of_those_that_came_home():
+    tokens, width, _, k, _ = experts.DEEPSEEK
+    assert kept(deduplicate=True) - kept() == pytest.approx(tokens * k * width * 2, rel=0.01)
 
 
 def exchange_text(mesh, dtype="float32", op=xlaops.ragged_all_to_all, transform=lambda f: f):
@@ -105,11 +120,11 @@ def test_xlas_op_is_for_groups_within_a_slice_that_has_all_routes(
         devices=np.reshape(devices[: np.prod(shape)], shape), axis_names=("a", "b")
     )
     groups = groups or (tuple(range(shape[axis_name == "b"])),)
-    assert routes.has_direct_routes(mesh, groups, axis_name) == expected
+    assert tpu.has_direct_routes(mesh, groups, axis_name) == expected
 
 
 def test_the_choice_is_made_from_the_devices_that_the_program_is_lowered_for(monkeypatch):
-    monkeypatch.setattr(routes, "slice_of", lambda device: device.id // 4)
+    monkeypatch.setattr(tpu, "slice_of", lambda device: device.id // 4)
     devices = np.reshape(jax.devices(), (2, 4))
     meshes = [Mesh(devices, ("a", "b")), Mesh(devices.T.reshape(2, 4), ("a", "b"))]
     meshes += [abstract_mesh(V5E, 16), abstract_mesh(V5E, 32)]
@@ -123,7 +138,7 @@ def test_the_choice_is_made_from_the_devices_that_the_program_is_lowered_for(mon
 def test_wide_elements_travel_as_two_halves(dtype, half):
     assert exchanged_types(exchange_text(abstract_mesh(V6E, 4), dtype)) == [f"8x2x128x{half}"]
     x = -random_bits((3, 2), dtype)
-    assert_same_bits(jax.jit(lambda x: in_halves(jnp.flipud, x))(x), x[::-1])
+    assert_same_bits(jax.jit(lambda x: tpu.in_halves(jnp.flipud, x))(x), x[::-1])
 
 
 @needs_libtpu

@@ -24,11 +24,17 @@ def choose(x, router):
     return lax.top_k(jax.nn.softmax(x @ router[:, :6]), 2)
 
 
-def layer(x, router, matrices, axis_name="e", wire_dtype=None):
+def layer(x, router, matrices, axis_name="e", wire_dtype=None, deduplicate=False):
     gates, ids = choose(x, router)
-    plan = moe.route(ids, num_experts=8, priority=gates, axis_name=axis_name)
+    plan = moe.route(
+        ids, num_experts=8, priority=gates, axis_name=axis_name, deduplicate=deduplicate
+    )
     rows = moe.dispatch(x, plan, wire_dtype=wire_dtype)
     return moe.combine(jnp.tanh(xlaops.ragged_dot(rows, matrices, plan.group_sizes)), plan, gates)
+
+
+deduplicated = functools.partial(layer, deduplicate=True)
+both_ways = pytest.mark.parametrize("layer", [layer, deduplicated], ids=["plain", "deduplicated"])
 
 
 def dense(x, router, matrices):
@@ -73,14 +79,17 @@ def in_layers_and_batches(f):
     return run
 
 
-@pytest.mark.parametrize("place", [on_devices, on_one_device])
-def test_under_scan_remat_and_vmap(place):
+@pytest.mark.parametrize(
+    ("place", "layer"), [(on_devices, layer), (on_one_device, layer), (on_devices, deduplicated)]
+)
+def test_under_scan_remat_and_vmap(place, layer):
     assert_close(
         results(place(in_layers_and_batches(layer))), results(in_layers_and_batches(dense))
     )
 
 
-def test_second_derivatives_taken_inside_the_replicas():
+@both_ways
+def test_second_derivatives_taken_inside_the_replicas(layer):
     def slope(f):
         return jax.grad(lambda *arrays: (f(*arrays) ** 2).sum())
 
@@ -95,7 +104,8 @@ def test_over_two_axes_of_an_explicit_mesh():
     assert_close(got, results(dense))
 
 
-def test_beside_an_axis_that_the_compiler_shards():
+@both_ways
+def test_beside_an_axis_that_the_compiler_shards(layer):
     mesh = jax.make_mesh((2, 2), ("e", "t"), (AxisType.Explicit,) * 2)
     specs = P("e"), P(), P("e", None, "t")
     arrays = [jax.device_put(x, NamedSharding(mesh, p)) for x, p in zip(ARRAYS, specs, strict=True)]
@@ -104,7 +114,8 @@ def test_beside_an_axis_that_the_compiler_shards():
     assert_close(got, results(dense))
 
 
-def test_in_a_vmap_whose_batch_is_sharded_by_type():
+@both_ways
+def test_in_a_vmap_whose_batch_is_sharded_by_type(layer):
     with jax.set_mesh(jax.make_mesh((2,), ("a",), (AxisType.Explicit,))):
         got = jax.jit(on_one_device(layer))(*jax.device_put(ARRAYS, [P("a"), P(), P("a")]))
     assert_close(got, jax.jit(dense)(*ARRAYS))

@@ -14,6 +14,7 @@ from jax.interpreters import ad, batching, mlir
 from xlaops._collectives.axes import batch_first, effects_of, is_replica_axis, with_shared_axes
 from xlaops._collectives.ragged import Overlap, ragged
 from xlaops._collectives.ragged_kernels import Slices
+from xlaops._experts.lanes import exchange_in_lanes, packed_rows
 from xlaops._experts.rows import take_rows
 from xlaops._jax import explicit
 from xlaops._jax.sharded_rules import lower_with
@@ -33,11 +34,13 @@ def deliver(
     homeward: bool,
     groups: Rows,
     axis_name: Hashable,
+    in_lanes: bool = False,
 ) -> Array:
     """Moves one row for each choice to `capacity` rows at the receivers, or the other way.
 
     Rows that nothing lands on are zero. Devices read only `slices`, and replicas that share a
-    device only `addresses`, whose size follows the tokens and not the experts.
+    device only `addresses`, whose size follows the tokens and not the experts. With `in_lanes`,
+    devices pack rows that are single numbers, where that takes less room.
     """
     result: Array = deliver_p.bind(
         *with_shared_axes([rows, addresses, slices], axis_name),
@@ -45,6 +48,7 @@ def deliver(
         homeward=homeward,
         groups=groups,
         axis_name=axis_name,
+        in_lanes=in_lanes,
     )
     return result
 
@@ -70,10 +74,13 @@ def _on_devices(rows: Array, addresses: Array, slices: Array, **parameters: Any)
         return jax.vmap(lambda *each: _on_devices(*each, **parameters))(rows, addresses, slices)
     *outward, landings, origins = jnp.unstack(slices)
     way, length = Slices(*outward), parameters["capacity"]
-    if parameters["homeward"]:
-        way, length = Slices(landings, way.recv_sizes, origins, way.send_sizes), addresses.shape[1]
-    empty = jnp.zeros((length, *rows.shape[1:]), rows.dtype)
-    return ragged(rows, empty, way, parameters["groups"], parameters["axis_name"], Overlap.NONE)
+    back = Slices(landings, way.recv_sizes, origins, way.send_sizes)
+    if homeward := parameters["homeward"]:
+        way, back, length = back, way, addresses.shape[1]
+    among = parameters["groups"], parameters["axis_name"]
+    if parameters["in_lanes"] and rows.ndim == 1 and packed_rows(length, len(origins)) < length:
+        return exchange_in_lanes(rows, way, back, length, homeward, *among)
+    return ragged(rows, jnp.zeros((length, *rows.shape[1:]), rows.dtype), way, *among, Overlap.NONE)
 
 
 def _on_stacked(

@@ -51,12 +51,18 @@ def added_up(terms: Array) -> Array:
     return mended(lax.reduce_sum)(wide, (0,)).astype(terms.dtype)
 
 
+def gathered(x: Array, index: Array, *, has_gaps: bool = False) -> Array:
+    """`x[index]`, for a kernel. With `has_gaps`, a negative entry gives a row of zeros."""
+    if x.size == 0 or index.size == 0:
+        return jnp.zeros((index.size, *x.shape[1:]), x.dtype)
+    rows = x.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return by_row(index >= 0, rows, jnp.zeros_like(rows)) if has_gaps else rows
+
+
 def _take(x: Array, sources: Array, targets: Array, *, has_gaps: bool) -> Array:
     if x.size == 0 or sources.size == 0:
         return jnp.zeros((sources.shape[1], *x.shape[1:]), x.dtype)
-    rows = x.at[sources.ravel()].get(mode="promise_in_bounds", wrap_negative_indices=False)
-    if has_gaps:
-        rows = by_row(sources.ravel() >= 0, rows, jnp.zeros_like(rows))
+    rows = gathered(x, sources.ravel(), has_gaps=has_gaps)
     if len(sources) == 1:
         return rows
     return added_up(rows.reshape(*sources.shape, *x.shape[1:]))

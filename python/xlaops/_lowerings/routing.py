@@ -21,7 +21,7 @@ from xlaops._workarounds.mended import mended
 from xlaops._workarounds.shapes import unread_if_empty
 
 
-def _in_turn(choices: Array) -> Array:
+def in_turn(choices: Array) -> Array:
     """All first choices, then all second ones, and so on."""
     return jnp.asarray(choices).T.ravel()
 
@@ -40,7 +40,7 @@ def _how_many(mask: Array) -> Array:
     return added_up(mask.ravel().astype(np.int32))
 
 
-def _lay_out(
+def lay_out(
     context: Context, keys: list[Array], num_experts: int, quota: Quota, groups: Rows
 ) -> tuple[Arrivals, Array, Array, Array]:
     """The order, addresses and slices for choices that are sorted by `keys`, the expert first."""
@@ -66,13 +66,13 @@ def route(
     experts = _known(ids, num_experts)
     is_invalid = (experts == num_experts) & ((ids >= 0) | (ids + 1 != 0))
     check_expert_ids(ids, is_invalid, num_experts, context.axis)
-    keys = [_in_turn(experts)]
+    keys = [in_turn(experts)]
     if priority is not None:
-        ranks = _in_turn(_widened(lax.stop_gradient(priority)))
+        ranks = in_turn(_widened(lax.stop_gradient(priority)))
         keys.append(~ranks if jnp.issubdtype(ranks.dtype, jnp.integer) else -ranks)
     longest = len(group_assignment[0]) * ids.size
     quota = Quota(longest, longest if capacity is None else capacity, is_fair=True)
-    arrivals, order, *traffic = _lay_out(context, keys, num_experts, quota, group_assignment)
+    arrivals, order, *traffic = lay_out(context, keys, num_experts, quota, group_assignment)
     kept = lax.sort_key_val(order, arrivals.landings >= 0)[1].reshape(ids.shape[::-1]).T
     return (
         arrivals.group_sizes,
@@ -85,7 +85,7 @@ def route(
     )
 
 
-def _choices_of_each(order: Array) -> int:
+def choices_of_each(order: Array) -> int:
     return order.shape[1] if order.ndim > 1 else 1
 
 
@@ -106,7 +106,7 @@ def dispatch(
 
     def send(x: Array, order: Array, addresses: Array, slices: Array) -> Array:
         flat, tokens = jnp.ravel(order), len(order)
-        places = inverted(flat).reshape(_choices_of_each(order), tokens)
+        places = inverted(flat).reshape(choices_of_each(order), tokens)
         rows = take_rows(x, (flat % max(tokens, 1))[None], places)
         return deliver(rows, addresses, slices, homeward=False, **way)
 
@@ -150,16 +150,21 @@ def combine(
     group_assignment: Rows,
 ) -> Array:
     require_fixed(context.op, rows=rows, weights=weights, plan=order)
-    shape = _choices_of_each(order), len(order)
+    shape = choices_of_each(order), len(order)
     terms = _returned(context, rows, order, addresses, slices, group_assignment)
     terms = terms.reshape(*shape, *rows.shape[1:])
     if weights is None:
         return added_up(terms)
+    factors = in_turn(jnp.where(kept, as_factors(weights, rows), 0))
+    return jnp.asarray(_weighted_sum(terms, factors.reshape(shape)))
+
+
+def as_factors(weights: Array, rows: Array) -> Array:
+    """`weights`, in the dtype in which weighted rows are added up."""
     working = summing_dtype(rows.dtype)
     if weights.dtype == np.float64:
         working = np.promote_types(working, np.float64)
-    factors = _in_turn(jnp.where(kept, unread_if_empty(weights).astype(working), 0))
-    return jnp.asarray(_weighted_sum(terms, factors.reshape(shape)))
+    return unread_if_empty(weights).astype(working)
 
 
 # Without the checkpoint, the backward pass would keep the widened copy of `terms`.
@@ -177,7 +182,7 @@ def dispatch_to_members(
     size = len(group_assignment[0])
     members = _known(_widened(destinations), size)
     quota = Quota(size * len(rows), capacity, is_fair=False)
-    arrivals, *plan = _lay_out(context, [members], size, quota, group_assignment)
+    arrivals, *plan = lay_out(context, [members], size, quota, group_assignment)
     order, addresses, slices = plan
     received = dispatch(context, rows, order, addresses, slices, group_assignment, capacity, None)
     return received, arrivals.group_sizes[0], arrivals.offered - arrivals.group_sizes[0], *plan

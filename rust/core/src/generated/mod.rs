@@ -28,7 +28,10 @@ mod if_;
 mod key_value_sort;
 pub mod messages;
 mod moe_combine;
+mod moe_deduplicate;
 mod moe_dispatch;
+mod moe_expand;
+mod moe_partial_combine;
 mod moe_route;
 mod optimization_barrier;
 mod pad;
@@ -66,7 +69,10 @@ pub static OPS: &[&Op] = &[
     &host_reshard::OP,
     &host_transpose::OP,
     &moe_combine::OP,
+    &moe_deduplicate::OP,
     &moe_dispatch::OP,
+    &moe_expand::OP,
+    &moe_partial_combine::OP,
     &moe_route::OP,
     &ragged_all_to_all::OP,
     &ragged_dot::OP,
@@ -117,7 +123,10 @@ pub fn find_op(name: &str) -> Option<&'static Op> {
         "HostReshard" => &host_reshard::OP,
         "HostTranspose" => &host_transpose::OP,
         "MoeCombine" => &moe_combine::OP,
+        "MoeDeduplicate" => &moe_deduplicate::OP,
         "MoeDispatch" => &moe_dispatch::OP,
+        "MoeExpand" => &moe_expand::OP,
+        "MoePartialCombine" => &moe_partial_combine::OP,
         "MoeRoute" => &moe_route::OP,
         "RaggedAllToAll" => &ragged_all_to_all::OP,
         "RaggedDot" => &ragged_dot::OP,

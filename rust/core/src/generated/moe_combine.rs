@@ -153,28 +153,28 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
         )
     })?;
 
-    // specs/ops/moe_combine.yaml:50
+    // specs/rules/returning_rows.yaml:4
     require("has_rows", rows.rank().at_least(Known(1)), || {
         "rows must have rank 1 or more, got a scalar".into()
     })?;
 
-    // specs/ops/moe_combine.yaml:54
+    // specs/rules/returning_rows.yaml:8
     require("rows_fill_capacity", rows.shape.at(Known(0)).equals(&capacity), || {
         format!("rows has {} rows, but dispatch gave {capacity}", rows.shape.at(Known(0)))
     })?;
 
-    // specs/ops/moe_combine.yaml:58
+    // specs/rules/returning_rows.yaml:12
     require("weight_of_each_choice", weights.shape.equals(&order.shape), || {
         format!("weights {} must have the shape of expert_ids {}", weights.shape, order.shape)
     })?;
 
-    // specs/ops/moe_combine.yaml:62
+    // specs/rules/returning_rows.yaml:16
     require(
         "weights_fit_rows",
         (!is_in(T, DTypeSet::INTEGER)).or(is_in(weights.dtype, DTypeSet::INTEGER)),
         || format!("weights are {}, which rows of {T} would round", weights.dtype),
     )?;
 
-    // specs/ops/moe_combine.yaml:68
+    // specs/ops/moe_combine.yaml:54
     results([tensor(T, &list([tokens]).concat(&without(&rows.shape, &list([Known(0)]))))])
 }

@@ -42,14 +42,14 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
         "integer or floating",
     )?;
 
-    // specs/ops/moe_route.yaml:41
+    // specs/ops/moe_route.yaml:45
     require(
         "ids_rank",
         Known(1).at_most(expert_ids.rank()).and(expert_ids.rank().at_most(Known(2))),
         || format!("expert_ids must be [tokens, k] or [tokens], got shape {}", expert_ids.shape),
     )?;
 
-    // specs/ops/moe_route.yaml:45
+    // specs/ops/moe_route.yaml:49
     require("priority_of_each_choice", priority.shape.equals(&expert_ids.shape), || {
         format!(
             "priority {} must have the shape of expert_ids {}",
@@ -57,7 +57,7 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
         )
     })?;
 
-    // specs/ops/moe_route.yaml:49
+    // specs/ops/moe_route.yaml:53
     require(
         "num_experts_in_range",
         Known(1).at_most(num_experts).and(num_experts.at_most(Known(1048576))),
@@ -109,7 +109,7 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
         )
     })?;
 
-    // specs/ops/moe_route.yaml:55
+    // specs/ops/moe_route.yaml:59
     require("experts_divisible", (num_experts % group_size).equals(&Known(0)), || {
         format!(
             "num_experts {num_experts} is not divisible by the group size {group_size}; \
@@ -120,7 +120,7 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
 
     let choices = product(&expert_ids.shape);
 
-    // specs/ops/moe_route.yaml:62
+    // specs/ops/moe_route.yaml:66
     require("choices_fit", choices.at_most(Known(1073741824).floor_div(group_size)), || {
         format!(
             "a group may make at most 1073741824 choices, but its {group_size} members \
@@ -129,7 +129,7 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
         )
     })?;
 
-    // specs/ops/moe_route.yaml:70
+    // specs/ops/moe_route.yaml:74
     results([
         tensor(Known(DType::Int32), &list([num_experts.floor_div(group_size)])),
         tensor(Known(DType::Int32), &list([num_experts])),
