@@ -14,6 +14,7 @@ use crate::kernels::{LINE, VECTOR};
 use crate::sheet::{Joined, Sheet};
 use crate::simplify::{Nest, SOURCE, Side, TARGET};
 use crate::tuning::Tuning;
+use crate::wide_bands;
 
 /// Longer runs are as fast in any order: past the cache, and within it.
 const LONGEST_STREAMED_RUN: usize = 128 * LINE;
@@ -21,15 +22,15 @@ const LONGEST_CACHED_RUN: usize = 4 * LINE;
 /// A band has at most this many columns, so that the TLB keeps the page of each for the next band.
 const MAX_COLUMNS: usize = 1024;
 /// The CPU follows reads in this many places by itself.
-const FEW_ROWS: usize = 16;
+pub(crate) const FEW_ROWS: usize = 16;
 /// Rows or columns up to this long mostly lie side by side, and are best taken whole.
-const SHORT: usize = 16 * LINE;
+pub(crate) const SHORT: usize = 16 * LINE;
 /// Memory serves stretches of this length about as well as longer ones.
-const STRETCH: usize = 4 * LINE;
+pub(crate) const STRETCH: usize = 4 * LINE;
 /// Lines that are written in a row wait for each other unless they fall in this many sets.
 const WRITTEN_SETS: usize = 32;
 /// The fewest lines that a set of the first cache holds.
-const WAYS: usize = 8;
+pub(crate) const WAYS: usize = 8;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Route {
@@ -41,6 +42,8 @@ pub(crate) enum Route {
     Staged,
     /// Elements of a line or more are streamed as they are, column by column.
     Runs,
+    /// From registers of a whole line to the target, however its columns lie.
+    Lines,
 }
 
 /// Every band, block and strip is a line or more each way.
@@ -60,6 +63,11 @@ pub(crate) struct Banding {
     pub is_fetched_abreast: bool,
     /// Whether the rows that fill a register would push each other out of the first cache.
     pub rows_collide: bool,
+    /// Whether all columns start a line of the target at the same row.
+    pub are_in_step: bool,
+    /// Each column starts this many rows late, and takes as many from its sequel. The sheet's rows then
+    /// end with the loop that leads there, whose first and last steps are left over.
+    pub wrap: usize,
 }
 
 impl Banding {
@@ -74,8 +82,11 @@ impl Banding {
         if rows.min(columns) * width < LINE || rows * columns * width < cache / 16 {
             return None;
         }
-        let line = LINE.div_ceil(width);
-        let length = columns.div_ceil(columns.div_ceil(MAX_COLUMNS)).next_multiple_of(line);
+        if let Some(banding) = wide_bands::banding(job, &sheet, tuning) {
+            return Some(banding);
+        }
+        let (line, length) =
+            (LINE.div_ceil(width), band_length(job, rows, columns, MAX_COLUMNS, tuning));
         // A small band would cost more to place than to copy, so one of short rows is taller.
         let raised =
             |height: usize| height.max(cache / 4 / (length * width)).next_multiple_of(line);
@@ -91,6 +102,8 @@ impl Banding {
             sequel: None,
             is_fetched_abreast: false,
             rows_collide: false,
+            are_in_step: lead.is_some(),
+            wrap: 0,
         };
         if !job.stream {
             return (width >= VECTOR || width.is_power_of_two()).then_some(cached);
@@ -142,6 +155,25 @@ impl Banding {
             ..cached
         })
     }
+
+    pub fn count(&self, nest: &Nest) -> usize {
+        self.rows.count * self.columns.count * nest.volume(&self.sheet.outer) * nest.group_count()
+    }
+}
+
+/// The columns of a band. Within the cache they are fewer, so that threads share out whole columns, and
+/// no line of the target passes between them.
+pub(crate) fn band_length(
+    job: &Job,
+    rows: usize,
+    columns: usize,
+    most: usize,
+    tuning: &Tuning,
+) -> usize {
+    let (width, line) = (job.nest.run(), LINE.div_ceil(job.nest.run()));
+    let share = (tuning.thread_bytes / 2 / (rows * width)).max(4 * line);
+    let most = if job.stream { most } else { most.min(share) };
+    columns.div_ceil(columns.div_ceil(most)).next_multiple_of(line)
 }
 
 /// The lines that each column gets from a direct band. Since more rows are read more slowly, it
@@ -152,7 +184,7 @@ fn direct_lines(sets: usize, width: usize) -> usize {
 
 /// The first row that starts a line of the target, if registers can make whole lines of the
 /// elements, and it does so in every column.
-fn first_row_on_a_line(job: &Job, sheet: &Sheet) -> Option<usize> {
+pub(crate) fn first_row_on_a_line(job: &Job, sheet: &Sheet) -> Option<usize> {
     let (gap, width) = (job.buffers.target.addr().wrapping_neg() % LINE, job.nest.run());
     let mut others = job.nest.loops[1 + sheet.rows.len()..].iter();
     let are_in_step = others.all(|each| each.strides[TARGET].unsigned_abs().is_multiple_of(LINE));
@@ -160,7 +192,7 @@ fn first_row_on_a_line(job: &Job, sheet: &Sheet) -> Option<usize> {
 }
 
 /// In how many of the 64 sets of a first cache the first 64 steps of `loops` fall.
-fn sets(nest: &Nest, loops: &[usize], side: Side) -> usize {
+pub(crate) fn sets(nest: &Nest, loops: &[usize], side: Side) -> usize {
     let (joined, mut offsets) = (Joined { nest, loops, side, group: nest.group(0) }, Vec::new());
     joined.list(0..nest.volume(loops).min(64), &mut offsets);
     let set = |&offset: &isize| 1u64 << (offset as usize / LINE % 64);

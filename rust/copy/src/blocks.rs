@@ -27,6 +27,7 @@ impl Band {
         let &Job { nest, buffers: Buffers { source, target }, .. } = job;
         let Banding { sheet, rows: down, columns: across, .. } = banding;
         let (rows, number) = (down.part(number % down.count), number / down.count);
+        let rows = rows.start + banding.wrap..rows.end + banding.wrap;
         let (columns, number) = (across.part(number % across.count), number / across.count);
         let steps = nest.volume(&sheet.outer);
         let group = number / steps;

@@ -2,11 +2,12 @@
 
 use crate::bands::Banding;
 use crate::job::{Buffers, Job};
-use crate::kernels::{Kernels, LINE};
+use crate::kernels::{Kernels, LINE, WideKernels};
 use crate::plan::{Plan, PlanError, Reach, Source};
 use crate::simplify::Nest;
 use crate::threads::Threads;
 use crate::tuning::Tuning;
+use crate::woven::Weaving;
 use crate::{sweep, tiled, untiled};
 
 /// Copies from `source` to `target` as `plan` says. If the plan is refused, nothing is written.
@@ -45,14 +46,18 @@ impl Prepared {
             source: source.bytes.as_ptr().wrapping_add(source.origin),
             target: target.as_mut_ptr(),
         };
-        let kernels = Kernels::choose(tuning);
+        let (kernels, wide) = (Kernels::choose(tuning), WideKernels::choose(tuning));
         // Short runs miss the cache at places that the CPU cannot foresee, so they give it up sooner.
         let cached = if nest.run() < LINE { tuning.stream_bytes / 2 } else { tuning.stream_bytes };
-        let stream = kernels.streams && nest.bytes() >= cached;
-        let job = &Job { nest, buffers, readable: source.bytes, kernels, stream };
+        let stream = (kernels.streams || wide.is_some()) && nest.bytes() >= cached;
+        let job = &Job { nest, buffers, readable: source.bytes, kernels, wide, stream };
         // SAFETY: the plan was checked against both buffers, and writes no byte twice.
         unsafe {
             if !job.stream && untiled::try_tiny(job, tuning) {
+                return Ok(());
+            }
+            if let Some(weaving) = Weaving::new(job, tuning) {
+                weaving.copy(job, tuning, threads);
                 return Ok(());
             }
             match Banding::new(job, tuning) {

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use crate::kernels::{Kernels, LINE, Line, Runs};
+use crate::kernels::{Kernels, LINE, Line, Runs, WideKernels};
 use crate::simplify::Nest;
 
 #[derive(Clone, Copy)]
@@ -20,6 +20,7 @@ pub(crate) struct Job<'a> {
     /// All that may be read, which is more than the nest may reach.
     pub readable: &'a [u8],
     pub kernels: &'static Kernels,
+    pub wide: Option<&'static WideKernels>,
     /// Whether the target is written past the cache.
     pub stream: bool,
 }

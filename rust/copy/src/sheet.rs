@@ -11,6 +11,7 @@ const LONG: usize = 8 << 10;
 
 /// A matrix at each step of the outer loops. Its elements are the nest's runs. A row is contiguous in
 /// the source, and a column in the target.
+#[derive(Clone)]
 pub(crate) struct Sheet {
     /// The loops that count the rows, innermost first.
     pub rows: PerLoop,

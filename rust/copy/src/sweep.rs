@@ -6,18 +6,26 @@ use crate::bands::{Banding, Route};
 use crate::blocks::{Band, Fetcher};
 use crate::cut::Cut;
 use crate::job::{Job, STAGE, Stage};
-use crate::kernels::{Carry, Columns, LINE, Line, Prefetch, Runs, Strip, VECTOR};
+use crate::kernels::{Carry, Columns, LINE, Line, Prefetch, Runs, Scratch, Strip, VECTOR};
 use crate::sheet::Joined;
 use crate::simplify::TARGET;
 use crate::threads::{Threads, share};
 use crate::tuning::Tuning;
+use crate::untiled;
 
 /// # Safety
 /// The nest must fit the buffers, and write no byte twice. `banding` must be the job's.
 pub(crate) unsafe fn copy(job: &Job, banding: &Banding, tuning: &Tuning, threads: Threads) {
-    let (nest, Banding { sheet, rows, columns, .. }) = (job.nest, banding);
-    let bands = rows.count * columns.count * nest.volume(&sheet.outer) * nest.group_count();
-    share(bands, nest.bytes(), tuning, threads, |claims| {
+    if banding.wrap > 0 {
+        let index = banding.sheet.rows.len();
+        let last = job.nest.loops[index].size - 1;
+        // SAFETY: these are steps of that loop. They are done before any thread writes next to them.
+        unsafe {
+            untiled::copy_steps(job, index, 0..1);
+            untiled::copy_steps(job, index, last..last + 1);
+        }
+    }
+    share(banding.count(job.nest), job.nest.bytes(), tuning, threads, |claims| {
         STAGE.with_borrow_mut(|stage| {
             let (mut worker, mut numbers) = (Worker::new(job, banding, stage), claims.flatten());
             let (mut fetcher, mut spare) = (Fetcher::default(), Vec::new());
@@ -40,7 +48,10 @@ pub(crate) unsafe fn copy(job: &Job, banding: &Banding, tuning: &Tuning, threads
                 spare = band.rows;
             }
             // SAFETY: the target is still the job's.
-            worker.carries.iter_mut().for_each(|carry| unsafe { carry.flush() });
+            unsafe {
+                worker.carries.iter_mut().for_each(|carry| carry.flush());
+                worker.scratch.flush();
+            }
         });
         (job.kernels.fence)();
     });
@@ -58,6 +69,7 @@ struct Worker<'a> {
     slots: Vec<isize>,
     /// A column has the same one as the column that it goes on from.
     carries: Vec<Carry>,
+    scratch: Scratch,
 }
 
 impl<'a> Worker<'a> {
@@ -70,6 +82,8 @@ impl<'a> Worker<'a> {
         };
         let staged = if matches!(route, Route::Direct | Route::Staged) { strip + line } else { 0 };
         let carried = if job.stream { sequel.unwrap_or(columns.longest()) } else { 0 };
+        let is_wide = *route == Route::Lines;
+
         Self {
             job,
             banding,
@@ -77,7 +91,12 @@ impl<'a> Worker<'a> {
             listed: None,
             stage: Stage::within(memory, staged * pitch),
             slots: (0..staged).map(|column| (column * pitch) as isize).collect(),
-            carries: vec![Carry::EMPTY; carried],
+            carries: vec![Carry::EMPTY; if is_wide { 0 } else { carried }],
+            scratch: if is_wide {
+                Scratch::new(rows.longest().min(rows.size), job.nest.run(), strip / line, carried)
+            } else {
+                Scratch::default()
+            },
         }
     }
 
@@ -103,6 +122,19 @@ impl<'a> Worker<'a> {
             match self.banding.route {
                 Route::Cached => (kernels.strip)(whole, target, &later),
                 Route::Direct if is_whole_lines => (kernels.stream_strip)(whole, target, &later),
+                Route::Lines => {
+                    let wide = self.job.wide.expect("only wide kernels have this route");
+                    let kernel = if !self.job.stream {
+                        wide.lines
+                    } else if is_whole_lines && self.banding.are_in_step {
+                        wide.stream_lines
+                    } else {
+                        self.ask_for_odd_ends(band, block.clone());
+                        self.scratch.first_carry = self.first_carry(band, block.start);
+                        wide.turn_lines
+                    };
+                    kernel(whole, target, &mut self.scratch, &later);
+                }
                 Route::Runs => {
                     self.ask_for_odd_ends(band, block.clone());
                     let (base, readable) = (whole.source, self.job.readable);
@@ -128,16 +160,23 @@ impl<'a> Worker<'a> {
     /// The line in which a column starts is written through the cache, and so must first be read.
     fn ask_for_odd_ends(&self, band: &Band, block: Range<usize>) {
         if band.is_top && self.banding.sequel.is_none() {
-            for (carry, &offset) in self.carries[block.clone()].iter().zip(&self.columns[block]) {
-                carry.prepare_for(band.corner.target.wrapping_offset(offset));
+            for column in block {
+                let target = band.corner.target.wrapping_offset(self.columns[column]);
+                match self.banding.route {
+                    Route::Lines => self.scratch.prepare_for(column, target),
+                    _ => self.carries[column].prepare_for(target),
+                }
             }
         }
     }
 
+    fn first_carry(&self, band: &Band, column: usize) -> usize {
+        self.banding.sequel.map_or(column, |later| (band.columns.start + column) % later)
+    }
+
     /// Where some columns of a band go, from runs that are `pitch` apart.
     fn written(&mut self, band: &Band, part: Range<usize>, pitch: usize) -> Columns<'_> {
-        let column = band.columns.start + part.start;
-        let first_carry = self.banding.sequel.map_or(part.start, |later| column % later);
+        let first_carry = self.first_carry(band, part.start);
         let (offsets, carries) = (&self.columns[part], &mut self.carries[..]);
         Columns { target: band.corner.target, offsets, pitch, carries, first_carry }
     }

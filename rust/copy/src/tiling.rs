@@ -41,7 +41,8 @@ impl Tiling {
             if reads_go_on { small } else { grown(tuning.tile_bytes / 8, [32 * LINE, 8 * LINE]) }
         } else {
             // Long runs need no stage, so nothing is lost by tiles of them that are larger still.
-            grown(tuning.tile_bytes, [(8 * nest.run().min(2048)).max(64 * LINE); 2])
+            let usual = if stream { tuning.tile_bytes / 2 } else { tuning.tile_bytes };
+            grown(usual, [(8 * nest.run().min(2048)).max(64 * LINE); 2])
         };
         let blocks = nest.loops.iter().zip(&extents).map(|(each, &n)| each.size.div_ceil(n));
         let count = blocks.product::<usize>() * nest.group_count();

@@ -3,12 +3,16 @@
 use std::sync::OnceLock;
 
 use crate::caches::Caches;
+use crate::kernels::WideKernels;
 
 /// Tests and fuzzers lower these to reach every path with little data.
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {
     /// Use the CPU's vector instructions where it has them; otherwise the portable kernels.
     pub simd: bool,
+    /// Take the ways that suit registers of a whole line. Without `simd`, or on a CPU that has none,
+    /// their kernels' slow twins stand in.
+    pub wide: bool,
     /// Up to this many runs are copied one by one: planning tiles would cost more. With 0, every
     /// copy is tiled.
     pub untiled_runs: usize,
@@ -36,6 +40,7 @@ impl Tuning {
     fn with(caches: Caches) -> Self {
         Self {
             simd: true,
+            wide: WideKernels::native().is_some(),
             untiled_runs: 512,
             tile_bytes: caches.first.clamp(16 << 10, 64 << 10),
             thread_bytes: 128 << 10,

@@ -1,5 +1,7 @@
 //! Copies that tiles would not speed up: tiny ones, and long runs that stay in the cache.
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 
 use crate::job::{Buffers, Job};
@@ -60,6 +62,20 @@ pub(crate) unsafe fn try_long_runs(job: &Job, tuning: &Tuning, threads: Threads)
         }
     });
     true
+}
+
+/// Copies some steps of one loop on the calling thread: the ends that another way leaves over.
+///
+/// # Safety
+/// As for `try_tiny`. The loop must have these steps, at least one, and must not go by member.
+pub(crate) unsafe fn copy_steps(job: &Job, index: usize, steps: Range<usize>) {
+    let mut loops = job.nest.loops.clone();
+    loops[index].size = steps.len();
+    for group in (0..job.nest.group_count()).map(|index| job.nest.group(index)) {
+        let first = stepped(job.buffers, &loops[index], steps.start, group);
+        // SAFETY: the caller vouches for the steps.
+        unsafe { copy(&loops, group, first, job.kernels) };
+    }
 }
 
 #[inline]

@@ -90,6 +90,7 @@ fn random_case(rng: &mut Rng) -> Case {
 fn random_tuning(rng: &mut Rng) -> Tuning {
     Tuning {
         simd: true,
+        wide: rng.bool(),
         untiled_runs: *rng.choice(&[0, 0, 512]).unwrap(),
         tile_bytes: *rng.choice(&[64, 1000, 12 << 10]).unwrap(),
         thread_bytes: *rng.choice(&[1000, 1 << 20]).unwrap(),
@@ -98,9 +99,10 @@ fn random_tuning(rng: &mut Rng) -> Tuning {
 }
 
 fn assert_agrees(case: &Case, tuning: Tuning, rng: &mut Rng) {
-    let mut bytes = vec![0; case.lengths[0]];
+    let skew = *rng.choice(&[0, 16, 32, 48, 3]).unwrap();
+    let mut bytes = vec![0; skew + case.lengths[0]];
     rng.fill(&mut bytes);
-    let source = Source { bytes: &bytes, origin: case.origin };
+    let source = Source { bytes: &bytes[skew..], origin: case.origin };
     let shift = *rng.choice(&[0, 16, 32, 48, 1, 7]).unwrap();
     let inside = shift..shift + case.lengths[1];
     let mut expected = vec![0xAA; inside.end + 64];
@@ -130,7 +132,7 @@ fn random_plans_match_a_plain_loop() {
 #[test]
 fn every_register_transpose_matches_a_plain_loop() {
     let mut rng = Rng::with_seed(2);
-    let tuning = Tuning { untiled_runs: 0, ..*Tuning::native() };
+    let tuning = Tuning { untiled_runs: 0, wide: false, ..*Tuning::native() };
     for width in [1, 2, 4, 8] {
         for short in 2..=34 {
             for long in [31, 32, 33, 64, 101] {
@@ -173,6 +175,31 @@ fn large_sheets_match_a_plain_loop() {
         let stream_bytes = *rng.choice(&[0, 0, 0, usize::MAX]).unwrap();
         let tuning = Tuning { tile_bytes, stream_bytes, ..random_tuning(&mut rng) };
         assert_agrees(&case, tuning, &mut rng);
+    }
+}
+
+/// The shapes that are woven, and those whose columns wrap round.
+#[test]
+fn shuffles_among_few_members_match_a_plain_loop() {
+    let mut rng = Rng::with_seed(6);
+    for _ in 0..600 {
+        let width = *rng.choice(&[1, 1, 2, 3, 4, 4, 6, 8, 8, 12, 16, 16, 25, 32, 64, 100]).unwrap();
+        let [senders, receivers] =
+            [(); 2].map(|()| *rng.choice(&[1, 1, 2, 3, 5, 8, 16, 32]).unwrap());
+        let long = rng.usize(1..=(60_000 / (width * senders * receivers)).max(1));
+        let (sizes, orders) =
+            ([senders, long, receivers, 1, 1], [[2, 1, 0, 3, 4], [0, 1, 2, 3, 4]]);
+        let mut case = case(width, &sizes, &[0], [&orders[0], &orders[1]], [0, 0]);
+        if let Some(axis) = case.plan.block.get_mut(rng.usize(..12)) {
+            case.origin += axis.source_stride as usize * (axis.size - 1);
+            axis.source_stride *= -1;
+        }
+        let tile_bytes = *rng.choice(&[64, 1000, 4096]).unwrap();
+        assert_agrees(
+            &case,
+            Tuning { wide: true, tile_bytes, ..random_tuning(&mut rng) },
+            &mut rng,
+        );
     }
 }
 

@@ -35,6 +35,7 @@ fn layout(sizes: &[usize], width: usize, input: &mut Unstructured) -> Result<(Ve
 fn tuning(input: &mut Unstructured) -> Result<Tuning> {
     Ok(Tuning {
         simd: !input.ratio(1, 5)?,
+        wide: input.arbitrary()?,
         untiled_runs: *input.choose(&[0, 0, 1, 512])?,
         tile_bytes: *input.choose(&[32 << 10, 4096, 700, 64, 1])?,
         thread_bytes: *input.choose(&[usize::MAX, 4096])?,

@@ -1,10 +1,26 @@
 //! The innermost loops, in one set for each instruction set.
 //!
-//! No kernel writes a byte outside what it is asked to move, and only `stream` reads one, within
-//! bounds that it is given. None needs aligned pointers.
+//! No kernel writes a byte outside what it is asked to move. Only `stream` and `weave` read one, within
+//! bounds that they are given.
+
+/// Repeats `$body` for `$index` in `0..$count`, with no loop left for the optimizer to keep.
+macro_rules! unrolled {
+    ($index:ident < $count:expr => $body:expr) => {
+        unrolled!(@each $index, $count, $body; 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15)
+    };
+    (@each $index:ident, $count:expr, $body:expr; $($value:literal)*) => {
+        $(if const { $value < $count } {
+            let $index: usize = $value;
+            $body;
+        })*
+    };
+}
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
+#[cfg(target_arch = "x86_64")]
+mod avx512;
+mod lines;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod overshoot;
@@ -15,9 +31,14 @@ mod shuffle;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 mod squares;
 mod stream;
+mod weave;
+mod wide;
 
+pub(crate) use lines::Scratch;
 pub(crate) use prefetch::{Prefetch, list_lines, list_lines_abreast};
 pub(crate) use stream::Carry;
+pub(crate) use weave::{ABREAST, Pattern, Window, Woven};
+pub(crate) use wide::WideKernels;
 
 use crate::passes::Pass;
 use crate::tuning::Tuning;
@@ -28,7 +49,7 @@ pub(crate) const VECTOR: usize = 16;
 
 #[derive(Clone, Copy)]
 #[repr(align(64))]
-pub(crate) struct Line(#[expect(dead_code, reason = "reached through pointers")] [u8; LINE]);
+pub(crate) struct Line(pub [u8; LINE]);
 
 impl Line {
     pub const ZERO: Self = Self([0; LINE]);
@@ -94,8 +115,8 @@ pub(crate) struct Kernels {
     pub strided: unsafe fn(*const u8, *mut u8, usize, &Steps),
     /// Lays the runs down in each column.
     pub gather: unsafe fn(&Runs, Columns, &Prefetch),
-    /// The same, past the cache, for runs of a line or more. The bytes are all there once the carries are flushed, and other
-    /// threads see them after `fence`.
+    /// The same, past the cache, for runs of a line or more. The bytes are all there once the carries
+    /// are flushed, and other threads see them after `fence`.
     pub stream: unsafe fn(&Runs, Columns, &Prefetch),
     /// The same, for one run to a column, with a line before and after it that may be read.
     pub stream_staged: unsafe fn(&Runs, Columns, &Prefetch),

@@ -27,10 +27,10 @@ impl<'a> Prefetch<'a> {
         Self { lines, ..*self }
     }
 
-    /// Asks for the next `N`, if there are as many.
+    /// Asks for the next `count`, if there are as many.
     #[inline(always)]
-    pub(super) fn ask<const N: usize>(&mut self) {
-        if let Some((lines, rest)) = self.lines.split_first_chunk::<N>() {
+    pub(super) fn ask(&mut self, count: usize) {
+        if let Some((lines, rest)) = self.lines.split_at_checked(count) {
             lines.iter().for_each(|&line| request(self.base.wrapping_offset(line)));
             self.lines = rest;
         }
@@ -39,7 +39,7 @@ impl<'a> Prefetch<'a> {
     /// Asks for about as many as hold `bytes`.
     #[inline(always)]
     pub(super) fn ask_for(&mut self, bytes: usize) {
-        (0..bytes.div_ceil(2 * LINE)).for_each(|_| self.ask::<2>());
+        (0..bytes.div_ceil(2 * LINE)).for_each(|_| self.ask(2));
     }
 
     #[inline(always)]
@@ -51,16 +51,12 @@ impl<'a> Prefetch<'a> {
 /// Makes `lines` an offset in each line of the stretches of `bytes` bytes at `starts`. Without
 /// `with_first`, it leaves out the line that a stretch shares with the bytes before it.
 pub(crate) fn list_lines(starts: &[isize], bytes: usize, with_first: bool, lines: &mut Vec<isize>) {
-    let (each, last) = (bytes.div_ceil(LINE) + usize::from(with_first), bytes as isize - 1);
-    let first = if with_first { 0 } else { LINE as isize - 1 };
-    lines.resize(starts.len() * each, 0);
-    for (lines, &start) in lines.chunks_exact_mut(each).zip(starts) {
-        let mut at = first;
-        for line in lines {
-            at = at.min(last);
-            *line = start + at;
-            at += LINE as isize;
-        }
+    let first = if with_first { 0 } else { LINE - 1 };
+    lines.clear();
+    for joined in starts.chunk_by(|&start, &next| next - start == bytes as isize) {
+        let bytes = joined.len() * bytes;
+        let line = |step: usize| joined[0] + (first + step * LINE).min(bytes - 1) as isize;
+        lines.extend((0..bytes.div_ceil(LINE) + usize::from(with_first)).map(line));
     }
 }
 
@@ -79,8 +75,16 @@ pub(crate) fn list_lines_abreast(
     }
 }
 
+/// Asks for the lines that are written in part if one stretch stops at `end` and the next starts at `start`.
 #[inline(always)]
-pub(super) fn request(line: *const u8) {
+pub(super) fn request_odd_ends(end: *const u8, start: *const u8) {
+    if end != start {
+        [end, start].into_iter().filter(|at| !at.addr().is_multiple_of(LINE)).for_each(request);
+    }
+}
+
+#[inline(always)]
+fn request(line: *const u8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch reads nothing and accepts any address.
     unsafe {

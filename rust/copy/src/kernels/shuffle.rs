@@ -26,19 +26,6 @@ pub(super) trait Register: Copy {
     unsafe fn unzip<const W: usize>(self, other: Self) -> [Self; 2];
 }
 
-/// Repeats `$body` for `$index` in `0..$count`, with no loop left for the optimizer to keep.
-macro_rules! unrolled {
-    ($index:ident < $count:expr => $body:expr) => {
-        unrolled!(@each $index, $count, $body; 0 1 2 3 4 5 6 7 8 9 10 11 12 13 14)
-    };
-    (@each $index:ident, $count:expr, $body:expr; $($value:literal)*) => {
-        $(if const { $value < $count } {
-            let $index: usize = $value;
-            $body;
-        })*
-    };
-}
-
 /// Shuffles `2 * HALF` registers, zipping or unzipping `rounds` times.
 #[inline(always)]
 pub(super) unsafe fn shuffle<R: Register, const W: usize, const HALF: usize, const ZIP: bool>(
@@ -200,7 +187,7 @@ unsafe fn move_blocks<R: Register, B: Block>(
     for pairs in [pairs, last.as_slice()] {
         for &[first, second] in pairs {
             if lines == 1 {
-                ahead.ask::<1>()
+                ahead.ask(1)
             } else {
                 ahead.ask_for(lines * LINE)
             }

@@ -84,8 +84,8 @@ unsafe fn squares<R: Register, const W: usize, const HALF: usize, const STREAM: 
             for (part, offsets) in columns[column..][..side].chunks_exact(lanes).enumerate() {
                 // Lines below each other fall in different sets of the cache, as columns may not.
                 for first in (0..height).step_by(side) {
-                    ahead.ask::<HALF>();
-                    ahead.ask::<HALF>();
+                    ahead.ask(HALF);
+                    ahead.ask(HALF);
                     // SAFETY: the stack has been filled, and the caller vouches for the columns.
                     unsafe {
                         let square = stack.add(first * LINE + part * VECTOR);
@@ -111,7 +111,7 @@ unsafe fn vectors<R: Register, const STREAM: bool>(
     for column in starts(columns.len(), SIDE) {
         let (from, writes) = (source.wrapping_add(column * VECTOR), four(&columns[column..]));
         for row in starts(rows.len(), SIDE) {
-            ahead.ask::<SIDE>();
+            ahead.ask(SIDE);
             let (to, reads) = (target.wrapping_add(row * VECTOR), four(&rows[row..]));
             let at = |row: usize| from.wrapping_offset(reads[row % SIDE]);
             for (index, offset) in writes.into_iter().enumerate() {
@@ -164,7 +164,7 @@ unsafe fn to_stage<R: Register, const W: usize, const HALF: usize>(
         let offsets = &rows[row..][..height];
         let (mut column, last) = (0, columns.len() - lanes);
         loop {
-            ahead.ask::<HALF>();
+            ahead.ask(HALF);
             // SAFETY: the block lies within the strip, and the caller vouches for the columns.
             unsafe {
                 let at = |row: usize| source.wrapping_add(column * W).wrapping_offset(offsets[row]);

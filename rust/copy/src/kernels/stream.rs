@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::ptr::copy_nonoverlapping;
 
-use super::prefetch::request;
+use super::prefetch::request_odd_ends;
 use super::{Columns, LINE, Line, Prefetch, Runs};
 
 /// A line in registers.
@@ -47,10 +47,7 @@ impl Carry {
 
     /// Asks for the lines that going on at `target` would write in part.
     pub fn prepare_for(&self, target: *mut u8) {
-        if self.end != target {
-            let ends = [self.end, target].into_iter();
-            ends.filter(|end| !end.addr().is_multiple_of(LINE)).for_each(|end| request(end));
-        }
+        request_odd_ends(self.end, target);
     }
 
     /// Gives up the held line, and writes the bytes before the first whole line of another place.
@@ -117,14 +114,14 @@ unsafe fn column<B: Bypass, const IS_STAGED: bool>(
         loop {
             let mut at = head(target);
             while at <= bytes - LINE {
-                ahead.ask::<1>();
+                ahead.ask(1);
                 B::load(source.add(at)).stream(target.add(at));
                 at += LINE;
             }
             target = target.add(bytes);
             let (last, mut begun) = (source.add(bytes - LINE), B::ZERO);
             if at < bytes {
-                ahead.ask::<1>();
+                ahead.ask(1);
                 begun = load_shifted(
                     last,
                     (at + LINE - bytes) as isize,
