@@ -67,7 +67,7 @@ class _Program:
         self._fn = fn
         self._leaves, self._tree = jax.tree.flatten(arguments)
         #: The leaves that are traced, by position.
-        self.arrays = {k: _traceable(x) for k, x in enumerate(self._leaves) if _is_traced(x)}
+        self.arrays = {k: traceable(x) for k, x in enumerate(self._leaves) if _is_traced(x)}
         #: The identity and the type of each one's last tracer. To keep that would be a leak.
         self._traced_as: dict[int, tuple[int, Any]] = {}
 
@@ -106,11 +106,12 @@ def _is_traced(leaf: Any) -> bool:
     return is_array or isinstance(leaf, float | complex)
 
 
-def _traceable(leaf: Any) -> Any:
+def traceable(leaf: Any, op: str = OP) -> Any:
+    """JAX takes no `TensorSpec`."""
     if not isinstance(leaf, TensorSpec):
         return leaf
     if leaf.shape is None or None in leaf.shape:
-        raise refusal(OP, "shape", f"an argument must have a known shape, got {leaf}")
+        raise refusal(op, "shape", f"an argument must have a known shape, got {leaf}")
     return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype)
 
 

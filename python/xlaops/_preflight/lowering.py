@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import jax
 from jax.sharding import Mesh
 
+from xlaops._analysis.check import traceable
 from xlaops._analysis.replicas import without_warnings
 from xlaops._jax import current_mesh, lowered, stand_ins
-from xlaops._native import TensorSpec, refusal
+from xlaops._native import refusal
 from xlaops._preflight import building
 from xlaops._preflight.topologies import Topology, topology_of
 
@@ -35,21 +36,13 @@ def lower(fn: Any, args: Sequence[Any], entered: Mesh | None) -> Program:
     """`entered` is the mesh that the caller has made current, if any."""
     if isinstance(fn, jax.stages.Lowered):
         return _placed(fn, None, entered)
-    args = jax.tree.map(_described, tuple(args))
+    args = jax.tree.map(lambda leaf: traceable(leaf, OP), tuple(args))
     if entered is None and stand_ins.is_stand_in(mesh := _mesh_of(args)):
         # The program may ask which devices it has, or name axes without a mesh.
         return building.use(lambda _: (fn, args), mesh, lambda *_: lower(fn, args, mesh), op=OP)
     with without_warnings():
         traced = _traced(fn, args)
     return _placed(traced.lower(lowering_platforms=("tpu",)), traced.jaxpr, entered)
-
-
-def _described(leaf: Any) -> Any:
-    if not isinstance(leaf, TensorSpec):
-        return leaf
-    if leaf.shape is None or None in leaf.shape:
-        raise refusal(OP, "shape", f"an argument must have a known shape, got {leaf}")
-    return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype)
 
 
 def _mesh_of(args: Any) -> Any:
