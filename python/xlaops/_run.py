@@ -20,7 +20,7 @@ from xlaops._jax.errors import is_out_of_memory
 from xlaops._lowerings import LOWERINGS, Context
 from xlaops._native import Call, InvalidArgumentError, TensorSpec, prepare, refusal
 from xlaops._replicas.axes import NO_AXIS, find_axis, require_replicas
-from xlaops._workarounds.mended import mended
+from xlaops._workarounds.applying import with_workarounds
 from xlaops._workarounds.shapes import IMPOSSIBLE_BYTES
 
 MAX_PROGRAMS = 1024
@@ -34,7 +34,7 @@ CACHED = {name for name in PURE if not OPS[name].has_functions}
 
 Program = Callable[..., tuple[jax.Array, ...]]
 _config: Any = jax.config
-_watched = mended(jax.lax.copy_p.bind)
+_watched = with_workarounds(jax.lax.copy_p.bind)
 
 
 def for_array(op: str, *values: Any, axis_name: Hashable | None = None) -> jax.Array:

@@ -17,7 +17,7 @@ from xlaops._collectives.axes import batch_first, effects_of, is_replica_axis, w
 from xlaops._collectives.patterns import Pattern, Sum
 from xlaops._collectives.stacked import on_stacked
 from xlaops._jax import explicit
-from xlaops._workarounds.mended import mended
+from xlaops._workarounds.applying import with_workarounds
 from xlaops._workarounds.tpu import has_direct_routes, through_whole_axis
 
 collective_p = Primitive("xlaops_collective")
@@ -64,7 +64,7 @@ def _batch(axis_data: Any, values: Any, dimensions: Any, *, pattern: Pattern, **
         x = batch_first(x, dimension, axis_data.size)
         if isinstance(pattern, Sum) and len(pattern.groups) == 1:
             # As from lax.psum, a result that is the same everywhere has no batch.
-            return mended(lax.reduce_sum)(x, (0,)), None
+            return with_workarounds(lax.reduce_sum)(x, (0,)), None
         return explicit.by_compiler(functools.partial(on_stacked, pattern), axis_data, x), 0
     if dimension is None:
         return collective_p.bind(x, pattern=pattern, **rest), None

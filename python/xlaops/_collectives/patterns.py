@@ -11,7 +11,7 @@ from jax import Array, lax
 from jax.extend.core.primitives import psum_p
 
 from xlaops._types import Rows, Sizes
-from xlaops._workarounds.mended import mended
+from xlaops._workarounds.applying import with_workarounds
 from xlaops._workarounds.wire import by_sum, in_mesh_order, in_summable_dtype, without_two_bits
 
 
@@ -66,11 +66,11 @@ class Pattern(ABC):
 
     def to_each_member(self, x: Array) -> Array:
         """`x` has one tensor for each group."""
-        return self.by_replica(mended(jnp.repeat)(x[:, None], self.size, axis=1))
+        return self.by_replica(with_workarounds(jnp.repeat)(x[:, None], self.size, axis=1))
 
     def totals(self, x: Array) -> Array:
         """The sum of each group."""
-        return mended(lax.reduce_sum)(self.by_group(x), (1,))
+        return with_workarounds(lax.reduce_sum)(self.by_group(x), (1,))
 
     def place(self, axis_name: Any) -> tuple[Array, Array]:
         """This replica's group, and its position there."""

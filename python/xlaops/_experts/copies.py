@@ -21,7 +21,7 @@ from xlaops._collectives.runs import by_row, starts
 from xlaops._experts.rows import gathered, summing_dtype
 from xlaops._jax import explicit
 from xlaops._jax.sharded_rules import lower_with
-from xlaops._workarounds.mended import mended
+from xlaops._workarounds.applying import with_workarounds
 
 #: How many rows one pass over the copies adds up. With no more choices than this, one is enough.
 FOLD = 8
@@ -95,7 +95,7 @@ def _transpose_sum(cotangent: Any, x: Any, factors: Any, *plan: Array, most: int
         return [_scaled(copies, factors).astype(copies.dtype), None, None, None]
     products = copies.astype(factors.aval.dtype) * x.astype(factors.aval.dtype)
     within_a_row = tuple(range(factors.aval.ndim, x.ndim))
-    return [None, mended(lax.reduce_sum)(products, within_a_row), None, None]
+    return [None, with_workarounds(lax.reduce_sum)(products, within_a_row), None, None]
 
 
 def _define(primitive: Primitive, kernel: Callable[..., Array], sized_like: int) -> None:

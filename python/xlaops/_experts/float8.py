@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from xlaops._experts.rows import added_up, summing_dtype
-from xlaops._workarounds.mended import mended
+from xlaops._workarounds.applying import with_workarounds
 
 #: Every float8 holds the integers below 2**DIGIT_BITS exactly.
 DIGIT_BITS = 3
@@ -42,7 +42,7 @@ def encoded(x: Array, wire_dtype: Any) -> Array:
     working, wire = summing_dtype(x.dtype), jnp.finfo(wire_dtype)
     rows, least = lax.collapse(x, 1).astype(working), jnp.finfo(working).minexp
     is_finite = jnp.isfinite(rows)
-    largest = mended(jnp.max)(jnp.abs(rows), 1, keepdims=True, initial=0, where=is_finite)
+    largest = with_workarounds(jnp.max)(jnp.abs(rows), 1, keepdims=True, initial=0, where=is_finite)
     magnitude = _magnitude(largest)
     top = math.floor(math.log2(wire.max))
     exponent = jnp.maximum(magnitude - top, least)

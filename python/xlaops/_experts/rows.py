@@ -14,7 +14,7 @@ from xlaops._collectives.axes import batch_first, with_shared_axes
 from xlaops._collectives.runs import by_row
 from xlaops._jax import explicit
 from xlaops._jax.sharded_rules import lower_with
-from xlaops._workarounds.mended import mended
+from xlaops._workarounds.applying import with_workarounds
 
 take_p = Primitive("xlaops_take_rows")
 
@@ -48,7 +48,7 @@ def summing_dtype(dtype: Any) -> Any:
 def added_up(terms: Array) -> Array:
     """The sum along the first dimension, taken in `summing_dtype`."""
     wide = terms.astype(summing_dtype(terms.dtype))
-    return mended(lax.reduce_sum)(wide, (0,)).astype(terms.dtype)
+    return with_workarounds(lax.reduce_sum)(wide, (0,)).astype(terms.dtype)
 
 
 def gathered(x: Array, index: Array, *, has_gaps: bool = False) -> Array:

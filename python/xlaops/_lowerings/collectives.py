@@ -20,7 +20,7 @@ from xlaops._lowerings.registry import Context, lowers
 from xlaops._native import refusal
 from xlaops._replicas.axes import DEFAULT_AXIS, require_replicas
 from xlaops._types import Rows
-from xlaops._workarounds.mended import mended
+from xlaops._workarounds.applying import with_workarounds
 from xlaops._workarounds.wire import in_summable_dtype, without_two_bits
 
 
@@ -119,7 +119,7 @@ def reduce_scatter(
     exchange = patterns.AllToAll(group_assignment, (d, d))
     blocks = patterns.cut(collective(input, exchange, axis, purpose=reduce_op), d, count)
     reducer = {"Min": lax.reduce_min, "Max": lax.reduce_max, "Mul": lax.reduce_prod}[reduce_op]
-    return mended(reducer)(blocks, (d,))
+    return with_workarounds(reducer)(blocks, (d,))
 
 
 @lowers("XlaAllReduce", ignores=["mode"])

@@ -12,11 +12,11 @@ from xlaops._jax.versions import HAS_FAULTY_YNN
 from xlaops._lowerings.registry import Context, lowers
 from xlaops._native import einsum_labels
 from xlaops._types import Rows, Sizes
-from xlaops._workarounds.mended import mended
+from xlaops._workarounds.applying import with_workarounds
 from xlaops._workarounds.shapes import trimmed
 
-_dot = mended(lax.dot_general) if HAS_FAULTY_YNN else lax.dot_general
-_einsum = mended(jnp.einsum) if HAS_FAULTY_YNN else jnp.einsum
+_dot = with_workarounds(lax.dot_general) if HAS_FAULTY_YNN else lax.dot_general
+_einsum = with_workarounds(jnp.einsum) if HAS_FAULTY_YNN else jnp.einsum
 
 
 def _precision(config: SimpleNamespace) -> Any:
@@ -113,7 +113,7 @@ def conv(
         lhs_dilation = tuple(config[d][2] + 1 for d in layouts[0][2:])
     if lhs.size == 0 or rhs.size == 0:
         return jnp.zeros(result.shape, result.dtype)
-    output = mended(lax.conv_general_dilated)(
+    output = with_workarounds(lax.conv_general_dilated)(
         lhs,
         rhs,
         window_strides,

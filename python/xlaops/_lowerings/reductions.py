@@ -15,15 +15,15 @@ from xlaops._lowerings.monoids import Monoid, recognise
 from xlaops._lowerings.plain import by_halves
 from xlaops._lowerings.registry import lowers
 from xlaops._types import Sizes
+from xlaops._workarounds.applying import with_workarounds
 from xlaops._workarounds.dtypes import unpacked, with_one_float
-from xlaops._workarounds.mended import mended
 from xlaops._workarounds.regions import in_plain_arithmetic
 
 
 # Under jit, so that an eager call is traced only once.
 @functools.partial(jax.jit, static_argnums=(1, 2), inline=True)
 def _by_monoid(x: Array, monoid: Monoid, dimensions: Sizes) -> Any:
-    return mended(lax.reduce)(x, monoid.identity, monoid.combine, dimensions)
+    return with_workarounds(lax.reduce)(x, monoid.identity, monoid.combine, dimensions)
 
 
 @lowers("XlaReduce")
@@ -55,7 +55,7 @@ def variadic_reduce(
             return _cast(region(*_cast(a, dtypes), *_cast(b, dtypes)), carried)
 
         tensors = _cast(inputs, carried), _cast(init_values, carried)
-        return _cast(mended(lax.reduce)(*tensors, step, dimensions), dtypes)
+        return _cast(with_workarounds(lax.reduce)(*tensors, step, dimensions), dtypes)
 
     def equivalent(inputs: list[Array], init_values: list[Array]) -> Any:
         return by_halves(inputs, init_values, dimensions, region)

@@ -17,7 +17,7 @@ from xlaops._lowerings.collectives import cross_replica_sum
 from xlaops._lowerings.debugging import check_expert_ids
 from xlaops._lowerings.registry import Context, lowers
 from xlaops._types import Rows
-from xlaops._workarounds.mended import mended
+from xlaops._workarounds.applying import with_workarounds
 from xlaops._workarounds.shapes import unread_if_empty
 
 
@@ -170,7 +170,7 @@ def as_factors(weights: Array, rows: Array) -> Array:
 # Without the checkpoint, the backward pass would keep the widened copy of `terms`.
 @functools.partial(jax.checkpoint, prevent_cse=False)
 def _weighted_sum(terms: Array, factors: Array) -> Array:
-    spread = mended(lax.broadcast_in_dim)(factors, terms.shape, (0, 1))
+    spread = with_workarounds(lax.broadcast_in_dim)(factors, terms.shape, (0, 1))
     return added_up(terms.astype(factors.dtype) * spread).astype(terms.dtype)
 
 

@@ -18,7 +18,7 @@ from xlaops._lowerings.monoids import Monoid, recognise
 from xlaops._lowerings.plain import by_halves, combined_in_order, selected
 from xlaops._lowerings.registry import lowers
 from xlaops._types import Rows, Sizes
-from xlaops._workarounds.mended import mended
+from xlaops._workarounds.applying import with_workarounds
 from xlaops._workarounds.regions import in_plain_arithmetic
 from xlaops._workarounds.shapes import trimmed, without_a_window
 
@@ -61,7 +61,7 @@ def _pool(x: Array, init_value: Any, reducer: Any, slides: tuple[Slide, ...]) ->
     )
     if x.size == 0:
         return lax.broadcast(init_value, [each.count for each in slides])
-    result: Array = mended(lax.reduce_window)(
+    result: Array = with_workarounds(lax.reduce_window)(
         x,
         init_value,
         reducer,
@@ -166,7 +166,7 @@ def select_and_scatter(
     def xla_op(tensors: tuple[Array, Array], init_value: Array) -> Any:
         # Leading dimensions beyond the window's are those of a vmap.
         batch = tensors[0].ndim - len(window_dimensions)
-        return mended(select_and_scatter_p.bind)(
+        return with_workarounds(select_and_scatter_p.bind)(
             *tensors,
             init_value,
             select_jaxpr=select.region_jaxpr(scalar, scalar),

@@ -15,7 +15,7 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 
-def mended(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def with_workarounds(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """`function`, whose equations stay JAX's own but are lowered with the workarounds."""
 
     def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
