@@ -18,7 +18,7 @@ use crate::wide_bands;
 
 /// Longer runs are as fast in any order: past the cache, and within it.
 const LONGEST_STREAMED_RUN: usize = 128 * LINE;
-const LONGEST_CACHED_RUN: usize = 4 * LINE;
+const LONGEST_CACHED_RUN: usize = LINE;
 /// A band has at most this many columns, so that the TLB keeps the page of each for the next band.
 const MAX_COLUMNS: usize = 1024;
 /// The CPU follows reads in this many places by itself.

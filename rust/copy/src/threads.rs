@@ -10,6 +10,9 @@ use crate::pool;
 use crate::tuning::Tuning;
 
 const CLAIMS_PER_THREAD: usize = 128;
+/// A stretch of up to this many least shares is claimed whole. It is likely still in its thread's cache
+/// from the last call, and fetching part of it from there costs more than waiting.
+const KEPT_SHARES: usize = 8;
 const SPINS: usize = 10_000;
 
 /// An invitation to help with a copy. It may be run at any time, on any thread, or never.
@@ -88,7 +91,9 @@ pub(crate) fn share(
     };
     let threads = wanted.min(helpers.saturating_add(1));
     let each = tasks.div_ceil(threads);
-    let grain = (each / CLAIMS_PER_THREAD).max(tasks / (4 * wanted)).max(1);
+    let is_kept = bytes / threads / KEPT_SHARES <= tuning.thread_bytes;
+    let grain =
+        if is_kept { each } else { (each / CLAIMS_PER_THREAD).max(tasks / (4 * wanted)) }.max(1);
     let stretch =
         |thread: usize| Share { next: (thread * each).into(), end: tasks.min((thread + 1) * each) };
     let shares: SmallVec<[Share; 2]> = (0..threads).map(stretch).collect();
