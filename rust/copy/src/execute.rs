@@ -7,7 +7,7 @@ use crate::plan::{Plan, PlanError, Reach, Source};
 use crate::simplify::Nest;
 use crate::threads::Threads;
 use crate::tuning::Tuning;
-use crate::woven::Weaving;
+use crate::woven::FirstWeaving;
 use crate::{sweep, tiled, untiled};
 
 /// Copies from `source` to `target` as `plan` says. If the plan is refused, nothing is written.
@@ -23,12 +23,17 @@ pub fn copy(
 
 /// A plan that has been checked and simplified as far as it can be without its buffers. For a tiny
 /// copy, that is most of the work.
-pub struct Prepared(Option<Result<(Reach, Nest), PlanError>>);
+pub struct Prepared {
+    /// None if it is empty.
+    checked: Option<Result<(Reach, Nest), PlanError>>,
+    weaving: FirstWeaving,
+}
 
 impl Prepared {
     /// A plan that is refused gives its error when it is run.
     pub fn new(plan: &Plan) -> Self {
-        Self((!plan.is_empty()).then(|| Ok((plan.check()?, Nest::new(plan)))))
+        let checked = (!plan.is_empty()).then(|| Ok((plan.check()?, Nest::new(plan))));
+        Self { checked, weaving: FirstWeaving::default() }
     }
 
     /// As [`copy`].
@@ -39,7 +44,7 @@ impl Prepared {
         tuning: &Tuning,
         threads: Threads,
     ) -> Result<(), PlanError> {
-        let Some(checked) = &self.0 else { return Ok(()) };
+        let Some(checked) = &self.checked else { return Ok(()) };
         let (reach, nest) = checked.as_ref().map_err(|&error| error)?;
         reach.check(source, target.len())?;
         let buffers = Buffers {
@@ -53,11 +58,9 @@ impl Prepared {
         let job = &Job { nest, buffers, readable: source.bytes, kernels, wide, stream };
         // SAFETY: the plan was checked against both buffers, and writes no byte twice.
         unsafe {
-            if !job.stream && untiled::try_tiny(job, tuning) {
-                return Ok(());
-            }
-            if let Some(weaving) = Weaving::new(job, tuning) {
-                weaving.copy(job, tuning, threads);
+            if (!job.stream && untiled::try_tiny(job, tuning))
+                || self.weaving.try_copy(job, tuning, threads)
+            {
                 return Ok(());
             }
             match Banding::new(job, tuning) {

@@ -25,6 +25,13 @@ pub(crate) struct Job<'a> {
     pub stream: bool,
 }
 
+impl Job<'_> {
+    /// The bytes that may be read from the source's origin on.
+    pub fn readable_ahead(&self) -> usize {
+        self.readable.as_ptr_range().end.addr() - self.buffers.source.addr()
+    }
+}
+
 thread_local! {
     /// Where a thread puts bytes in order before it writes them.
     pub(crate) static STAGE: RefCell<Vec<Line>> = const { RefCell::new(Vec::new()) };

@@ -4,6 +4,8 @@
 //! long one make a contiguous *step* of the target. Those round it make a few *strands*, each of which
 //! may start anywhere in a line.
 
+use std::sync::OnceLock;
+
 use crate::cut::Cut;
 use crate::job::Job;
 use crate::kernels::{
@@ -16,7 +18,7 @@ use crate::untiled;
 
 /// Longer runs are as fast whole: past the cache, and within it.
 const LONGEST_STREAMED_RUN: usize = 4 * LINE;
-const LONGEST_CACHED_RUN: usize = LINE;
+const LONGEST_CACHED_RUN: usize = 2 * LINE;
 const MAX_STRANDS: usize = 32;
 /// Each line of the source is read several times, so the first cache must keep one of every row.
 const MAX_ROWS: usize = 12;
@@ -25,7 +27,7 @@ const MAX_WINDOWS: [usize; 2] = [10, 16];
 /// Memory gives its best with about this much asked for and not yet read.
 const LEAD: usize = 192 * LINE;
 
-pub(crate) struct Weaving {
+struct Weaving {
     kernels: &'static WideKernels,
     /// The long loop.
     long: usize,
@@ -36,9 +38,36 @@ pub(crate) struct Weaving {
     repeats: usize,
 }
 
+/// The weaving of a nest's first job, and all else that it followed from. A loop makes the same call
+/// again, and then every thread finds the table in its own cache.
+#[derive(Default)]
+pub(crate) struct FirstWeaving(OnceLock<([usize; 6], Option<Weaving>)>);
+
+impl FirstWeaving {
+    /// Copies the job if weaving suits it, and says whether it does.
+    ///
+    /// # Safety
+    /// The nest must fit the buffers, write no byte twice, and be the same in each call.
+    pub unsafe fn try_copy(&self, job: &Job, tuning: &Tuning, threads: Threads) -> bool {
+        let Some(kernels) = job.wide else { return false };
+        let setting = [
+            std::ptr::from_ref(kernels).addr(),
+            job.buffers.source.addr() % LINE,
+            job.buffers.target.addr() % LINE,
+            job.readable_ahead(),
+            usize::from(job.stream),
+            tuning.tile_bytes,
+        ];
+        let (first, kept) = self.0.get_or_init(|| (setting, Weaving::new(job, tuning)));
+        let weaving = if *first == setting { kept } else { &Weaving::new(job, tuning) };
+        // SAFETY: the weaving was made for a job like this one.
+        weaving.as_ref().inspect(|weaving| unsafe { weaving.copy(job, tuning, threads) }).is_some()
+    }
+}
+
 impl Weaving {
     /// None if another way suits the job better.
-    pub fn new(job: &Job, tuning: &Tuning) -> Option<Self> {
+    fn new(job: &Job, tuning: &Tuning) -> Option<Self> {
         let (kernels, nest, width) = (job.wide?, job.nest, job.nest.run());
         let (long, rows) = long_loop(job)?;
         let [read, written] = nest.loops[long].strides.map(isize::unsigned_abs);
@@ -61,17 +90,16 @@ impl Weaving {
         }
 
         // A window reaches past the bytes that it is read for, and a strand's lines start up to one late.
-        let readable = job.readable.as_ptr_range().end.addr() - job.buffers.source.addr();
         let reach = pattern.windows.iter().map(|window| window.offset + LINE as isize).max()?;
-        let repeats = (readable.checked_add_signed(-reach)? / pattern.period[SOURCE] + 1).min(
-            (nest.loops[long].size * written).saturating_sub(LINE - 1) / pattern.period[TARGET],
-        );
+        let repeats = (job.readable_ahead().checked_add_signed(-reach)? / pattern.period[SOURCE]
+            + 1)
+        .min((nest.loops[long].size * written).saturating_sub(LINE - 1) / pattern.period[TARGET]);
         (repeats > ABREAST).then_some(Self { kernels, long, pattern, period, repeats })
     }
 
     /// # Safety
     /// The nest must fit the buffers, and write no byte twice. This must be the job's weaving.
-    pub unsafe fn copy(&self, job: &Job, tuning: &Tuning, threads: Threads) {
+    unsafe fn copy(&self, job: &Job, tuning: &Tuning, threads: Threads) {
         let (pattern, long) = (&self.pattern, job.nest.loops[self.long]);
         let head = self.period + (LINE - 1).div_ceil(long.strides[TARGET] as usize);
         // SAFETY: these are steps of the long loop. They are done before any thread writes next to them.

@@ -7,7 +7,8 @@ use std::cell::RefCell;
 use fastrand::Rng;
 use reference::copy_naively;
 use xlaops_copy::{
-    Axis, Invitation, Plan, PlanError, Source, Span, Threads, Tuning, copy, copy_spans, fill_each,
+    Axis, Invitation, Plan, PlanError, Prepared, Source, Span, Threads, Tuning, copy, copy_spans,
+    fill_each,
 };
 
 /// Dense strides for `sizes`, with the axes in `order`, innermost first. Also the total bytes.
@@ -200,6 +201,24 @@ fn shuffles_among_few_members_match_a_plain_loop() {
             Tuning { wide: true, tile_bytes, ..random_tuning(&mut rng) },
             &mut rng,
         );
+    }
+}
+
+#[test]
+fn a_prepared_plan_serves_buffers_that_start_anywhere() {
+    let case = case(6, &[3, 700, 2, 1, 1], &[0], [&[2, 1, 0, 3, 4], &[0, 1, 2, 3, 4]], [0, 0]);
+    let (prepared, length) = (Prepared::new(&case.plan), case.lengths[0]);
+    let (mut bytes, mut target) = (vec![0; length + 64], vec![0; length + 64]);
+    Rng::with_seed(7).fill(&mut bytes);
+    for (skew, shift, stream_bytes) in [(0, 0, 0), (0, 0, 0), (5, 0, 0), (0, 9, 0), (0, 0, 1 << 30)]
+    {
+        let source = Source { bytes: &bytes[skew..][..length], origin: 0 };
+        let mut expected = vec![0; target.len()];
+        copy_naively(&case.plan, source, &mut expected[shift..]);
+        target.fill(0);
+        let tuning = Tuning { wide: true, tile_bytes: 1000, stream_bytes, ..*Tuning::native() };
+        prepared.copy(source, &mut target[shift..], &tuning, Threads::Caller).unwrap();
+        assert!(target == expected, "skew {skew}, shift {shift}");
     }
 }
 
