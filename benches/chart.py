@@ -18,9 +18,9 @@ def main() -> None:
         print(f"| {workload} | {' | '.join(f'{speed:.2f}' for speed in row)} |")
 
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "xlaops"})
-    figure, axes = plt.subplots(figsize=(8, 5.5), layout="constrained")
-    for offset, (peer, column) in zip((-0.27, 0, 0.27), speeds.items(), strict=True):
-        axes.barh([row + offset for row in range(len(workloads))], column, 0.25, label=peer)
+    figure, axes = plt.subplots(figsize=(8, 6.5), layout="constrained")
+    for offset, (peer, column) in zip((-0.3, -0.1, 0.1, 0.3), speeds.items(), strict=True):
+        axes.barh([row + offset for row in range(len(workloads))], column, 0.19, label=peer)
     axes.axvline(1, color="black", linewidth=1)
     axes.set_yticks(range(len(workloads)), workloads)
     axes.invert_yaxis()

@@ -1,6 +1,6 @@
 """Transposing and resharding on the host, beside NumPy.
 
-`python -m benches.layouts` prints the table of resharding.
+`python -m benches.layouts` prints their tables.
 """
 
 import functools
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from xlaops import host
 
 from .racing import IS_SMALL, Run, ratio, scaled, speed_against
-from .shuffle import plain_copies
+from .shuffle import COPIES
 
 Arrays = Sequence[NDArray[Any]]
 
@@ -26,6 +26,7 @@ TRANSPOSES = {
     "channels first": ((scaled(256), 420, 420, 3), (0, 3, 1, 2), "uint8"),
     "heads first": ((8, scaled(2048), 32, 128), (0, 2, 1, 3), "uint16"),
     "six axes reversed": ((scaled(32), 14, 15, 14, 13, 28), (5, 4, 3, 2, 1, 0), "float32"),
+    "bytes, powers of two": ((scaled(8192), 16384), (1, 0), "uint8"),
     "a matrix of 256 KiB": ((256, 256), (1, 0), "float32"),
 }
 #: The dimension that 8 shards cut, and the one that 16 do.
@@ -37,7 +38,7 @@ def few(names: Sequence[str]) -> Sequence[str]:
 
 
 class Transpose:
-    params = (few(list(TRANSPOSES)), ["numpy", "plain copy"])
+    params = (few(list(TRANSPOSES)), ["numpy", *COPIES])
     param_names = ("workload", "against")
 
     @ratio
@@ -46,7 +47,7 @@ class Transpose:
         x = np.ones(shape, dtype)
         out = host.transpose(x, axes)
         numpy: Run = functools.partial(np.copyto, out, x.transpose(axes))
-        peers = [numpy] if against == "numpy" else plain_copies(x, out)
+        peers = [numpy] if against == "numpy" else COPIES[against](x, out)
         calls = max(scaled(64 << 20) // x.nbytes, 1)
         return 1 / speed_against(peers, lambda: host.transpose(x, axes, out=out), calls)
 
@@ -116,9 +117,41 @@ class Reshard:
     track_peak_memory.unit = "MiB"  # type: ignore[attr-defined]
 
 
+class ManyShards:
+    """256 MiB of float32 from rows to columns, into `out`."""
+
+    params = ("stacked", "lists")
+    param_names = ("shards",)
+
+    def reshard(self, count: int, shards: str) -> Run:
+        from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
+
+        mesh, side = AbstractMesh((count,), ("i",)), scaled(8192)
+        rows, columns = (NamedSharding(mesh, PartitionSpec(*s)) for s in (["i"], [None, "i"]))
+        old, new = (
+            np.ones((count, *each.shard_shape((side, side))), "float32") for each in (rows, columns)
+        )
+        given, out = (old, new) if shards == "stacked" else (list(old), list(new))
+        return lambda: host.reshard(given, rows, columns, out=out)
+
+    @ratio
+    def track_time_of_4096_over_128(self, shards: str) -> float:
+        coarse, fine = (self.reshard(scaled(count), shards) for count in (128, 4096))
+        return 1 / speed_against([coarse], fine, rounds=5)
+
+
 def main() -> None:
+    workloads, peers = Transpose.params
+    print(f"| workload | {' | '.join(peers)} |\n|{' --- |' * (len(peers) + 1)}")
+    for workload in workloads:
+        speeds = (1 / Transpose().track_time(workload, peer) for peer in peers)
+        print(f"| {workload} | {' | '.join(f'{speed:.2f}' for speed in speeds)} |", flush=True)
+    for shards in ManyShards.params:
+        times = ManyShards().track_time_of_4096_over_128(shards)
+        print(f"\n4,096 shards, {shards}, take {times:.1f} times as long as 128")
+
     workloads, results = Reshard.params
-    print("| workload | result | speed over slicing | peak MiB | slicing's peak MiB |")
+    print("\n| workload | result | speed over slicing | peak MiB | slicing's peak MiB |")
     print("| --- " * 5 + "|")
     for workload in workloads:
         for result in results:

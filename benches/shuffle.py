@@ -1,4 +1,4 @@
-"""The host kernels, beside their peers and a plain copy."""
+"""The host kernels, beside their peers and a straight copy."""
 
 import functools
 import os
@@ -29,6 +29,7 @@ WORKLOADS = {
     "runs of 16 B": Workload((16, scaled(524288), 16), "uint8", 0, 1),
     "single floats": Workload((8, scaled(524288), 8, 1), "float32", 1, 2),
     "single bytes": Workload((16, scaled(524288), 16), "uint8", 1, 0),
+    "runs of 6 B": Workload((4, scaled(5_592_320), 3), "uint16", 0, 1),
     "3 replicas, bytes": Workload((3, scaled(14_000_001), 3), "uint8", 1, 0),
     "1024 replicas": Workload((1024, scaled(33), 1024), "float32", 1, 0),
     "512 KiB in all": Workload((8, 64, 256), "float32", 1, 0),
@@ -42,6 +43,15 @@ def plain_copies(source: NDArray[Any], target: NDArray[Any]) -> list[Run]:
     threads, flat = os.cpu_count() or 1, (target.reshape(-1), source.reshape(-1))
     pool, parts = ThreadPoolExecutor(threads), [np.array_split(x, threads) for x in flat]
     return [lambda: np.copyto(*flat), lambda: list(pool.map(np.copyto, *parts))]
+
+
+def straight_copies(source: NDArray[Any], target: NDArray[Any]) -> list[Run]:
+    """The fastest of these is the limit. The engine's own writes a large result past the cache."""
+    flat = source.reshape(-1), target.reshape(-1)
+    return [*plain_copies(source, target), lambda: host.transpose(flat[0], out=flat[1])]
+
+
+COPIES = {"plain copy": plain_copies, "limit": straight_copies}
 
 
 class Contenders:
@@ -107,14 +117,14 @@ class AllToAll:
 
 
 class AllToAllRatios:
-    params = (NAMES, ["best peer, new", "best peer, out", "plain copy"])
+    params = (NAMES, ["best peer, new", "best peer, out", "plain copy", "limit"])
     param_names = ("workload", "against")
 
     @ratio
     def track_time(self, workload: str, against: str) -> float:
         each, is_new = Contenders(WORKLOADS[workload]), against.endswith("new")
-        if against == "plain copy":
-            peers = plain_copies(each.x, each.out)
+        if against in COPIES:
+            peers = COPIES[against](each.x, each.out)
         else:
             peers = list(filter(None, (each.numpy(is_new), each.torch(is_new), each.xla(is_new))))
         calls = min(max(scaled(64 << 20) // each.x.nbytes, 1), 2000)
