@@ -36,6 +36,10 @@ class _Client:
     def process_index(self) -> int:
         return 0
 
+    def make_python_callback_from_host_send_and_recv(self, callback: Any, *_: Any) -> Any:
+        """Lowering for TPU asks this of a debug print or a callback. Nothing will call it."""
+        return callback
+
 
 @dataclass(frozen=True)
 class _Backend(_Client):

@@ -5,7 +5,6 @@ use std::fmt;
 use crate::{Amount, Error, Result, ensure, proto};
 
 pub const TUPLE: i32 = 13;
-const HOST_MEMORY: i64 = 5;
 const MAX_RANK: usize = 64;
 const MAX_ELEMENTS: Amount = 1 << 64;
 const LANES: Amount = 128;
@@ -112,8 +111,7 @@ pub fn leaves(shape: &proto::Shape) -> Result<Vec<Array>> {
     ensure(is_sound && sizes.iter().all(|&size| size >= 0), || {
         format!("an array of {} dimensions has a negative size, or is too large", sizes.len())
     })?;
-    let is_on_host = shape.layout.as_ref().is_some_and(|each| each.memory_space == HOST_MEMORY);
-    Ok(vec![Array { dtype, bits, sizes, is_on_host, is_row_major: false }])
+    Ok(vec![Array { dtype, bits, sizes, is_on_host: false, is_row_major: false }])
 }
 
 pub fn leaf_count(shape: &proto::Shape) -> usize {

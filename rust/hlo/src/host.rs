@@ -1,14 +1,18 @@
 //! Which arrays lie in the host's memory: all from a move there up to the move back.
 
 use crate::graph::{Code, ENTRY, Graph, Use};
+use crate::proto::{Module, Shape};
 
-pub fn mark(graph: &mut Graph) {
+const HOST_MEMORY: i64 = 5;
+
+pub fn mark(module: &Module, graph: &mut Graph) {
     let moved = graph.ops.iter().filter(|op| op.code == Code::ToHost).map(|op| op.results[0]);
-    let arguments = graph.regions[ENTRY].parameters.iter().copied();
-    let mut reached: Vec<_> =
-        arguments.filter(|&value| graph.array(value).is_on_host).chain(moved).collect();
-    // XLA's own marks are reliable only on arguments.
-    graph.values.iter_mut().for_each(|value| value.array.is_on_host = false);
+    // Only the module's signature says where an argument lies: its parameter does not.
+    let shapes = module.signature.iter().flat_map(|each| &each.arguments);
+    let is_there = |shape: &Shape| shape.layout.iter().any(|at| at.memory_space == HOST_MEMORY);
+    let arguments = graph.regions[ENTRY].parameters.iter().zip(shapes);
+    let arguments = arguments.filter(|(_, shape)| is_there(shape)).map(|(&value, _)| value);
+    let mut reached: Vec<_> = arguments.chain(moved).collect();
     while let Some(value) = reached.pop() {
         if std::mem::replace(&mut graph.values[value].array.is_on_host, true) {
             continue;

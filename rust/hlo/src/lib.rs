@@ -46,7 +46,7 @@ pub fn summarize(module: &[u8], devices: usize, speeds: Speeds) -> Result<Summar
     ensure((1..=MAX_DEVICES).contains(&devices), || format!("no slice has {devices} devices"))?;
     let module = proto::Module::decode(module).map_err(|error| Error(error.to_string()))?;
     let mut graph = read::graph(&module, devices)?;
-    host::mark(&mut graph);
+    host::mark(&module, &mut graph);
     scatters::recognize(&mut graph);
     summary::of(&module, &graph, speeds)
 }

@@ -7,6 +7,8 @@ use prost::Message;
 pub struct Module {
     #[prost(message, repeated, tag = "3")]
     pub computations: Vec<Computation>,
+    #[prost(message, optional, tag = "4")]
+    pub signature: Option<Signature>,
     #[prost(int64, tag = "6")]
     pub entry_id: i64,
     #[prost(message, optional, tag = "8")]
@@ -17,6 +19,12 @@ pub struct Module {
     pub donors: Option<Donors>,
     #[prost(bytes, repeated, tag = "22")]
     pub payloads: Vec<Vec<u8>>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Signature {
+    #[prost(message, repeated, tag = "1")]
+    pub arguments: Vec<Shape>,
 }
 
 #[derive(Clone, PartialEq, Message)]
