@@ -114,6 +114,7 @@ fuzz: build
 	$(BIN)/python -m analysis.random_programs 2000
 	$(BIN)/python -m fuzzing.guided specs -max_total_time=$(FUZZ_SECONDS)
 	$(BIN)/python -m fuzzing.guided shapes -max_total_time=$(FUZZ_SECONDS)
+	HLO_TRIALS=1000000 cargo test --quiet --locked --release --package xlaops-hlo
 	for target in copy_plan einsum ffi_call; do \
 		RUSTC_BOOTSTRAP=1 cargo fuzz run --fuzz-dir rust/fuzz $$target \
 			-- -max_total_time=$(FUZZ_SECONDS) -len_control=0 -max_len=256 || exit; \

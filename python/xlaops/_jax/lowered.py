@@ -7,6 +7,8 @@ import jax
 from jax.interpreters import mlir
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding
 
+from xlaops._jax.unallocated import Unallocated
+
 _config: Any = jax.config
 
 
@@ -27,6 +29,16 @@ class Parameter(NamedTuple):
     elements: int
     #: The axes that it is cut along. None if the compiler chooses.
     axes: frozenset[str] | None
+
+
+def for_tpu(traced: Any) -> jax.stages.Lowered:
+    """An unallocated array that the program closes over is a first argument, with its sharding."""
+    for k, constant in enumerate(traced._consts):
+        if isinstance(constant, Unallocated) and constant.placement:
+            types = traced._meta_tys_flat
+            types[k] = types[k].replace(sharding=constant.placement)
+    program: jax.stages.Lowered = traced.lower(lowering_platforms=("tpu",))
+    return program
 
 
 def _known(lowered: Any) -> dict[str, Any]:
@@ -64,6 +76,11 @@ def _axes(sharding: Any) -> frozenset[str] | None:
     if not isinstance(sharding, NamedSharding) or _is_open(sharding):
         return None
     return frozenset(jax.tree.leaves(tuple(sharding.spec)))
+
+
+def partitions_in_python(lowered: jax.stages.Lowered) -> bool:
+    """Whether XLA would call back into this process, to ask how to partition an op."""
+    return any(hasattr(each, "partition") for each in _known(lowered)["keepalive"])
 
 
 def mesh(lowered: jax.stages.Lowered) -> Mesh | None:

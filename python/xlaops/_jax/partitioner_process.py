@@ -1,8 +1,8 @@
 """The child process that runs XLA's partitioner, for any number of devices, on one CPU device.
 
 It is run as a file, and imports nothing of xlaops. It reads pickled requests from stdin, and
-answers each on stdout with a module and its text, or with XLA's refusal. The names of XLA's passes
-have no contract, and an unknown one is ignored, so the first request has a known answer.
+answers each on stdout with a module and then its text, or with XLA's refusal. The names of XLA's
+passes have no contract, and an unknown one is ignored, so the first request has a known answer.
 """
 
 import os
@@ -11,6 +11,7 @@ import resource
 import sys
 import threading
 import time
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -31,14 +32,17 @@ PASSES = (
 
 
 class Partitioner:
-    def __init__(self) -> None:
-        self._client = backend.get_backend("cpu")
-        self._taken: list[bytes] = []
-        stage = xla.PipelineStage.POST_SCHEDULER
-        xla.register_hlo_module_transformation(self._take, name="take", stage=stage)
+    """`take` gets the `HloModuleProto` that each device runs, before XLA has cleaned up."""
 
-    def _take(self, module: bytes) -> None:
-        self._taken.append(module)
+    def __init__(self, take: Callable[[bytes], object]) -> None:
+        self._client = backend.get_backend("cpu")
+        self._take, self._is_taken = take, False
+        stage = xla.PipelineStage.POST_SCHEDULER
+        xla.register_hlo_module_transformation(self._hook, name="take", stage=stage)
+
+    def _hook(self, module: bytes) -> None:
+        self._take(module)
+        self._is_taken = True
         raise RuntimeError("no code is wanted")
 
     def partition(
@@ -48,8 +52,9 @@ class Partitioner:
         uses_shardy: bool,
         open_arguments: list[bool],
         open_results: list[bool],
-    ) -> bytes:
-        """The `HloModuleProto` that each device runs. The parameters are a `lowered.Request`."""
+    ) -> None:
+        """The parameters are a `lowered.Request`."""
+        self._is_taken = False
         options = backend.get_compile_options(1, devices, np.zeros((1, devices), np.int32))
         build = options.executable_build_options
         build.use_shardy_partitioner = uses_shardy
@@ -61,11 +66,10 @@ class Partitioner:
         try:
             self._client.compile_and_load(bytecode, self._client.devices(), options)
         except jax.errors.JaxRuntimeError:
-            if not self._taken:
+            if not self._is_taken:
                 raise
-        if not self._taken:
+        if not self._is_taken:
             raise RuntimeError("XLA compiled the program without calling the hook that takes it")
-        return self._taken.pop()
 
 
 def _with_moves_named(bytecode: bytes) -> bytes:
@@ -99,16 +103,22 @@ def main() -> None:
     requests, answers = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Whatever else is printed goes to the log.
     threading.Thread(target=_end_with, args=[int(sys.argv[1])], daemon=True).start()
-    partitioner = Partitioner()
-    while requests.peek(1):
-        answer: tuple[bytes, str] | str
-        try:
-            module = partitioner.partition(*pickle.load(requests))
-            answer = module, xla_client.XlaComputation(module).as_hlo_text()
-        except jax.errors.JaxRuntimeError as error:
-            answer = str(error)
+
+    def send(answer: bytes | str) -> None:
         pickle.dump(answer, answers)
         answers.flush()
+
+    def send_with_text(module: bytes) -> None:
+        # The parent reads the module while we print it.
+        send(module)
+        send(xla_client.XlaComputation(module).as_hlo_text())
+
+    partitioner = Partitioner(send_with_text)
+    while requests.peek(1):
+        try:
+            partitioner.partition(*pickle.load(requests))
+        except jax.errors.JaxRuntimeError as error:
+            send(str(error))
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import functools
 import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from xlaops._jax import patching
@@ -27,6 +27,7 @@ class _Memory(str):
 @dataclass(frozen=True)
 class _Client:
     platform: str
+    topology: Any = field(default=None, kw_only=True)
     platform_version = runtime_type = "stand-in"
 
     @property
@@ -35,6 +36,9 @@ class _Client:
 
     def process_index(self) -> int:
         return 0
+
+    def devices(self) -> list["StandIn"]:
+        return list(self.topology.devices)
 
     def make_python_callback_from_host_send_and_recv(self, callback: Any, *_: Any) -> Any:
         """Lowering for TPU asks this of a debug print or a callback. Nothing will call it."""
@@ -78,7 +82,7 @@ class StandIn:
 
     @property
     def client(self) -> _Client:
-        return _Client(self.platform)
+        return _Client(self.platform, topology=self.topology)
 
     def default_memory(self) -> _Memory:
         return _Memory(MEMORY_KINDS[0])

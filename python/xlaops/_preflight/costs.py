@@ -15,9 +15,7 @@ def collectives(summary: Summary, lines: Lines, network: Network) -> list[Collec
 
     def described(transfer: Transfer) -> Collective:
         route, (frame, phase) = routes[transfer.groups], transfer.place
-        sizes = transfer.bytes, transfer.input_bytes
-        # A ragged exchange sends no more than its operand holds, and no more than arrives.
-        time = route.time(transfer.kind, min(sizes) if "ragged" in transfer.kind else max(sizes))
+        time = route.time(transfer.kind, transfer.moved_bytes)
         return Collective(
             kind=transfer.kind,
             groups=route.rows,

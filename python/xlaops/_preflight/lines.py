@@ -42,7 +42,8 @@ class Lines:
         if frame not in self._found:
             stack = self._stacks[frame]
             own = stack[self._first_own(stack) or 0 :]
-            self._found[frame] = tuple(f"{each.file}:{each.line}" for each in own)
+            # An inlined function's ops have their callers once more for each call around them.
+            self._found[frame] = tuple(dict.fromkeys(f"{each.file}:{each.line}" for each in own))
         return self._found[frame]
 
     def _first_own(self, stack: tuple[Frame, ...]) -> int | None:

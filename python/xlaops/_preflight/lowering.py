@@ -25,9 +25,10 @@ class Program(NamedTuple):
 
 
 def require_program(fn: Any, args: Sequence[Any]) -> None:
-    if isinstance(fn, jax.stages.Lowered):
+    if isinstance(fn, jax.stages.Lowered | jax.stages.Traced):
         if args:
-            raise refusal(OP, "type", f"a Lowered has its arguments already, got {len(args)} more")
+            message = f"a {type(fn).__name__} has its arguments already, got {len(args)} more"
+            raise refusal(OP, "type", message)
     elif not callable(fn):
         raise refusal(OP, "type", f"fn must be a function or a Lowered, got {type(fn).__name__}")
 
@@ -36,13 +37,15 @@ def lower(fn: Any, args: Sequence[Any], entered: Mesh | None) -> Program:
     """`entered` is the mesh that the caller has made current, if any."""
     if isinstance(fn, jax.stages.Lowered):
         return _placed(fn, None, entered)
+    if isinstance(fn, jax.stages.Traced):
+        return _placed(lowered.for_tpu(fn), fn.jaxpr, entered)
     args = jax.tree.map(lambda leaf: traceable(leaf, OP), tuple(args))
     if entered is None and stand_ins.is_stand_in(mesh := _mesh_of(args)):
         # The program may ask which devices it has, or name axes without a mesh.
         return building.use(lambda _: (fn, args), mesh, lambda *_: lower(fn, args, mesh), op=OP)
     with without_warnings():
         traced = _traced(fn, args)
-    return _placed(traced.lower(lowering_platforms=("tpu",)), traced.jaxpr, entered)
+    return lower(traced, (), entered)
 
 
 def _mesh_of(args: Any) -> Any:
@@ -56,7 +59,9 @@ def _mesh_of(args: Any) -> Any:
 
 def _traced(fn: Callable[..., Any], args: tuple[Any, ...]) -> Any:
     if isinstance(fn, jax.stages.Wrapped):
-        return fn.trace(*args)
+        traced = fn.trace(*args)
+        # Flax's `nnx.jit` wraps JAX's own, which also returns the state that the function changes.
+        return getattr(traced, "traced", traced)
     # As `check` does, a function that is not jitted gets what is no array as it is.
     static = [k for k, arg in enumerate(args) if isinstance(arg, int | str) or callable(arg)]
     static = [k for k in static if jax.tree_util.all_leaves([args[k]])]
@@ -94,6 +99,12 @@ def _placed(program: jax.stages.Lowered, jaxpr: Any, entered: Mesh | None) -> Pr
             "as jax.ShapeDtypeStruct(shape, dtype, sharding=NamedSharding(mesh, spec))"
         )
         raise refusal(OP, "mesh", message)
+    if lowered.partitions_in_python(program):
+        message = (
+            "the program uses custom_partitioning, whose Python rules the partitioner's process "
+            "cannot call. Wrap that op in shard_map over all the axes"
+        )
+        raise refusal(OP, "custom_partitioning", message)
     return Program(program, jaxpr, mesh, topology)
 
 

@@ -1,5 +1,7 @@
 """A program's memory: the total, the verdict, and what fills it."""
 
+import re
+
 from xlaops._preflight.lines import Lines
 from xlaops._preflight.report import Buffer, Memory, Moment
 from xlaops._preflight.summary import Argument, Summary
@@ -26,8 +28,11 @@ def fits(memory: Memory) -> bool | None:
 
 
 def name_of(position: int, argument: Argument) -> str:
+    # XLA makes up such a name for what has none from JAX.
+    if not argument.name or re.fullmatch(r"Arg_\d+\.\d+", argument.name):
+        return f"closed-over array {position}"
     # JAX escapes the quotes of a key.
-    return argument.name.replace("\\'", "'") or f"argument {position}"
+    return argument.name.replace("\\'", "'")
 
 
 def buffers(summary: Summary, lines: Lines) -> tuple[Buffer, ...]:

@@ -68,10 +68,10 @@ class Partitioner:
     def result(self, devices: int, speeds: Speeds | None) -> Partitioned:
         assert self._child
         with self._closed_on_failure():
-            answer = self._child.answer()
+            answer = self._child.answer(devices, speeds)
         if isinstance(answer, str):
             raise PartitionError(f"XLA cannot partition the program: {_one_line(answer)}")
-        return Partitioned(_summary(answer[0], devices, speeds), answer[1])
+        return answer
 
     @contextlib.contextmanager
     def _closed_on_failure(self) -> Any:
@@ -105,18 +105,23 @@ class _Child:
         self.is_busy = True
         self._write(request)
 
-    def answer(self) -> tuple[bytes, str] | str:
-        try:
-            answer: tuple[bytes, str] | str = pickle.load(_opened(self._process.stdout))
-        except (EOFError, pickle.UnpicklingError):
-            raise PartitionError(f"XLA's partitioner {self._cause_of_end()}") from None
+    def answer(self, devices: int, speeds: Speeds | None) -> Partitioned | str:
+        """A string is XLA's refusal."""
+        if isinstance(answer := self._read(), bytes):
+            answer = Partitioned(_summary(answer, devices, speeds), self._read())
         self.is_busy = False
-        return answer
+        return answer if isinstance(answer, Partitioned) else str(answer)
 
     def end(self) -> None:
         self._process.kill()
         with self._log, contextlib.suppress(BrokenPipeError), self._process:
             pass
+
+    def _read(self) -> Any:
+        try:
+            return pickle.load(_opened(self._process.stdout))
+        except (EOFError, pickle.UnpicklingError):
+            raise PartitionError(f"XLA's partitioner {self._cause_of_end()}") from None
 
     def _write(self, request: Request) -> None:
         # If it has ended, the missing answer tells.
@@ -126,12 +131,12 @@ class _Child:
 
     def _prove(self) -> None:
         try:
-            answer = self.answer()
+            answer = self.answer(known_module.REQUEST.devices, None)
         except PartitionError as error:
             raise UnsupportedJaxError.because(f"on a trial program, {error}") from None
         if isinstance(answer, str):
             raise UnsupportedJaxError.because(f"XLA refuses a trial program: {_one_line(answer)}")
-        found = _summary(answer[0], known_module.REQUEST.devices, None)
+        found = answer.summary
         sent = found.transfers
         seen = {
             "collectives": [(c.kind, c.shape, c.runs, found.groups[c.groups]) for c in sent],

@@ -23,7 +23,7 @@ class Transfer(NamedTuple):
     groups: int
     shape: str
     bytes: int
-    input_bytes: int
+    moved_bytes: int
     runs: int | None
     place: Place
     is_cut_again: bool

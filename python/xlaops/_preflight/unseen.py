@@ -18,6 +18,7 @@ _OF_LINE = {
     "kernel traffic": "what a Pallas kernel sends to other devices",
     "loop": "the length of a loop, which counts as one step",
     "branch": "which branch runs: the slowest one's compute counts, and every one's collectives",
+    "callback": "the time that a print or a callback spends on the host",
     "op": "the arithmetic and the scratch memory of {name}",
 }
 _COMPILER = (

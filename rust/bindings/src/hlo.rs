@@ -43,7 +43,7 @@ pub fn summarize_module<'py>(
             c.groups,
             c.shape,
             c.bytes,
-            c.input_bytes,
+            c.moved_bytes,
             c.count,
             at,
             cut,

@@ -42,6 +42,12 @@ impl Array {
         round_up(self.elements() * Amount::from(self.bits), 8) / 8
     }
 
+    /// With each row padded, as a ragged exchange sends it.
+    pub fn bytes_in_whole_lanes(&self) -> Amount {
+        let rows = Amount::from(self.sizes.first().copied().unwrap_or(1));
+        rows * round_up(self.elements() / rows.max(1), LANES) * Amount::from(self.bits) / 8
+    }
+
     pub fn is_float(&self) -> bool {
         self.dtype.starts_with(['f', 'b'])
     }

@@ -1,6 +1,6 @@
 //! Which arrays lie in the host's memory: all from a move there up to the move back.
 
-use crate::graph::{Code, ENTRY, Graph, Use};
+use crate::graph::{Code, ENTRY, Graph, OpId, Use};
 use crate::proto::{Module, Shape};
 
 const HOST_MEMORY: i64 = 5;
@@ -26,11 +26,33 @@ pub fn mark(module: &Module, graph: &mut Graph) {
             }
         }
     }
-    // JAX places every saved value of an offloading policy, also those that never left.
-    for op in &mut graph.ops {
-        let is_on_host = || graph.values[op.inputs[0]].array.is_on_host;
+    // Once a program offloads, JAX places each result and saved value, also those that never left.
+    for id in 0..graph.ops.len() {
+        let op = &graph.ops[id];
+        let is_on_host = || graph.array(op.inputs[0]).is_on_host;
         if op.code == Code::ToDevice && !is_on_host() || op.code == Code::ToHost && is_on_host() {
-            op.code = Code::Reshape;
+            bypass(graph, id);
+        }
+    }
+}
+
+/// The users of a move get its input, and what is left of it is a barrier that nothing passes.
+fn bypass(graph: &mut Graph, id: OpId) {
+    let op = &mut graph.ops[id];
+    let (input, result) = (op.inputs.remove(0), op.results.remove(0));
+    op.code = Code::Barrier;
+    graph.values[input].uses.retain(|&used| used != Use::Input(id, 0));
+    for used in std::mem::take(&mut graph.values[result].uses) {
+        graph.values[input].uses.push(used);
+        match used {
+            Use::Root(region, position) => graph.regions[region].roots[position] = input,
+            Use::Input(user, position) => {
+                graph.ops[user].inputs[position] = input;
+                for &region in &graph.ops[user].regions {
+                    let arguments = graph.regions[region].arguments.iter_mut();
+                    arguments.filter(|each| **each == result).for_each(|each| *each = input);
+                }
+            }
         }
     }
 }

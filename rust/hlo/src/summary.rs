@@ -40,7 +40,8 @@ pub struct Collective {
     pub groups: usize,
     pub shape: String,
     pub bytes: Amount,
-    pub input_bytes: Amount,
+    /// What its time depends on: the larger of its operand and its result.
+    pub moved_bytes: Amount,
     pub count: Option<u64>,
     pub place: Place,
     /// Each device keeps only its own piece of what this gathers.
@@ -77,7 +78,7 @@ pub struct Argument {
 /// An op whose cost the figures leave out, wholly or in part.
 #[derive(Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub struct Gap {
-    /// `kernel`, `kernel cost`, `kernel traffic`, `loop`, `branch`, `host` or `op`.
+    /// `kernel`, `kernel cost`, `kernel traffic`, `loop`, `branch`, `host`, `callback` or `op`.
     pub kind: &'static str,
     pub name: String,
     pub place: Place,
@@ -125,7 +126,9 @@ fn frames(module: &Module) -> Result<Vec<Frame>> {
 }
 
 fn collective(graph: &Graph, positions: &mut Positions, op: &Op) -> Collective {
-    let bytes = |values: &[ValueId]| values.iter().map(|&each| graph.array(each).bytes()).sum();
+    let bytes = |values: &[ValueId]| -> Amount {
+        values.iter().map(|&each| graph.array(each).bytes()).sum()
+    };
     let shapes: Vec<_> = op.results.iter().map(|&each| graph.array(each).to_string()).collect();
     let is_sum = op.is_sum && op.code != Code::Exchange;
     let after = (is_sum && op.code == Code::AllReduce).then(|| sums::accumulating_loop(graph, op));
@@ -140,7 +143,13 @@ fn collective(graph: &Graph, positions: &mut Positions, op: &Op) -> Collective {
         groups: op.groups,
         shape: shapes.join(", "),
         bytes: bytes(&op.results),
-        input_bytes: bytes(&op.inputs[..op.results.len()]),
+        moved_bytes: if op.raw.opcode == "ragged-all-to-all" {
+            // It sends no more than its operand holds, and no more than arrives.
+            let [sent, received] = [op.inputs[0], op.results[0]].map(|each| graph.array(each));
+            sent.bytes_in_whole_lanes().min(received.bytes_in_whole_lanes())
+        } else {
+            bytes(&op.inputs[..op.results.len()]).max(bytes(&op.results))
+        },
         count,
         place: op.place,
         is_cut_again: op.code == Code::AllGather && cuts::is_cut_again(graph, positions, op),
@@ -150,14 +159,16 @@ fn collective(graph: &Graph, positions: &mut Positions, op: &Op) -> Collective {
 }
 
 fn buffer(graph: &Graph, value: ValueId) -> Buffer {
-    // What a loop stacks is known by the line that computes it, not by that of the loop.
+    // What a loop stacks is known by the line that computes or gathers it, not by that of the loop.
     let named = weights::stacked(graph, value).map_or(value, |piece| {
         let within = graph.maker(piece).within;
         let is_computed = |&each: &ValueId| {
             let op = graph.maker(each);
             op.within == within && op.code != Code::Parameter
         };
-        weights::sources(graph, piece).take_while(is_computed).last().unwrap_or(value)
+        let computed = || weights::sources(graph, piece).take_while(is_computed);
+        let gathered = computed().find(|&each| graph.maker(each).code == Code::AllGather);
+        gathered.or_else(|| computed().last()).unwrap_or(value)
     });
     Buffer {
         shape: graph.array(value).to_string(),
@@ -169,6 +180,8 @@ fn buffer(graph: &Graph, value: ValueId) -> Buffer {
 
 fn arguments(graph: &Graph, state: &state::State) -> Vec<Argument> {
     let multiplied = weights::multiplied(graph);
+    // A model adds to its input too, layer by layer, but that is no state.
+    let has_gradients = graph.ops.iter().any(|op| op.place.phase == Phase::Backward);
     let argument = |(index, &value): (usize, &ValueId)| {
         let (array, metadata) = (graph.array(value), graph.maker(value).raw.metadata.as_ref());
         let result = |pairs: &state::Pairs| pairs.iter().position(|&each| each == Some(index));
@@ -177,7 +190,8 @@ fn arguments(graph: &Graph, state: &state::State) -> Vec<Argument> {
             shape: array.to_string(),
             bytes: array.footprint(),
             elements: array.elements(),
-            updated_by: result(&state.updates),
+            updated_by: result(&state.updates)
+                .filter(|_| has_gradients || !weights::is_batch(graph, value)),
             donated_to: result(&state.donations),
             is_multiplied: multiplied.contains(&index),
         }
@@ -195,6 +209,7 @@ fn gaps(graph: &Graph, op: &Op) -> Vec<Gap> {
         ("loop", op.code == Code::Loop && graph.regions[op.regions[0]].trips.is_none()),
         ("branch", op.code == Code::Branch),
         ("host", matches!(op.code, Code::ToHost | Code::ToDevice)),
+        ("callback", matches!(op.raw.opcode.as_str(), "send" | "recv")),
         ("op", op.code == Code::Other && COSTLY.contains(&op.raw.opcode.as_str())),
     ];
     let name = if op.raw.target.is_empty() { &op.raw.opcode } else { &op.raw.target };

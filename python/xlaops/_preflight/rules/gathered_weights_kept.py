@@ -31,7 +31,7 @@ def find(evidence: Evidence) -> Warnings:
     if evidence.is_much_memory(size := sum(sizes.values())):
         largest = max(sizes, key=sizes.__getitem__)
         message = (
-            f"the gathered weights of {_layers(kept[largest])} layers are alive at once, and take "
+            f"{sum(map(_layers, kept.values()))} gathered weights are alive at once, and take "
             f"{units.size(size)} on each device. Gather each layer's inside the layer, and wrap "
             "it in jax.checkpoint so that the backward pass gathers them again"
         )

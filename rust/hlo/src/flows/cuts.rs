@@ -9,29 +9,29 @@ use crate::positions::Positions;
 struct Gathered {
     /// Where the gathered dimension is now, if that is known.
     dimension: Option<usize>,
-    /// Nothing has been computed from it yet, so that a cut along any dimension wastes it.
-    is_untouched: bool,
+    /// No op has mixed its elements yet, so that a cut along any dimension wastes it.
+    is_unmixed: bool,
 }
 
 pub fn is_cut_again(graph: &Graph, positions: &mut Positions, gather: &Op) -> bool {
     let dimension = gather.raw.dimensions.first().map(|&each| each as usize);
-    let start = (gather.results[0], Gathered { dimension, is_untouched: true });
+    let start = (gather.results[0], Gathered { dimension, is_unmixed: true });
     all_paths(graph, start, |value, state, used| {
         if let Some(values) = graph.renamed(used) {
             return Path::GoesOn(values, state);
         }
         let Use::Input(user, position) = used else { return Path::Strays };
         let op = &graph.ops[user];
-        let wastes = |cut: &(usize, _)| state.is_untouched || state.dimension == Some(cut.0);
+        let wastes = |cut: &(usize, _)| state.is_unmixed || state.dimension == Some(cut.0);
         if position == 0 && positions.cuts(graph, op).iter().any(wastes) {
             return Path::Arrives;
         }
         let next = Gathered {
             dimension: state.dimension.and_then(|each| carried(graph, op, position, value, each)),
-            is_untouched: state.is_untouched
-                && (op.code.only_moves() || op.code == Code::AllGather),
+            is_unmixed: state.is_unmixed
+                && (op.code.only_moves() || matches!(op.code, Code::AllGather | Code::Elementwise)),
         };
-        if next.is_untouched || next.dimension.is_some() {
+        if next.is_unmixed || next.dimension.is_some() {
             Path::GoesOn(op.results.clone(), next)
         } else {
             Path::Strays

@@ -38,13 +38,12 @@ pub fn accumulating_loop(graph: &Graph, sum: &Op) -> Option<RegionId> {
         },
         Use::Input(user, position) => {
             let op = &graph.ops[user];
-            let is_reduced = op.code == Code::Reduce && op.is_sum;
+            let is_summed = op.is_sum && matches!(op.code, Code::Reduce | Code::AllReduce);
+            let is_reduced = is_summed && op.code == Code::Reduce;
             if is_reduced && stacked.is_some() && op.raw.dimensions.contains(&0) {
                 found = stacked;
                 Path::Arrives
-            } else if passes_on(graph, op, position) || adds(op) || is_reduced {
-                Path::GoesOn(op.results.clone(), stacked)
-            } else if op.code == Code::AllReduce && op.is_sum {
+            } else if passes_on(graph, op, position) || adds(op) || is_summed {
                 Path::GoesOn(op.results.clone(), stacked)
             } else {
                 Path::Strays

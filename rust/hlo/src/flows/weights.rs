@@ -1,8 +1,9 @@
 //! Arguments as the program's weights: which are multiplied, and which arrays hold them gathered.
 
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
 
-use crate::graph::{Code, ENTRY, Graph, Use, ValueId};
+use super::MAX_VISITS;
+use crate::graph::{Code, ENTRY, Graph, Op, Use, ValueId};
 
 /// The value of which this is a piece, a cast or a rearrangement.
 fn source(graph: &Graph, value: ValueId) -> Option<ValueId> {
@@ -31,6 +32,43 @@ pub fn multiplied(graph: &Graph) -> HashSet<usize> {
     let readers = graph.ops.iter();
     let readers = readers.filter(|op| matches!(op.code, Product | RaggedProduct | Kernel | Gather));
     readers.flat_map(|op| &op.inputs).filter_map(|&input| argument(graph, input)).collect()
+}
+
+/// Whether the rows of an argument, perhaps scaled or shifted, are all multiplied by one weight.
+pub fn is_batch(graph: &Graph, parameter: ValueId) -> bool {
+    let own = graph.values[parameter].index;
+    any_use(graph, parameter, |op, position| match (op.code, position) {
+        (Code::Product, 0 | 1) => {
+            let ties_rows = op.raw.dot.iter().any(|dot| {
+                let left = [&dot.left_contracting, &dot.left_batch];
+                let right = [&dot.right_contracting, &dot.right_batch];
+                [left, right][position].iter().any(|dimensions| dimensions.contains(&0))
+            });
+            !ties_rows && argument(graph, op.inputs[1 - position]).is_some_and(|each| each != own)
+        }
+        _ => false,
+    })
+}
+
+/// Of a value, or of what is computed from it element by element.
+fn any_use(graph: &Graph, start: ValueId, is_wanted: impl Fn(&Op, usize) -> bool) -> bool {
+    let (mut seen, mut waiting) = (HashSet::from([start]), VecDeque::from([start]));
+    while let Some(value) = waiting.pop_front().filter(|_| seen.len() < MAX_VISITS) {
+        for &used in &graph.values[value].uses {
+            let mut next = graph.renamed(used).unwrap_or_default();
+            if let Use::Input(user, position) = used {
+                let op = &graph.ops[user];
+                if is_wanted(op, position) {
+                    return true;
+                }
+                if matches!(op.code, Code::Elementwise | Code::Convert | Code::AllGather) {
+                    next.extend(&op.results);
+                }
+            }
+            waiting.extend(next.into_iter().filter(|&each| seen.insert(each)));
+        }
+    }
+    false
 }
 
 /// How many layers' gathered weights an array holds: 0, 1, or the steps of a loop over it.

@@ -1,0 +1,169 @@
+"""The memory and the times that `tpu.inspect` estimates."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from benches.models import llama
+from jax import lax
+from jax.ad_checkpoint import checkpoint_name
+from jax.sharding import Mesh
+
+from preflight.slices import GIB, LINE, MIB, array, marked, on_each, updating
+from xlaops import tpu
+from xlaops._preflight import chips, memory, topologies
+from xlaops._preflight.network import Network, Route
+
+#: 32 MiB on each device.
+LARGE = array(LINE, (8192, 8192), "r")
+
+
+def mebibytes(count):
+    return round(count / MIB)
+
+
+@pytest.mark.parametrize(
+    ("topology", "devices", "gibibytes"),
+    [
+        ("v4:2x2x1", 4, 32),
+        ("v5e:1x1", 1, 16),
+        ("v5p:2x2x1", 4, 96),
+        ("v6e:2x2", 4, 32),
+        ("tpu7x:2x2x1", 8, 96),
+    ],
+)
+def test_every_chip(inspect, topology, devices, gibibytes):
+    report = inspect(jnp.sum, array(tpu.mesh(topology, {"r": devices}), (1024,), "r"))
+    assert gibibytes - 1.5 < report.memory.limit / GIB < gibibytes and report.fits
+    assert len(report.collectives) == (devices > 1)
+    has_no_time = any("no published speeds" in each.message for each in report.unseen)
+    assert (report.seconds is None) == has_no_time == topology.startswith("tpu7x")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "temporaries", "verdict"),
+    [
+        (40, 50, True),
+        (40, 55, None),
+        (40, 70, None),
+        (40, 75, False),
+        (95, 0, None),
+        (101, 0, False),
+    ],
+)
+def test_no_verdict_within_the_error_of_the_limit(arguments, temporaries, verdict):
+    total = arguments + temporaries
+    needed = tpu.Memory(arguments, 0, temporaries, 0, total, 100, round(memory.ERROR * total))
+    assert memory.fits(needed) is verdict
+
+
+def test_a_program_that_does_not_fit_is_a_report(inspect):
+    def attend(inputs):
+        scores = inputs["x"] @ inputs["x"].mT  # scores
+        return jax.nn.softmax(scores) @ inputs["x"]
+
+    report = inspect(attend, {"x": array(LINE, (8, 1 << 17, 128), "r")})
+    assert report.fits is False and report.memory.total > report.memory.limit
+    assert report.buffers[0] == tpu.Buffer(64 * GIB, "f32[1,131072,131072]", marked("scores"))
+    assert [each.source for each in report.buffers if each.kind == "argument"] == ["inputs['x']"]
+    assert sum(each.bytes for each in report.buffers) == report.memory.total
+    assert max(each.bytes for each in report.timeline) == report.memory.total
+
+
+def test_donated_state_is_updated_in_place_also_in_a_loop(inspect):
+    def fill(cache):
+        return lax.fori_loop(0, 9, lambda k, cache: cache.at[:, k].add(1), cache)
+
+    donating = updating(fill, LARGE)
+    programs = fill, donating, lambda cache: donating(cache)
+    assert [mebibytes(inspect(fn, LARGE).memory.total) for fn in programs] == [64, 32, 32]
+
+
+def test_a_checkpoint_saves_less_and_offloading_less_again(inspect):
+    def layer(x, w):
+        x = checkpoint_name(x, "input")
+        return jnp.sin(jnp.sin(x @ w) @ w), None
+
+    def temporaries(layer):
+        gradient = jax.grad(lambda w, x: lax.scan(layer, x, w)[0].sum())
+        report = inspect(gradient, array(LINE, (64, 128, 128)), array(LINE, (16384, 128), "r"))
+        return mebibytes(report.memory.temporaries)
+
+    offloading = jax.checkpoint_policies.save_and_offload_only_these_names(
+        names_which_can_be_saved=[],
+        names_which_can_be_offloaded=["input"],
+        offload_src="device",
+        offload_dst="pinned_host",
+    )
+    # Each of 64 layers keeps 1 MiB for each value that the backward pass reads.
+    assert 4 * 64 <= temporaries(layer) < 4 * 64 + 8
+    assert 64 <= temporaries(jax.checkpoint(layer)) < 64 + 8
+    assert temporaries(jax.checkpoint(layer, policy=offloading)) < 8
+
+
+def test_state_on_the_host_is_no_argument_of_the_device(inspect):
+    def step(state, gradient):
+        mean = 0.9 * jax.device_put(state[1], jax.memory.Space.Device) + gradient  # fetched
+        return state[0] - mean, mean
+
+    state = LARGE, array(LINE, LARGE.shape, "r", memory="pinned_host")
+    report = inspect(updating(step, state), state, LARGE)
+    assert (report.memory.arguments, report.memory.results) == (64 * MIB, 32 * MIB)
+    sources = [each.source for each in report.buffers if each.bytes > MIB]
+    assert sources == ["state[0]", "gradient", marked("fetched")]
+    assert any("host's memory" in each.message for each in report.unseen)
+
+
+def test_the_memory_of_a_published_run(inspect):
+    """MaxText logged 11.4 GiB of arguments and 24.5 in all for this model on a v6e-8."""
+    mesh = tpu.mesh("v6e:2x4", {"fsdp": 8, "tp": 1})
+    step, args = llama.build(mesh, "qwen3-8b", 24, 8192, offload=("input", "qkv", "out"))
+    report = inspect(step, *args)
+    assert report.memory.arguments == pytest.approx(11.4 * GIB, rel=0.01)
+    assert abs(report.memory.total - 24.5 * GIB) < report.memory.margin and report.fits
+    assert all(each.source for each in report.buffers if each.bytes > MIB)
+    assert [each.rule for each in report.findings if each.rule != "narrow_sum"] == []
+
+
+def test_compute_takes_as_long_as_its_products_or_its_bytes(inspect):
+    speeds, square = chips.SPEEDS["v5e"], array(LINE, (8192, 8192))
+    product = 2 * 1024 * 8192**2 / speeds.flops
+    assert inspect(jnp.matmul, LARGE, square).seconds == pytest.approx(product)
+    exact = inspect(lambda x, w: jnp.matmul(x, w, precision="highest"), LARGE, square)
+    assert exact.seconds == pytest.approx(6 * product)
+    cheap = inspect(lambda x: jnp.sin(jnp.cos(x) * x), LARGE)
+    assert cheap.seconds == pytest.approx(64 * MIB / speeds.memory_bytes)
+
+
+def test_only_the_first_axis_leaves_a_slice(inspect):
+    mesh = tpu.mesh("v5e:2x2", {"outer": 2, "inner": 4}, slices=2)
+    both = on_each(lambda x: lax.psum(lax.psum(x, "inner"), "outer"), mesh)
+    report = inspect(both, array(mesh, (8192, 1024), ("outer", "inner")))
+    inner, outer = report.collectives
+    assert (report.slices, inner.axes, outer.axes) == (2, ("inner",), ("outer",))
+    assert inner.seconds_between_slices == 0 < inner.seconds < outer.seconds
+    assert outer.seconds == outer.seconds_between_slices == pytest.approx(4 * MIB / 6.25e9)
+
+
+def seconds(topology, kind, rows, size=GIB):
+    """With the devices in the order of their ids, along the first side first."""
+    found = topologies.parse(topology, op="")
+    return sum(Route(Network(Mesh(np.array(found.devices), "r"), found), rows).time(kind, size))
+
+
+def test_the_links_that_a_collective_uses():
+    link, side, plane = GIB / 9e10, (tuple(range(4)),), (tuple(range(16)),)
+    cases = [
+        ("v5p:4x4x4", "all-gather", side, 1 / 2),
+        ("v5p:4x4x4", "all-gather", plane, 1 / 4),
+        ("v5p:4x4x4", "reduce-scatter", side, 1 / 2),
+        ("v5p:4x4x4", "all-reduce", side, 1),
+        ("v5p:4x4x4", "all-to-all", side, 1 / 2),
+        ("v6e:4x4", "all-gather", side, 3 / 4),  # It is no ring.
+        ("v5p:8x4x4", "all-gather", ((0, 2, 4, 6), (1, 3, 5, 7)), 1),  # Two groups share a ring.
+        ("v5p:4x4x4", "collective-permute", ((0, 1), (1, 2), (2, 3), (3, 0)), 1),
+        ("v6e:4x4", "collective-permute", ((0, 2), (1, 3)), 2),
+    ]
+    for topology, kind, rows, share in cases:
+        assert seconds(topology, kind, rows) == pytest.approx(share * link), (topology, kind, rows)
+    assert seconds("v6e:4x4", "all-gather", side, size=8) == pytest.approx(3 * chips.HOP_SECONDS)
