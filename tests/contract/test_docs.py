@@ -45,16 +45,20 @@ def check_session(session, capsys):
         assert any(is_shown(expected, each) for each in outputs), printed
 
 
-def marked(page):
-    compiles = any(re.search(r"xlaops tpu|tpu\.compile", source) for _, source in blocks(page))
-    marks = [needs_libtpu, pytest.mark.xdist_group("libtpu")] * compiles
-    return pytest.param(page, marks=marks, id=str(page.relative_to(ROOT)))
+def sessions(page):
+    """The blocks that need libtpu are a test of their own, so that the others run without it."""
+    name, found = str(page.relative_to(ROOT)), blocks(page)
+    compiling = [each for each in found if re.search(r"xlaops tpu|tpu\.compile", each[1])]
+    yield pytest.param(page, [each for each in found if each not in compiling], id=name)
+    if compiling:
+        marks = needs_libtpu, pytest.mark.xdist_group("libtpu")
+        yield pytest.param(page, compiling, marks=marks, id=f"{name} with libtpu")
 
 
-@pytest.mark.parametrize("page", list(map(marked, PAGES)))
-def test_examples_in_a_page(page, capsys):
+@pytest.mark.parametrize(("page", "examples"), [each for page in PAGES for each in sessions(page)])
+def test_examples_in_a_page(page, examples, capsys):
     names = {}
-    for language, source in blocks(page):
+    for language, source in examples:
         if language == "python":
             exec(source, names)
         elif language == "pycon":
