@@ -13,6 +13,7 @@ from jax.sharding import PartitionSpec as P
 
 import xlaops
 from comparing.mistakes import mapped
+from helpers import on_its_own_mesh
 from xlaops._comparing import progress
 from xlaops._comparing.running import memory, programs
 
@@ -57,6 +58,10 @@ def test_explicit_axes(reduce):
         return reduce(jnp.sin(x).sum(0), "i")
 
     assert rules(compared(body, P(), ROWS, explicit=True)) == WRONG * (reduce is lax.pmean)
+
+
+def test_a_mesh_of_the_programs_own_is_no_fault():
+    assert not xlaops.compare(on_its_own_mesh, {"data": 2, "model": 4})
 
 
 def test_a_program_that_would_hang_is_not_started(never_run):

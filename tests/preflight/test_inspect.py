@@ -15,7 +15,7 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import xlaops
-from helpers import refused
+from helpers import on_its_own_mesh, refused
 from preflight.slices import GRID, LINE, array, marked, on_each, pin
 from xlaops import tpu
 from xlaops._preflight import building, inspection
@@ -262,3 +262,11 @@ def test_a_library_of_layers_is_not_the_users_code_unless_it_is_all_of_it():
 
     assert source(3) == ("train.py:5", ())
     assert source(100) == ("/env/site-packages/layers/dense.py:1", ("train.py:5",))
+
+
+def test_a_mesh_of_the_programs_own_keeps_its_axes():
+    mesh = tpu.mesh("v5e:2x4", {"data": 2, "model": 4})
+    report = building.use(
+        on_its_own_mesh, mesh, lambda fn, *args: inspection.inspect(fn, args, mesh), op=""
+    )
+    assert kinds(report) == [("all-reduce", ("data",), 1)]

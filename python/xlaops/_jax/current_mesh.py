@@ -11,6 +11,7 @@ import numpy as np
 from jax.sharding import AbstractMesh, Mesh
 
 from xlaops._jax import patching
+from xlaops._jax.rewriting import equations
 
 _SetMesh: Any = patching.own(jax, "set_mesh")
 _NO_MESH = Mesh(np.empty((), object), ())
@@ -66,6 +67,16 @@ def entered(mesh: Mesh) -> Iterator[None]:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             stack.enter_context(mesh)
         yield
+
+
+def require_no_other(jaxpr: Any) -> None:
+    """JAX 0.10 would silently take a collective's groups from the current mesh, and not its own."""
+    if (current := concrete()).empty:
+        return
+    for each in equations(jaxpr):
+        own = each.params["mesh"] if each.primitive.name == "shard_map" else None
+        if isinstance(own, AbstractMesh) and own.shape_tuple != current.shape_tuple:
+            raise ValueError(f"the context mesh {current} should match the shard_map's {own}")
 
 
 def is_in_the_way(error: Exception) -> bool:

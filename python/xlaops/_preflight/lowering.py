@@ -38,6 +38,7 @@ def lower(fn: Any, args: Sequence[Any], entered: Mesh | None) -> Program:
     if isinstance(fn, jax.stages.Lowered):
         return _placed(fn, None, entered)
     if isinstance(fn, jax.stages.Traced):
+        current_mesh.require_no_other(fn.jaxpr.jaxpr)
         return _placed(lowered.for_tpu(fn), fn.jaxpr, entered)
     args = jax.tree.map(lambda leaf: traceable(leaf, OP), tuple(args))
     if entered is None and stand_ins.is_stand_in(mesh := _mesh_of(args)):

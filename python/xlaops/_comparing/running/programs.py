@@ -87,7 +87,9 @@ class Built:
             return [x for _, x in kept]
 
         with self.entered():
-            return jax.make_jaxpr(call)(*self.types), names
+            closed = jax.make_jaxpr(call)(*self.types)
+            current_mesh.require_no_other(closed.jaxpr)
+        return closed, names
 
 
 @dataclass
