@@ -4,9 +4,11 @@ import functools
 import inspect
 import re
 
+import jax
 import jax.numpy as jnp
 import pytest
 from jax import lax
+from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import xlaops
@@ -93,6 +95,64 @@ def test_a_missing_sum_is_placed_between_two_lines():
     (finding,) = xlaops.compare(lambda mesh: mapped(mesh, body, P(), *operands), {"i": 4})
     line = body.__code__.co_firstlineno
     assert finding.message.endswith(f"between {__file__}:{line + 1} and {__file__}:{line + 2}")
+
+
+def line_of(function, offset):
+    return f"{__file__}:{function.__code__.co_firstlineno + offset}"
+
+
+def test_a_program_with_a_mesh_of_its_own_is_searched():
+    def body(x):
+        return lax.pmean(jnp.sort(x).sum(0), "data")
+
+    def build(mesh):
+        own = Mesh(mesh.devices.reshape(mesh.devices.shape[::-1]), mesh.axis_names[::-1])
+
+        def step(x):
+            with jax.sharding.use_abstract_mesh(own.abstract_mesh):
+                return jax.shard_map(body, in_specs=P("data"), out_specs=P())(x)
+
+        jitted = jax.jit(step, in_shardings=NamedSharding(own, P("data")))
+        return (lambda x: jitted(x)), (jax.ShapeDtypeStruct((8, 8), "float32"),)
+
+    (finding,) = xlaops.compare(build, {"data": 2, "model": 4})
+    assert finding.source == line_of(body, 1)
+
+
+def test_a_buffer_that_only_the_devices_need_is_not_blamed():
+    def layer(x, w):
+        y = lax.pmean(jnp.tanh(x @ w) @ w.T, "i")
+        if lax.axis_size("i") > 1:
+            y = lax.dynamic_update_slice(buffer(), y, (0, 0))
+        return y
+
+    def build(mesh):
+        run, _ = mapped(mesh, layer, P(), (P(), 8, 16), (P(None, "i"), 16, 32))
+
+        def loss(x, ws):
+            return (lax.scan(lambda x, w: (x + run(x, w), None), x, ws)[0] ** 2).sum()
+
+        shapes = (8, 16), (2, 16, 32)
+        return jax.value_and_grad(loss), [jax.ShapeDtypeStruct(x, "float32") for x in shapes]
+
+    buffer = functools.partial(lax.empty, (8, 16), "float32")
+    (finding,) = xlaops.compare(build, {"i": 4})
+    assert finding.source == line_of(layer, 1)
+
+
+def test_a_gather_with_swapped_axes_is_found_behind_a_slice_and_a_sort():
+    def body(x, scores):
+        whole = lax.all_gather(x, ("j", "i"), tiled=True)
+        own = lax.dynamic_slice_in_dim(whole, len(x) * lax.axis_index(("i", "j")), len(x))
+        order = jnp.argsort(scores)
+        weighed = own.reshape(-1, 2, 4)[order] * scores[order, None, None]
+        return weighed[jnp.argsort(order)]
+
+    rows = P(("i", "j"))
+    (finding,) = xlaops.compare(
+        lambda mesh: mapped(mesh, body, rows, (rows, 32, 8), (rows, 32)), {"i": 2, "j": 2}
+    )
+    assert finding.source == line_of(body, 1)
 
 
 def test_a_small_slip_in_one_of_many_narrow_layers():

@@ -275,6 +275,12 @@ def test_a_failed_assertion_shows_the_findings_whole(caplog):
     assert repr(found) == str(found[0]) == caplog.messages[-1]
 
 
+def test_outside_a_test_a_trainers_own_log_does_not_repeat_them(caplog, monkeypatch):
+    monkeypatch.delenv("PYTEST_CURRENT_TEST")
+    assert compared(lambda x: lax.pmean(x.sum(0), "i"), P(), ROWS)
+    assert not caplog.messages
+
+
 def test_long_work_shows_its_progress(monkeypatch, capsys):
     monkeypatch.setattr(progress, "QUIET_SECONDS", 0.001)
     assert not compared(jnp.cos, P("i"), ROWS)

@@ -5,6 +5,7 @@ import inspect
 import logging
 import math
 import numbers
+import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -24,7 +25,6 @@ from xlaops._jax.sources import is_users
 from xlaops._native import refusal
 from xlaops._preflight import meshes
 
-# pytest cuts a long `repr` short, but shows the log of a failed test whole.
 _LOG = logging.getLogger("xlaops.compare")
 _LOG.addHandler(logging.NullHandler())
 
@@ -86,8 +86,10 @@ def compare(
             found = run(is_entered=False)
     accepted = list(filter(findings.is_accepted, found))
     kept = Findings((each for each in found if each not in accepted), accepted=accepted)
-    for each in kept:
-        _LOG.warning("%s", each)
+    if "PYTEST_CURRENT_TEST" in os.environ:
+        # pytest cuts a long `repr` short, but shows the log of a failed test whole.
+        for each in kept:
+            _LOG.warning("%s", each)
     return kept
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax.extend.core import primitives
-from jax.sharding import Mesh, NamedSharding
+from jax.sharding import AbstractMesh, Mesh, NamedSharding
 
 from xlaops import _testing
 from xlaops._comparing import keys
@@ -146,13 +146,23 @@ class Program:
         return list(equations(self.closed.jaxpr))
 
     @property
+    def _placements(self) -> list[NamedSharding]:
+        asked = [each.params.get(name) for each in self.equations for name in _PLACING]
+        return [x for x in jax.tree.leaves([self.shardings, asked]) if isinstance(x, NamedSharding)]
+
+    @property
     def is_sharded(self) -> bool:
-        placements = [*self.shardings]
-        for each in self.equations:
-            if each.primitive.name == "shard_map" and each.params["mesh"].size > 1:
-                return True
-            placements += jax.tree.leaves([each.params.get(name) for name in _PLACING])
-        return any(isinstance(x, NamedSharding) and not x.is_fully_replicated for x in placements)
+        maps = (each for each in self.equations if each.primitive.name == "shard_map")
+        return any(each.params["mesh"].size > 1 for each in maps) or not all(
+            each.is_fully_replicated for each in self._placements
+        )
+
+    def with_devices(self, mesh: Mesh | AbstractMesh) -> Mesh:
+        """A `shard_map` may name only the axes of a mesh that the program has made for itself."""
+        known = mesh, *(each.mesh for each in self._placements), self.mesh
+        alike = (x for x in known if isinstance(x, Mesh) and x.shape_tuple == mesh.shape_tuple)
+        devices = self.mesh.devices.flat[: mesh.size].reshape(mesh.axis_sizes)
+        return next(alike, None) or Mesh(devices, mesh.axis_names, mesh.axis_types)
 
 
 def is_array(leaf: Any) -> bool:

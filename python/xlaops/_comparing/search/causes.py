@@ -261,11 +261,20 @@ def origins_of_factor(node: Node, fits: Callable[[Node], bool]) -> tuple[Node, N
     return blamed[0], chain[-1]
 
 
+def _is_out_of_order(node: Node) -> bool:
+    """A device's slice of what is out of order may be a right part, but another device's."""
+    while node.relation and node.relation.cuts and node.maker in _CASTS | {"dynamic_slice"}:
+        if not node.operands:
+            break
+        node = node.operands[0]
+    return node.relation is not None and node.relation.cuts is None
+
+
 def origins_of_order(node: Node) -> tuple[Node | None, list[Node]]:
     """The collective or the spec that lost the order, if one did, and the last moves since."""
 
     def follow(each: Node) -> list[Node]:
-        return _data([x for x in each.operands if x.relation and x.relation.cuts is None])
+        return _data(list(filter(_is_out_of_order, each.operands)))
 
     def is_layout(each: Node) -> bool:
         return bool(axes_of(each)) or each.maker in (stepping.EXIT, stepping.CLOSED_STEP)

@@ -17,6 +17,8 @@ class Line:
     #: `path:line` of the call and then of its callers.
     stack: tuple[str, ...] = ()
     phase: Phase = "forward"
+    #: The code and the instruction of the call.
+    call: Hashable = None
 
     @property
     def source(self) -> str | None:
@@ -45,10 +47,14 @@ class Lines:
             frames = zip(*traceback.raw_frames(), strict=True) if traceback else ()
             # The instruction tells two calls on one line apart.
             own = tuple((code, at) for code, at in frames if is_users(code.co_filename))
+            if own[:1] == (outer.call,):
+                # A jitted function of a library keeps the callers that it had when first traced.
+                own = ()
             key = own, outer.stack, _phase(equation, outer.phase)
             if key not in self._lines:
                 stack = [f"{c.co_filename}:{traceback.code_addr2line(c, at)}" for c, at in own]
-                self._lines[key] = Line(tuple(dict.fromkeys((*stack, *outer.stack))), key[2])
+                whole = tuple(dict.fromkeys((*stack, *outer.stack)))
+                self._lines[key] = Line(whole, key[2], own[0] if own else outer.call)
             self._of_equations[outer, equation] = self._lines[key]
         return self._of_equations[outer, equation]
 

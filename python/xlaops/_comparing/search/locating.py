@@ -65,7 +65,7 @@ def locate(
     # Well below the error that is sought, and as far above rounding as that allows.
     sizes = _manual_axes(ours)
     relater = Relater(sizes, min(max(error / 30, 1e-5), 2e-4))
-    lines, pieces, wording = Lines(), (Pieces(), Pieces()), Wording(sizes, other)
+    lines, pieces, wording = Lines(), (Pieces(theirs), Pieces(ours)), Wording(sizes, other)
     for number in range(_MAX_PASSES):
         tell(f"looking for the line, pass {number + 1}")
         reference = Reference()

@@ -260,6 +260,8 @@ _OTHERS: dict[str, Operation] = {
     "reshape": _reshape,
     "broadcast_in_dim": _broadcast,
     "iota": _iota,
+    # What it would hold is arbitrary. Rows of zeros leave the sketch of a buffer alone.
+    "empty": lambda on, *, shape, **_: on.on_all(np.zeros([1] * len(shape))),
     "convert_element_type": _convert,
     "integer_pow": _integer_power,
     "slice": _slice,

@@ -1,14 +1,16 @@
 """Runs a piece of a program through XLA, on the real devices: one equation, or a loop's body."""
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, PartitionSpec
+from jax.sharding import PartitionSpec
 
 from xlaops._comparing import keys
+from xlaops._comparing.running.programs import Program
 from xlaops._comparing.search.devices import Array, Devices
 from xlaops._jax import current_mesh, jaxprs
 
@@ -16,7 +18,8 @@ from xlaops._jax import current_mesh, jaxprs
 class Pieces:
     """Keeps what it has compiled. The program's mesh must be entered."""
 
-    def __init__(self) -> None:
+    def __init__(self, program: Program) -> None:
+        self._with_devices = functools.cache(program.with_devices)
         self._compiled: dict[Hashable, Callable[..., Any]] = {}
 
     def equation(self, equation: Any, devices: Devices, operands: Sequence[Array]) -> list[Array]:
@@ -47,8 +50,8 @@ class Pieces:
         key = key, devices, tuple(inputs), leading
         if key not in self._compiled:
             self._compiled[key] = _compiled(function, inputs, devices, leading)
-        is_concrete = isinstance(devices.mesh, Mesh)
-        with current_mesh.entered(devices.mesh) if is_concrete else nullcontext():
+        mesh = devices.mesh and self._with_devices(devices.mesh)
+        with current_mesh.entered(mesh) if mesh else nullcontext():
             results = jax.block_until_ready(self._compiled[key](*operands))
         return [devices.merged(np.asarray(each)) for each in results]
 

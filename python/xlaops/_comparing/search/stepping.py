@@ -40,6 +40,13 @@ class Value(NamedTuple):
     array: Array
     #: What the witness made of it.
     note: Any = None
+    #: Of a loop's results, what it made of each row.
+    notes_of_rows: Sequence[Any] = ()
+
+    def row(self, number: int, devices: Devices) -> "Value":
+        """It comes from its own step alone, so a fault in a later step is not among its causes."""
+        array = self.array[(slice(None),) * devices.rank + (number, ...)]
+        return Value(array, self.notes_of_rows[number] if self.notes_of_rows else self.note)
 
 
 @dataclass(frozen=True)
@@ -156,17 +163,18 @@ class Stepper:
         for number in range(scan.length)[:: -1 if scan.reverse else 1]:
             here = replace(scope, steps=(*scope.steps, Step(scope.line, number, scan.length)))
             for k in scan.scanned:
-                row = operands[k].array[(slice(None),) * on.rank + (number, ...)]
-                current[k] = Value(row, operands[k].note)
+                current[k] = row = operands[k].row(number, on)
                 if self.is_opened(here.steps[-1]):
-                    current[k] = self._made(Event(ROW, here, k), row, [operands[k]])
+                    current[k] = self._made(Event(ROW, here, k), row.array, [row])
             results = self._step(scan.body, current, here)
             current[scan.carried.start : scan.carried.stop] = results[:count]
             for stack, result in zip(stacks, results[count:], strict=True):
                 stack.put(number, result)
-        stacked = [
-            self._made(Event(STACK, scope, k), x.array, x.rows) for k, x in enumerate(stacks)
-        ]
+        stacked = []
+        for k, stack in enumerate(stacks):
+            made = self._made(Event(STACK, scope, k), stack.array, stack.rows)
+            notes = [each.note for each in stack.rows][:: -1 if scan.reverse else 1]
+            stacked.append(made._replace(notes_of_rows=notes))
         return [*current[scan.carried.start : scan.carried.stop], *stacked]
 
     def _while(self, loop: views.While, operands: list[Value], scope: Scope) -> list[Value]:

@@ -19,6 +19,10 @@ from xlaops._comparing.search.stepping import Event, Value
 
 _EXTREMES = {"reduce_max": "maximum", "reduce_min": "minimum"}
 _MAX_CANDIDATES = 64
+#: They pair badly by position, since each program keeps other values for its backward pass.
+_HANDOVERS = frozenset((stepping.ENTRY, stepping.EXIT, stepping.ROW))
+#: Of a buffer that is yet to be filled.
+_UNWRITTEN = Relation(None)
 
 
 def _key(event: Event) -> Hashable:
@@ -122,12 +126,14 @@ class Relating:
     def _relation(
         self, event: Event, values: Array, inputs: Sequence[Node]
     ) -> tuple[Relation | None, Moments]:
+        if event.maker == "empty" or (inputs and all(x.relation is _UNWRITTEN for x in inputs)):
+            return _UNWRITTEN, moments(values)
         key, on = _key(event), event.scope.devices
         known = [each.relation for each in inputs if each.relation]
         paired = self._reference.by_key.get(key, [])[self.counts[key] :][:1]
-        if not paired:
+        if not paired or event.maker in _HANDOVERS:
             # What one device does without, such as a collective, changes no value there.
-            paired = [each.match for each in known[:2] if each.match]
+            paired += [each.match for each in known[:2] if each.match]
         extreme = next((each.of for each in known if each.of != "sum"), _EXTREMES.get(event.maker))
 
         def look_up(seen: Moments) -> Iterable[Sketch]:
@@ -139,6 +145,9 @@ class Relating:
         is_staged |= any(step.length in self._unpaired for step in event.scope.steps)
         likely = [] if is_staged and values.size > on.count(range(on.rank)) else paired
         relation, seen = self._relater.relate(values, on, likely, look_up, extreme)
+        if relation is None and likely and key not in self._reference.by_key:
+            # The operands were a bad guess, and ruled out parts of a sum.
+            relation, seen = self._relater.relate(values, on, [], look_up, extreme)
         if relation is None and is_staged and event.maker != stepping.RESULT:
             relation = self._stage(values, on, key)
         if relation is None and event.maker == stepping.STACK and len(known) == len(inputs):
