@@ -33,6 +33,8 @@ ROUTING = frozenset(
 #: Where one of these gives a right value, what it was given has served its purpose.
 _RESTORING = (ROUTING - {"dynamic_slice", "sort"}) | SUMS | _CONTRACTIONS | {"select_n", "mul"}
 _CASTS = frozenset(("convert_element_type", "broadcast_in_dim", "reshape", "squeeze"))
+#: Fewer elements may seem right by chance, but for their order. Experts' loads often do.
+_TELLING = 32
 
 
 def axes_of(node: Node) -> tuple[Hashable, ...]:
@@ -72,6 +74,8 @@ def harmless(nodes: Sequence[Node]) -> set[Node]:
 
     def restores(node: Node) -> bool:
         if not node.relation or node.relation.is_staged or node.maker not in _RESTORING:
+            return False
+        if node.relation.cuts is None and node.moments.size < _TELLING:
             return False
         return node.moments.is_distinctive and sum(x.is_float for x in _unexplained(node)) <= 1
 

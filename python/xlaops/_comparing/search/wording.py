@@ -28,11 +28,12 @@ class Wording:
             fact = f"the devices draw other random numbers than are drawn {self._other}"
             return Account(draw, [fact], "", is_intended=True)
         limit = capacity.limit(trail)
-        for user in trail.first, trail.first_data:
+        # A device's own indices are often odd and harmless, so what is odd in data comes first.
+        data = [x for x in trail.first_data.operands if x.is_float]
+        suspects = [(x, x.operands) for x in (trail.first, trail.first_data)]
+        for user, operands in (trail.first_data, data), *suspects:
             # Where tokens are dropped, the counts are bound to be odd.
-            known = [
-                x for x in user.operands if x.moments.squares and (not limit or x.largest is None)
-            ]
+            known = [x for x in operands if x.moments.squares and (not limit or x.largest is None)]
             for describe in self._parts, self._factor, self._order:
                 for operand in sorted(known, key=lambda each: not each.is_float):
                     if operand.relation and (found := describe(user, operand, operand.relation)):
