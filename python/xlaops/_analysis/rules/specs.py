@@ -95,13 +95,19 @@ def breach(
     collective: Collective, parameters: Mapping[str, Any], operands: Sequence[Any]
 ) -> Breach | None:
     """The first rule that the collective breaks. `operands` have shapes and dtypes."""
-    if collective.members.size > MAX_REPLICAS:
-        return None
-    op, arguments = _as_op(collective, parameters, operands)
-    found = _breach(collective, op, tuple(arguments.items())) if op else None
+    found = breach_of_spec(collective, parameters, operands)
     if found is None and collective.kind is Kind.RAGGED:
         return _mixed_dtypes(collective, operands[2:])
     return found
+
+
+def breach_of_spec(
+    collective: Collective, parameters: Mapping[str, Any], operands: Sequence[Any]
+) -> Breach | None:
+    if collective.members.size > MAX_REPLICAS:
+        return None
+    op, arguments = _as_op(collective, parameters, operands)
+    return _breach(collective, op, tuple(arguments.items())) if op else None
 
 
 def _mixed_dtypes(collective: Collective, vectors: Sequence[Any]) -> Breach | None:
