@@ -17,6 +17,7 @@ COPIED = (
     "rust/bindings",
     "rust/copy",
     "rust/core",
+    "rust/hlo",
     "rust/interop",
 )
 

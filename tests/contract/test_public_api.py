@@ -130,9 +130,9 @@ def test_no_module_shows_more_than_it_exports():
 
 
 def test_only_jaxs_public_modules_are_used():
-    assert [
-        path.name for path in (ROOT / "python").rglob("*.py") if "jax._" in path.read_text()
-    ] == []
+    private = re.compile(r"jax\._(?!_version__|_file__)")
+    sources = (ROOT / "python").rglob("*.py")
+    assert [path.name for path in sources if private.search(path.read_text())] == []
 
 
 def test_the_stub_matches_the_extension():
