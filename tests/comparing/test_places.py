@@ -36,7 +36,7 @@ def test_a_mistake_is_found_at_its_line(name):
     assert any(abs(int(each) - line) <= 3 for each in named), (line, finding)
 
 
-@pytest.mark.parametrize("seed", [*range(8), 23, 25, 29, 41])
+@pytest.mark.parametrize("seed", [*range(8), 23, 25, 29, 41, 10307])
 def test_a_random_program(seed):
     outcome = trials.trial(seed)
     assert outcome.verdict in ("found", "harmless"), outcome.text

@@ -103,9 +103,10 @@ def _grouped(
     while accounts:
         earliest = min(accounts.values(), key=lambda each: each.place.time)
         spoiled, line = {earliest.place}, earliest.place.line
+        sources = {line.source, *(x.line.source for x in earliest.others if x.unequal_copies)}
         for node in nodes[earliest.place.time :]:
             # A wrong line has a wrong derivative, though that may not use the line's value.
-            is_derived = node.line.phase != "forward" and node.line.source == line.source
+            is_derived = node.line.phase != "forward" and node.line.source in sources
             if is_derived or not spoiled.isdisjoint(node.operands):
                 spoiled.add(node)
         taken = [
