@@ -20,7 +20,7 @@ use crate::wide_bands;
 const LONGEST_STREAMED_RUN: usize = 128 * LINE;
 const LONGEST_CACHED_RUN: usize = LINE;
 /// A band has at most this many columns, so that the TLB keeps the page of each for the next band.
-const MAX_COLUMNS: usize = 1024;
+const MAX_COLUMNS: usize = 2048;
 /// The CPU follows reads in this many places by itself.
 pub(crate) const FEW_ROWS: usize = 16;
 /// Rows or columns up to this long mostly lie side by side, and are best taken whole.
@@ -85,8 +85,7 @@ impl Banding {
         if let Some(banding) = wide_bands::banding(job, &sheet, tuning) {
             return Some(banding);
         }
-        let (line, length) =
-            (LINE.div_ceil(width), band_length(job, rows, columns, MAX_COLUMNS, tuning));
+        let (line, length) = (LINE.div_ceil(width), band_length(job, rows, columns, tuning));
         // A small band would cost more to place than to copy, so one of short rows is taller.
         let raised =
             |height: usize| height.max(cache / 4 / (length * width)).next_multiple_of(line);
@@ -163,16 +162,10 @@ impl Banding {
 
 /// The columns of a band. Within the cache they are fewer, so that threads share out whole columns, and
 /// no line of the target passes between them.
-pub(crate) fn band_length(
-    job: &Job,
-    rows: usize,
-    columns: usize,
-    most: usize,
-    tuning: &Tuning,
-) -> usize {
+pub(crate) fn band_length(job: &Job, rows: usize, columns: usize, tuning: &Tuning) -> usize {
     let (width, line) = (job.nest.run(), LINE.div_ceil(job.nest.run()));
     let share = (tuning.thread_bytes / 2 / (rows * width)).max(4 * line);
-    let most = if job.stream { most } else { most.min(share) };
+    let most = if job.stream { MAX_COLUMNS } else { MAX_COLUMNS.min(share) };
     columns.div_ceil(columns.div_ceil(most)).next_multiple_of(line)
 }
 

@@ -10,8 +10,6 @@ use crate::sheet::Sheet;
 use crate::simplify::{SOURCE, TARGET};
 use crate::tuning::Tuning;
 
-/// CPUs with such registers have TLBs that keep a page for this many columns.
-const MAX_COLUMNS: usize = 2048;
 /// Columns that get one line at a time must fall in this many sets, or the lines wait for each other.
 const WRITTEN_SETS: usize = 16;
 /// Wrapping leaves two steps of a loop to a slow copy, so the loop needs this many, or fewer with
@@ -53,7 +51,7 @@ pub(crate) fn banding(job: &Job, sheet: &Sheet, tuning: &Tuning) -> Option<Bandi
         (true, _) => 4,
         (false, _) => 8,
     };
-    let length = band_length(job, rows, columns, MAX_COLUMNS, tuning);
+    let length = band_length(job, rows, columns, tuning);
     // A small band would cost more to place than to copy, so one of short rows is taller.
     let height =
         (lines * line).max(FEW_ROWS).max(cache / 6 / (length * width)).next_multiple_of(line);
