@@ -74,6 +74,15 @@ def test_a_strided_convolution_and_its_gradient():
         assert_array_equal(run(split(x, 4, dimension=2), kernel), run(x, kernel))
 
 
+def test_the_gradient_of_tall_svds_whose_batch_is_split_by_type():
+    a = np.random.default_rng(0).standard_normal((2, 4, 2), "float32")
+    gradient = jax.jit(jax.grad(lambda a: (xlaops.svd(a)[1][..., 0, :2] ** 2).sum()))
+    expected = gradient(a)
+    with jax.set_mesh(jax.make_mesh((2,), ("a",), (AxisType.Explicit,))):
+        got = gradient(jax.device_put(a, P("a")))
+    np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-5)
+
+
 def test_a_convolution_in_batch_groups_on_an_explicit_mesh():
     def convolved(x, kernel):
         window = [3], [[3, 2]], [1], [1], ("NCW", "OIW", "NCW")

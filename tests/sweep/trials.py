@@ -181,6 +181,8 @@ def _check_values(sample, results):
             continue
         floats = [jnp.finfo(each.dtype) for each in (x, *sample.arrays) if is_inexact(each.dtype)]
         is_exact = bound <= min(min(2 ** (each.nmant + 1), float(each.max)) for each in floats)
+        # float8_e8m0fnu has no zero. For a sum of nothing NumPy gives NaN, and XLA the least value.
+        is_exact &= (y != 0) | (rounded == 0)
         is_whole = np.array_equal(y, y.round(), equal_nan=True)
         tolerance = 0 if is_whole else 2 * float(floats[0].eps)
         np.testing.assert_allclose(got[is_exact], rounded[is_exact], tolerance, tolerance)

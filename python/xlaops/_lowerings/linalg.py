@@ -103,9 +103,9 @@ def _rotation(change: Array, s: Array) -> Array:
     scaled = change[..., :count, :count] * by_column
     among = (scaled + scaled.mT) * _inverse_or_zero(gaps)
     beyond = change[..., count:, :count] * _inverse_or_zero(by_column)
-    rest = jnp.zeros((*beyond.shape[:-1], beyond.shape[-2]), s.dtype)
-    halves = [jnp.concatenate(pair, -1) for pair in ((among, -beyond.mT), (beyond, rest))]
-    return jnp.concatenate(halves, -2)
+    # Padding keeps a batch's sharding in the type, which fresh zeros would lack.
+    lower = jnp.pad(beyond, [(0, 0)] * s.ndim + [(0, beyond.shape[-2])])
+    return jnp.concatenate([jnp.concatenate([among, -beyond.mT], -1), lower], -2)
 
 
 def _inverse_or_zero(x: Array) -> Array:
