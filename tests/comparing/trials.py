@@ -7,6 +7,7 @@ from unittest import mock
 import jax
 import numpy as np
 from jax._src import compiler
+from packaging.version import Version
 
 import xlaops
 from comparing import random_programs
@@ -14,9 +15,10 @@ from comparing import random_programs
 _QUICK = {
     "xla_backend_optimization_level": 0,
     "xla_llvm_disable_expensive_passes": True,
-    "xla_cpu_use_fusion_emitters": False,
     "xla_cpu_parallel_codegen_split_count": 1,
 }
+if Version(jax.__version__) < Version("0.11"):
+    _QUICK["xla_cpu_use_fusion_emitters"] = False
 
 
 class Outcome(NamedTuple):
@@ -30,7 +32,7 @@ class Outcome(NamedTuple):
 
 
 def compiling_quickly():
-    """Compiling is most of what a small program costs. Unoptimised, it takes a fifth as long."""
+    """Compiling is most of what a small program costs. Unoptimised, it takes far less."""
     own = compiler.get_compile_options
 
     def options(*args, env_options_overrides=None, **kwargs):

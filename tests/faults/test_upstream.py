@@ -13,6 +13,7 @@ from jax import lax
 from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 from numpy.testing import assert_array_equal
+from packaging.version import Version
 
 from helpers import ROOT, needs_libtpu, split
 from xlaops._jax.versions import (
@@ -213,7 +214,7 @@ def test_trimmed():
     run_apart("lax.pad(jnp.ones(2), 0.0, [(2**62, -(2**62), 0)])")
 
 
-@fault(Hung)
+@fault(Hung, when=Version(jax.__version__) < Version("0.12.2"))
 def test_without_non_finite():
     run_apart("""
 svd = jax.jit(lax.linalg.svd)

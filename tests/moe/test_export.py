@@ -31,7 +31,8 @@ def test_a_ragged_product_and_its_gradients_take_symbols():
 @pytest.mark.parametrize("shapes", [("m, k", "_, j, n", "_"), ("m, k", "g, k, n", "g")])
 def test_its_factors_need_one_k_and_a_fixed_number_of_groups(shapes):
     with refused("symbolic_size", "one k and no symbol for groups"):
-        exported(xlaops.ragged_dot, (np.ones((4, 2)), np.ones((3, 2, 2)), np.arange(3)), shapes)
+        arrays = np.ones((4, 2), "f4"), np.ones((3, 2, 2), "f4"), np.arange(3, dtype="int32")
+        exported(xlaops.ragged_dot, arrays, shapes)
 
 
 def there_and_back(x, ids, weights):

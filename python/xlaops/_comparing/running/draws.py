@@ -18,14 +18,17 @@ DRAWS = frozenset(("random_bits", "random_gamma", "threefry2x32", "rng_bit_gener
 
 #: Stands for `random_bits`. A uniform number from these bits is 1/3, so a usual dropout keeps all.
 held_p = Primitive("xlaops_held_bits")
+held_p.multiple_results = primitives.random_bits_p.multiple_results
 
 
-def _bits(key: Any, *, shape: tuple[int, ...], bit_width: int, **_: Any) -> Any:
-    return jnp.full((*key.shape, *shape), (1 << bit_width) // 3, f"uint{bit_width}")
+def _bits(
+    key: Any, *, shape: tuple[int, ...], bit_width: int, num_streams: int = 1, **_: Any
+) -> list[Any]:
+    return [jnp.full((*key.shape, *shape), (1 << bit_width) // 3, f"uint{bit_width}")] * num_streams
 
 
 held_p.def_effectful_abstract_eval(primitives.random_bits_p.abstract_eval)
-mlir.register_lowering(held_p, mlir.lower_fun(_bits, multiple_results=False))
+mlir.register_lowering(held_p, mlir.lower_fun(_bits, multiple_results=True))
 
 
 def _draws_in(equation: Any) -> Iterator[list[Any]]:

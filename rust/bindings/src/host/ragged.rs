@@ -89,7 +89,7 @@ fn groups(converter: &Converter) -> Vec<Vec<usize>> {
 fn contiguous<'py>(array: &Array<'py>) -> PyResult<Array<'py>> {
     let py = array.py();
     let numpy = py.import(intern!(py, "numpy"))?;
-    Ok(numpy.call_method1(intern!(py, "require"), (array, py.None(), "CA"))?.cast_into()?)
+    Ok(numpy.call_method1(intern!(py, "require"), (array, py.None(), ("C", "A")))?.cast_into()?)
 }
 
 /// Copies, so that no other thread can change an offset once it has been checked. NumPy makes them,
