@@ -17,8 +17,8 @@ from jax.interpreters import ad
 from xlaops._jax import jaxprs, patching
 from xlaops._jax.sources import is_users
 
-#: These versions give a custom rule's equations the line of the forward call.
-_LOSES_RULES = version.__version_info__ < (0, 12)
+#: These give a backward rule's equations the line of the forward call, as all do a tangent rule's.
+_LOSES_BACKWARD_RULES = version.__version_info__ < (0, 12)
 
 
 def _definition(function: Any) -> str:
@@ -60,7 +60,7 @@ def _marked(parameters: dict[str, Any], name: str) -> dict[str, Any]:
 def rules_kept() -> Iterator[None]:
     """What is traced within has the lines of the user's own derivative rules."""
     with ExitStack() as stack:
-        if _LOSES_RULES:
+        if _LOSES_BACKWARD_RULES:
             transpose = ad.primitive_transposes[primitives.custom_lin_p]
 
             def marking(*operands: Any, **parameters: Any) -> Any:
@@ -68,12 +68,12 @@ def rules_kept() -> Iterator[None]:
 
             ad.primitive_transposes[primitives.custom_lin_p] = marking
             stack.callback(ad.primitive_transposes.update, {primitives.custom_lin_p: transpose})
-            for primitive, name in (
-                (primitives.custom_jvp_call_p, "jvp_jaxpr_fun"),
-                (primitives.custom_vjp_call_p, "fwd_jaxpr_thunk"),
-            ):
-                bound = functools.partial(_bind_parameters, primitive.get_bind_params, name)
-                stack.enter_context(mock.patch.object(primitive, "get_bind_params", bound))
+        for primitive, name in (
+            (primitives.custom_jvp_call_p, "jvp_jaxpr_fun"),
+            (primitives.custom_vjp_call_p, "fwd_jaxpr_thunk"),
+        ):
+            bound = functools.partial(_bind_parameters, primitive.get_bind_params, name)
+            stack.enter_context(mock.patch.object(primitive, "get_bind_params", bound))
         yield
 
 
