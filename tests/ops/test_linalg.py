@@ -32,7 +32,7 @@ class XlaSvd(Case):
     example = dict(a=t("f32[2,3,3]"), max_iter=100, epsilon=1e-6, precision_config=b"")
     hidden = ((dict(a=t("f32[2,?,3]")), "f32[2,?] f32[2,?,?] f32[2,3,3]"),)
     rare = {"precision_count": dict(precision_config={"operand_precision": [0, 0, 0]})}
-    roundings = 300
+    roundings = 100
 
     @classmethod
     def takes_nan(cls, call):
