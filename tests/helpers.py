@@ -82,14 +82,14 @@ def scratch_bytes(function, *arrays):
     return jax.jit(function).lower(*arrays).compile().memory_analysis().temp_size_in_bytes
 
 
-def on_its_own_mesh(mesh):
-    """A `build` that sums along 'data' of a mesh with the given one's axes in the other order."""
+def on_its_own_mesh(mesh, body=lambda x: jax.lax.psum(x.sum(0), "data")):
+    """A `build` that reduces along 'data' of a mesh with the given one's axes reversed."""
     own = Mesh(mesh.devices.reshape(mesh.devices.shape[::-1]), mesh.axis_names[::-1])
     specs = {"in_specs": PartitionSpec("data", "model"), "out_specs": PartitionSpec("model")}
 
     def step(x):
         with jax.sharding.use_abstract_mesh(own.abstract_mesh):
-            return jax.shard_map(lambda x: jax.lax.psum(x.sum(0), "data"), **specs)(x)
+            return jax.shard_map(body, **specs)(x)
 
     jitted = jax.jit(step, in_shardings=NamedSharding(own, PartitionSpec("data")))
     return (lambda x: jitted(x)), (jax.ShapeDtypeStruct((8, 8), "float32"),)

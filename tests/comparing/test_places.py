@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 import pytest
 from jax import lax
-from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import xlaops
 from comparing import mistakes, training_mistakes, trials
 from comparing.mistakes import MISTAKES, mapped
+from helpers import on_its_own_mesh
 from xlaops._comparing import comparison
 
 pytestmark = pytest.mark.usefixtures("quick_compiler")
@@ -103,18 +103,9 @@ def line_of(function, offset):
 
 def test_a_program_with_a_mesh_of_its_own_is_searched():
     def body(x):
-        return lax.pmean(jnp.sort(x).sum(0), "data")
+        return lax.pmean(jnp.sort(x, 0).sum(0), "data")
 
-    def build(mesh):
-        own = Mesh(mesh.devices.reshape(mesh.devices.shape[::-1]), mesh.axis_names[::-1])
-
-        def step(x):
-            with jax.sharding.use_abstract_mesh(own.abstract_mesh):
-                return jax.shard_map(body, in_specs=P("data"), out_specs=P())(x)
-
-        jitted = jax.jit(step, in_shardings=NamedSharding(own, P("data")))
-        return (lambda x: jitted(x)), (jax.ShapeDtypeStruct((8, 8), "float32"),)
-
+    build = functools.partial(on_its_own_mesh, body=body)
     (finding,) = xlaops.compare(build, {"data": 2, "model": 4})
     assert finding.source == line_of(body, 1)
 
