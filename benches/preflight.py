@@ -35,7 +35,8 @@ if IS_SMALL:
 
 def _seconds(task: str, step: Any, args: tuple[Any, ...]) -> float:
     from xlaops import tpu
-    from xlaops._jax import lowered, partitioner_process
+    from xlaops._inspect.partitioner import lowered
+    from xlaops._inspect.partitioner import process as partitioner_process
 
     times = [time.perf_counter()]
     if task == "inspect":

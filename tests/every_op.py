@@ -5,7 +5,7 @@ import pkgutil
 
 import ops
 from cases import CASES
-from xlaops._generated.ops import OPS as TRAITS
+from xlaops._ops.generated.ops import OPS as TRAITS
 
 for family in pkgutil.iter_modules(ops.__path__):
     importlib.import_module(f"ops.{family.name}")

@@ -10,34 +10,34 @@ import typing as _typing
 
 from xlaops import _native
 from xlaops import host as host
-from xlaops._generated import exports as _exports
 from xlaops._native import InvalidArgumentError as InvalidArgumentError
 from xlaops._native import TensorSpec as TensorSpec
 from xlaops._native import infer as infer
+from xlaops._ops.generated import exports as _exports
 
 if _typing.TYPE_CHECKING:
     from xlaops import moe as moe
     from xlaops import raw_ops as raw_ops
     from xlaops import testing as testing
     from xlaops import tpu as tpu
-    from xlaops._analysis.check import check as check
-    from xlaops._analysis.findings import Finding as Finding
-    from xlaops._comparing.compare import compare as compare
-    from xlaops._generated.exports import *  # noqa: F403
-    from xlaops._replicas.replicate import replicate as replicate
-    from xlaops._routing import Route as Route
-    from xlaops._routing import combine as combine
-    from xlaops._routing import dispatch as dispatch
+    from xlaops._check.check import check as check
+    from xlaops._compare.compare import compare as compare
+    from xlaops._diagnostics.findings import Finding as Finding
+    from xlaops._ops.generated.exports import *  # noqa: F403
+    from xlaops._ops.replicas.replicate import replicate as replicate
+    from xlaops._ops.routing import Route as Route
+    from xlaops._ops.routing import combine as combine
+    from xlaops._ops.routing import dispatch as dispatch
 
 __version__ = _native.VERSION
 _MODULES = ("moe", "raw_ops", "testing", "tpu")
 _HOMES = {
     **_exports.HOMES,
-    "check": "_analysis.check",
-    "compare": "_comparing.compare",
-    "Finding": "_analysis.findings",
-    "replicate": "_replicas.replicate",
-    **dict.fromkeys(("Route", "combine", "dispatch"), "_routing"),
+    "check": "_check.check",
+    "compare": "_compare.compare",
+    "Finding": "_diagnostics.findings",
+    "replicate": "_ops.replicas.replicate",
+    **dict.fromkeys(("Route", "combine", "dispatch"), "_ops.routing"),
 }
 _PUBLIC = sorted(["InvalidArgumentError", "TensorSpec", "host", "infer", *_MODULES, *_HOMES])
 
@@ -52,7 +52,7 @@ def _load(name: str) -> object:
 
 
 def _trace(*arguments: _typing.Any) -> object:
-    from xlaops._arguments.functions import result_specs
+    from xlaops._ops.arguments.functions import result_specs
 
     return result_specs(*arguments)
 

@@ -8,9 +8,11 @@ from typing import NamedTuple as _NamedTuple
 import jax as _jax
 import numpy as _np
 
-from xlaops import _routing, _run, _types
 from xlaops import raw_ops as _raw_ops
 from xlaops._native import refusal as _refusal
+from xlaops._ops import routing as _routing
+from xlaops._ops import run as _run
+from xlaops._ops import types as _types
 
 __all__ = ["Plan", "combine", "dispatch", "route"]
 

@@ -1,5 +1,5 @@
 """Testing plain JAX programs on CPU devices."""
 
-from xlaops._testing import enable
+from xlaops._testing.enabling import enable
 
 __all__ = ["enable"]

@@ -9,22 +9,22 @@ import jax as _jax
 import numpy as _np
 from jax.experimental import topologies as _topologies
 
-from xlaops._analysis.program import findings_of as _findings_of
-from xlaops._analysis.replicas import without_warnings as _without_warnings
+from xlaops._check.program import findings_of as _findings_of
+from xlaops._check.replicas import without_warnings as _without_warnings
+from xlaops._inspect import hlo as _hlo
+from xlaops._inspect import inspection as _inspection
+from xlaops._inspect.plan import planning as _planning
+from xlaops._inspect.plan import sizings as _sizings
+from xlaops._inspect.plan.attempts import Rejection
+from xlaops._inspect.plan.planning import Ranking
+from xlaops._inspect.report.report import Buffer, Collective, Memory, Report
 from xlaops._jax import libtpu as _libtpu
 from xlaops._native import TensorSpec as _TensorSpec
 from xlaops._native import refusal as _refusal
-from xlaops._preflight import hlo as _hlo
-from xlaops._preflight import inspection as _inspection
-from xlaops._preflight import meshes as _meshes
-from xlaops._preflight import planning as _planning
-from xlaops._preflight import sizings as _sizings
-from xlaops._preflight import topologies as _slices
-from xlaops._preflight.attempts import Rejection
-from xlaops._preflight.planning import Ranking
-from xlaops._preflight.report import Buffer, Collective, Memory, Report
-from xlaops._replicas import axes as _axes
-from xlaops._replicas import staging as _staging
+from xlaops._ops.replicas import axes as _axes
+from xlaops._ops.replicas import staging as _staging
+from xlaops._program import meshes as _meshes
+from xlaops._program import topologies as _slices
 
 __all__ = ["Buffer", "Collective", "Memory", "Ranking", "Rejection", "Report"]
 __all__ += ["compile", "inspect", "mesh", "plan"]

@@ -15,9 +15,9 @@ from analysis.marks import marked
 from analysis.programs import X, line, local, shift, total, when
 from helpers import ROOT, refused
 from xlaops import TensorSpec, tpu
-from xlaops._analysis import walk
-from xlaops._analysis.replicas import DivergenceWarning
-from xlaops._analysis.rules import RULES
+from xlaops._check import walk
+from xlaops._check.replicas import DivergenceWarning
+from xlaops._check.rules import RULES
 
 KINDS = {
     ("divergent_collective", "error"): programs.DIVERGENT,

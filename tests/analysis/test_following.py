@@ -116,7 +116,7 @@ def test_a_loop_whose_state_does_not_settle_is_listed(monkeypatch):
 
         return lax.scan(step, (True,) * 9, length=20)[1][0]  # unsettled
 
-    monkeypatch.setattr("xlaops._analysis.loops.MAX_ROUNDS", 4)
+    monkeypatch.setattr("xlaops._check.loops.MAX_ROUNDS", 4)
     assert seen(line(body)) == ([], (marked("unsettled"),))
 
 
@@ -228,7 +228,7 @@ def test_it_keeps_no_tracer():
 
 
 def test_a_value_keeps_few_differences_however_many_permutations_it_meets(monkeypatch):
-    from xlaops._analysis.facts import differences
+    from xlaops._check.facts import differences
 
     sizes, permuted = [], differences.permuted
 

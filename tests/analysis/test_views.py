@@ -8,7 +8,7 @@ from jax.sharding import AbstractMesh, AxisType
 from jax.sharding import PartitionSpec as P
 
 from analysis.holders import WRAPPERS, kernel, local_copy, plus_position, remote_copy, upgraded
-from xlaops._jax import jaxprs, views
+from xlaops._jaxpr import jaxprs, views
 
 MESH = AbstractMesh((4, 2), ("i", "j"), (AxisType.Auto,) * 2)
 X = jax.ShapeDtypeStruct((32, 128), "float32")

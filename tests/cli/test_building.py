@@ -14,8 +14,8 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import xlaops
-from xlaops._jax import stand_ins
-from xlaops._preflight import building, meshes
+from xlaops._fake_devices import stand_ins
+from xlaops._program import building, meshes
 
 SIZES = {"d": 4, "m": 2}
 #: Four TiB of float32.

@@ -14,7 +14,7 @@ import xlaops
 from comparing import mistakes, training_mistakes, trials
 from comparing.mistakes import MISTAKES, mapped
 from helpers import on_its_own_mesh
-from xlaops._comparing import comparison
+from xlaops._compare import comparison
 
 pytestmark = pytest.mark.usefixtures("quick_compiler")
 

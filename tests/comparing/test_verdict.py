@@ -14,8 +14,8 @@ from jax.sharding import PartitionSpec as P
 import xlaops
 from comparing.mistakes import mapped
 from helpers import on_its_own_mesh
-from xlaops._comparing import progress
-from xlaops._comparing.running import memory, programs
+from xlaops._compare import progress
+from xlaops._compare.run import memory, programs
 
 MESH = {"i": 4}
 ROWS = P("i"), 16, 8

@@ -13,7 +13,8 @@ import xlaops
 from cases import t
 from every_op import typical_call
 from helpers import refused, run_python
-from xlaops import TensorSpec, _run
+from xlaops import TensorSpec
+from xlaops._ops import run as _run
 
 A, B = np.arange(6.0).reshape(2, 3), np.arange(12.0).reshape(3, 4)
 MATMUL = (([1], [0]), ([], []))

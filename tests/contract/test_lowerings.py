@@ -2,8 +2,8 @@
 
 import pytest
 
-from xlaops._generated.ops import OPS
-from xlaops._lowerings import registry
+from xlaops._ops.generated.ops import OPS
+from xlaops._ops.lowerings import registry
 
 
 @pytest.fixture

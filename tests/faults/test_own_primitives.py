@@ -9,8 +9,8 @@ from jax.experimental import checkify, jet, pallas, sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import xlaops
-from xlaops._jax.rewriting import equations
 from xlaops._jax.versions import HAS_FAULTY_YNN
+from xlaops._jaxpr.rewriting import equations
 
 LAYOUTS = "NCW", "OIW", "NCW"
 OURS = {

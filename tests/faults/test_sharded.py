@@ -15,9 +15,9 @@ import references
 import xlaops
 from helpers import in_own_shard_map, needs_libtpu, split
 from xlaops import TensorSpec
-from xlaops._collectives import patterns
-from xlaops._lowerings import sorts
-from xlaops._workarounds import tpu, wire
+from xlaops._ops.collectives import patterns
+from xlaops._ops.lowerings import sorts
+from xlaops._ops.workarounds import tpu, wire
 
 SHUFFLED = np.random.default_rng(1).permutation(96).astype(np.float32)
 IRREGULAR = ((0, 1, 2, 4), (3, 5, 6, 7))

@@ -22,7 +22,7 @@ from xlaops._jax.versions import (
     HAS_FAULTY_PARTIAL_SUMS,
     HAS_FAULTY_YNN,
 )
-from xlaops._workarounds.table import WORKAROUNDS
+from xlaops._ops.workarounds.table import WORKAROUNDS
 
 PREAMBLE = """
 import resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

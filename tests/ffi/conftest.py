@@ -1,7 +1,7 @@
 import pytest
 
-from xlaops._jax.ffi import ffi_version
 from xlaops._native import ffi_handlers
+from xlaops._ops.ffi import ffi_version
 
 
 @pytest.fixture(autouse=True)

@@ -8,8 +8,8 @@ from jax import lax
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 import xlaops
-from xlaops._collectives import stacked
-from xlaops._jax import ffi
+from xlaops._ops import ffi
+from xlaops._ops.collectives import stacked
 
 COUNT = 16
 LARGE = jax.ShapeDtypeStruct((COUNT, 1024, 1024), np.float32)

@@ -9,8 +9,8 @@ import pytest
 
 import xlaops
 from helpers import assert_same_bits, random_bits, run_python, sharing_a_device
-from xlaops._collectives import engine, stacked
-from xlaops._jax import ffi
+from xlaops._ops import ffi
+from xlaops._ops.collectives import engine, stacked
 
 COUNT = 12
 GROUPS = [None, np.random.default_rng(0).permutation(COUNT).reshape(3, 4).tolist()]

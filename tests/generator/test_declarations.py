@@ -63,10 +63,10 @@ def test_a_function_orders_renames_and_defaults(generate):
         + "traits: [collective]\n"
         + "function: {name: f, order: [x, n], keywords: [bias], rename: {x: y}, defaults: {n: 7}}"
     )
-    source = files["python/xlaops/_generated/functions.py"]
+    source = files["python/xlaops/_ops/generated/functions.py"]
     assert signature(source) == "f(y, n=7, *, bias=None, axis_name=None)"
     assert '("Example", y, bias, n, None, None, None, None, axis_name=axis_name)' in source
-    assert "Scales `y`." in source and '"f"' in files["python/xlaops/_generated/exports.py"]
+    assert "Scales `y`." in source and '"f"' in files["python/xlaops/_ops/generated/exports.py"]
 
 
 @pytest.mark.parametrize(
@@ -91,9 +91,9 @@ def test_mistakes_get_their_line(generate, addition, cause):
 def test_only_a_function_written_by_hand_serves_two_ops(generate):
     twins = [SPEC, SPEC.replace("op: Example", "op: Twin")]
     assert (
-        '"f": "_functions"'
+        '"f": "_ops.functions"'
         in generate(*(f"{spec}function: f" for spec in twins))[
-            "python/xlaops/_generated/exports.py"
+            "python/xlaops/_ops/generated/exports.py"
         ]
     )
     with pytest.raises(SpecError, match="the function f is also in"):

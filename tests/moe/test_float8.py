@@ -8,8 +8,8 @@ import pytest
 from helpers import assert_same_bits, in_own_shard_map, sharing_a_device
 from moe import by_loops
 from xlaops import moe
-from xlaops._experts import float8
-from xlaops._generated.dtypes import XLA_NAMES
+from xlaops._ops.experts import float8
+from xlaops._ops.generated.dtypes import XLA_NAMES
 
 WIRES = [name for name in XLA_NAMES if name.startswith("float8") and "e8m0" not in name]
 

@@ -16,7 +16,7 @@ from jax.sharding import PartitionSpec as P
 
 import xlaops
 from helpers import assert_same_bits, needs_libtpu, random_bits
-from xlaops._workarounds import tpu
+from xlaops._ops.workarounds import tpu
 
 V5E, V6E = "TPU v5 lite", "TPU v6 lite"
 

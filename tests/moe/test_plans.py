@@ -11,7 +11,7 @@ import xlaops
 from helpers import every_way_to_replicate, in_own_shard_map, refused, sharing_a_device
 from moe import by_loops
 from xlaops import moe, raw_ops
-from xlaops._experts.placement import Quota
+from xlaops._ops.experts.placement import Quota
 
 GROUPS = [[4, 0, 3], [1, 5, 2]]
 both_kernels = pytest.mark.parametrize("replicate", [in_own_shard_map, sharing_a_device])

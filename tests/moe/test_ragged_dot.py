@@ -11,7 +11,7 @@ from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
 import xlaops
-from xlaops._experts import ragged_dot_kernels as kernels
+from xlaops._ops.experts import ragged_dot_kernels as kernels
 
 
 def one_hot_product(lhs, rhs, sizes):

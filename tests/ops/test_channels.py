@@ -10,7 +10,7 @@ import pytest
 import xlaops
 from cases import ANY, Case, t
 from helpers import assert_same_bits, refused
-from xlaops._lowerings import queues
+from xlaops._ops.lowerings import queues
 
 
 class XlaSend(Case):

@@ -15,7 +15,7 @@ from cases import ANY, INTEGERS, NUMERIC, Case, t
 from cases import GROUPS as TWO_GROUPS
 from helpers import assert_same_bits, every_way_to_replicate, refused, sharing_a_device
 from xlaops import TensorSpec, host
-from xlaops._collectives.ragged_kernels import FEW_SLICES
+from xlaops._ops.collectives.ragged_kernels import FEW_SLICES
 
 R = {
     "operand": np.array([[1, 2, 3], [4, 5, 6]], "float32"),

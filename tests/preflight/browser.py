@@ -6,8 +6,9 @@ from helpers import ROOT
 from preflight import chromium
 from preflight.made_reports import MIB, buffer, collective, lines_of, report
 from xlaops import Finding, _cli
-from xlaops._preflight import page, units
-from xlaops._preflight.report import Unseen
+from xlaops._diagnostics import units
+from xlaops._inspect.report import page
+from xlaops._inspect.report.report import Unseen
 
 MARKUP = "</code></td></style><img src=x onerror=alert(1)><script>alert(1)</script>\"'&amp;{{7*7}}"
 

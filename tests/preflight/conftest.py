@@ -1,7 +1,7 @@
 import pytest
 
-from xlaops._preflight import inspection
-from xlaops._preflight.partitioner import Partitioner
+from xlaops._inspect import inspection
+from xlaops._inspect.partitioner.partitioning import Partitioner
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,6 @@
 """Reports put together by hand, for what is made of a report: the gate, the screen and the page."""
 
-from xlaops._preflight.report import Buffer, Collective, Cost, Memory, Moment, Report, Unseen
+from xlaops._inspect.report.report import Buffer, Collective, Cost, Memory, Moment, Report, Unseen
 
 MIB = 1 << 20
 CODE = "w = gather(w)\ny = total(x @ w)\nz = total(y * y)\n"

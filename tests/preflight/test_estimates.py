@@ -11,8 +11,9 @@ from jax.sharding import Mesh
 
 from preflight.slices import GIB, LINE, MIB, array, marked, on_each, updating
 from xlaops import tpu
-from xlaops._preflight import chips, memory, topologies
-from xlaops._preflight.network import Network, Route
+from xlaops._inspect.estimate import chips, memory
+from xlaops._inspect.estimate.network import Network, Route
+from xlaops._program import topologies
 
 #: 32 MiB on each device.
 LARGE = array(LINE, (8192, 8192), "r")

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from preflight.made_reports import CODE, MIB, buffer, collective, lines_of, report
-from xlaops._preflight import gate, saved
+from xlaops._inspect.report import gate, saved
 
 #: Written by the first release that could. It must never be written again.
 FORMAT_1 = Path(__file__).with_name("saved_format_1.json")

@@ -18,9 +18,10 @@ import xlaops
 from helpers import on_its_own_mesh, refused
 from preflight.slices import GRID, LINE, array, marked, on_each, pin
 from xlaops import tpu
-from xlaops._preflight import building, inspection
-from xlaops._preflight.lines import Lines
-from xlaops._preflight.summary import Frame
+from xlaops._inspect import inspection
+from xlaops._inspect.lines import Lines
+from xlaops._inspect.partitioner.summary import Frame
+from xlaops._program import building
 
 ROWS = array(LINE, (1024, 128), "r")
 

@@ -11,7 +11,7 @@ import pytest
 from preflight.made_reports import MIB, buffer, collective, lines_of, report
 from xlaops import Finding, _cli
 from xlaops._cli import inspect
-from xlaops._preflight import saved
+from xlaops._inspect.report import saved
 
 WHERE = ("--topology", "v5e:2x4", "--mesh", "fsdp=4,tp=2")
 MODEL = """\

@@ -8,7 +8,8 @@ import pytest
 
 from preflight.made_reports import buffer, collective, lines_of, report
 from xlaops import Finding
-from xlaops._preflight import page, units
+from xlaops._diagnostics import units
+from xlaops._inspect.report import page
 
 
 def shown_lines(text):

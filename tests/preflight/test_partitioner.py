@@ -12,8 +12,10 @@ import pytest
 
 from preflight.slices import LINE, array
 from xlaops import tpu
-from xlaops._jax import known_module, partitioner_process
-from xlaops._preflight import inspection, partitioner
+from xlaops._inspect import inspection
+from xlaops._inspect.partitioner import known_module
+from xlaops._inspect.partitioner import partitioning as partitioner
+from xlaops._inspect.partitioner import process as partitioner_process
 
 ROWS = array(LINE, (1024, 128), "r")
 

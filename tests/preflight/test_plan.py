@@ -13,7 +13,8 @@ import pytest
 from helpers import refused
 from preflight.made_reports import buffer, collective, lines_of, report
 from xlaops import Finding, _cli, tpu
-from xlaops._preflight import attempts, planning, sizings, topologies
+from xlaops._inspect.plan import attempts, planning, sizings
+from xlaops._program import topologies
 
 #: A test changes it, which a worker that imports this module cannot know.
 WIDTH = 256
@@ -22,7 +23,7 @@ WIDTH = 256
 @pytest.fixture(autouse=True)
 def no_progress_lines(monkeypatch):
     """They come with time, and so with the machine's load."""
-    monkeypatch.setattr("xlaops._preflight.progress.SECONDS_BETWEEN_LINES", math.inf)
+    monkeypatch.setattr("xlaops._diagnostics.progress.SECONDS_BETWEEN_LINES", math.inf)
 
 
 def product(mesh, rows=256):
@@ -179,7 +180,7 @@ def test_a_worker_that_builds_another_program_gets_no_mesh(monkeypatch):
         return product(mesh)
 
     monkeypatch.setitem(globals(), "WIDTH", 512)
-    monkeypatch.setattr("xlaops._preflight.progress.Bar.note", lambda _, text: notes.append(text))
+    monkeypatch.setattr("xlaops._diagnostics.progress.Bar.note", lambda _, text: notes.append(text))
     ranked = tpu.plan(build, "v5e:2x2", ["data", "model"], jobs=2)
     assert {each.flops for each in ranked} == {2 * 256 * 512 * 256 // 4}
     assert "another program" in notes[0]

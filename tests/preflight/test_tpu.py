@@ -9,8 +9,8 @@ from every_op import COLLECTIVES, OPS, typical_call
 from fuzzing.breakage import tensors_of, with_tensors
 from helpers import ROOT, needs_libtpu, refused
 from xlaops import TensorSpec, _cli, tpu
+from xlaops._inspect import hlo
 from xlaops._jax import libtpu
-from xlaops._preflight import hlo
 
 # libtpu serves one process at a time.
 pytestmark = pytest.mark.xdist_group("libtpu")

@@ -11,7 +11,7 @@ from jax.sharding import PartitionSpec as P
 from helpers import ROOT
 from preflight.slices import GRID, LINE, array, marked, on_each, pin, updating
 from xlaops import tpu
-from xlaops._preflight import rules
+from xlaops._inspect import rules
 
 ROWS = array(LINE, (4096, 1024), "r")
 BATCHES = array(LINE, (8, 256, 512), None, "r")

@@ -49,7 +49,7 @@ def test_a_repeated_call_goes_straight_to_jit(count, monkeypatch):
     run = xlaops.replicate(lambda x, by: (x["a"] * by, x["b"]), count, in_axes=(0, None))
     first = run({"a": jnp.ones(count), "b": np.ones(count, np.int8)}, 2.0)
     run({"a": first[0], "b": first[1]}, 3)
-    monkeypatch.setattr("xlaops._replicas.replicate._flattened", None)
+    monkeypatch.setattr("xlaops._ops.replicas.replicate._flattened", None)
     assert (run({"a": jnp.ones(count), "b": np.ones(count, np.int8)}, 3.0)[0] == 3).all()
     assert (run({"a": first[0], "b": first[1]}, 3)[0] == 6).all()
 

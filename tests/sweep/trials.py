@@ -24,8 +24,8 @@ from sweep.settings import (
     in_setting,
     with_option,
 )
-from xlaops._generated.dtypes import XLA_NAMES
-from xlaops._generated.ops import OPS as TRAITS
+from xlaops._ops.generated.dtypes import XLA_NAMES
+from xlaops._ops.generated.ops import OPS as TRAITS
 
 #: What a channel or a sharding does is its setting. Their families' tests cover them.
 SWEPT = [op for op in OPS if not TRAITS[op].effectful and tensors_of(CASES[op].example)]

@@ -15,7 +15,7 @@ from opgen.emit import (
 )
 from opgen.model import Specs
 
-GENERATED_PYTHON = "python/xlaops/_generated"
+GENERATED_PYTHON = "python/xlaops/_ops/generated"
 GENERATED_RUST = "rust/core/src/generated"
 
 

@@ -21,7 +21,7 @@ ANNOTATIONS: dict[Type, str] = {
     DTYPES: "_types.DTypes",
     Simple.FUNCTION: "_types.Function",
 }
-IMPORTS = "from xlaops import _run, _types\n"
+IMPORTS = "from xlaops._ops import run as _run\nfrom xlaops._ops import types as _types\n"
 
 
 def emit_raw_ops(ops: Sequence[Op]) -> str:

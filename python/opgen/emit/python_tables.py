@@ -36,7 +36,9 @@ def emit_ops(ops: Sequence[Op]) -> str:
 
 def emit_exports(ops: Sequence[Op]) -> str:
     homes = {
-        op.function.name: "_functions" if op.function.parameters is None else "_generated.functions"
+        op.function.name: "_ops.functions"
+        if op.function.parameters is None
+        else "_ops.generated.functions"
         for op in prose.public(ops)
         if op.function and "." not in op.function.name
     }

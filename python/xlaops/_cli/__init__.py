@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 import xlaops
 from xlaops._cli import exiting, output, reporting
-from xlaops._cli.errors import ProgramError, UsageError
+from xlaops._program.errors import ProgramError, UsageError
 
 COMMANDS = (
     "check",

@@ -6,14 +6,14 @@ import json
 from importlib.resources import files
 from typing import Any
 
-from xlaops._cli.errors import UsageError
+from xlaops._program.errors import UsageError
 
 
 @functools.cache
 def entries() -> dict[str, Any]:
-    ops: dict[str, Any] = json.loads((files("xlaops._generated") / "catalog.json").read_bytes())[
-        "ops"
-    ]
+    ops: dict[str, Any] = json.loads(
+        (files("xlaops._ops.generated") / "catalog.json").read_bytes()
+    )["ops"]
     return ops
 
 

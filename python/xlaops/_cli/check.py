@@ -6,13 +6,13 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from xlaops._cli import flags, reporting, running
-from xlaops._cli.errors import ProgramError
 from xlaops._cli.output import print_json
-from xlaops._preflight.topologies import Topology
-from xlaops._preflight.units import counted
+from xlaops._diagnostics.units import counted
+from xlaops._program.errors import ProgramError
+from xlaops._program.topologies import Topology
 
 if TYPE_CHECKING:
-    from xlaops._analysis.findings import Findings
+    from xlaops._diagnostics.findings import Findings
 
 SUMMARY = "Trace a JAX program and report its faults."
 NOT_FOLLOWED = "this value could not be followed, so what depends on it was not checked"
@@ -52,8 +52,8 @@ def _check(
     keep: Callable[["Findings"], None],
 ) -> None:
     """What was found is kept even if tracing fails."""
-    from xlaops._analysis.check import attempt
-    from xlaops._preflight import building, meshes
+    from xlaops._check.check import attempt
+    from xlaops._program import building, meshes
 
     def act(fn: Callable[..., Any], *args: Any) -> None:
         findings, failure = attempt(fn, args)

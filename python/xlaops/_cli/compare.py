@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 import xlaops
 from xlaops._cli import flags, reporting, running
-from xlaops._cli.errors import UsageError
 from xlaops._cli.output import print_json
+from xlaops._program.errors import UsageError
 
 if TYPE_CHECKING:
-    from xlaops._analysis.findings import Findings
+    from xlaops._diagnostics.findings import Findings
 
 SUMMARY = "Run a program on CPU devices and on one, and find the line where they part."
 

@@ -4,10 +4,10 @@ import math
 import re
 from argparse import ArgumentParser, Namespace
 
-from xlaops._cli.errors import UsageError, unreadable
 from xlaops._native import MAX_REPLICAS, InvalidArgumentError
-from xlaops._preflight import topologies
-from xlaops._preflight.topologies import Topology
+from xlaops._program import topologies
+from xlaops._program.errors import UsageError, unreadable
+from xlaops._program.topologies import Topology
 
 
 def add_build(parser: ArgumentParser) -> None:

@@ -3,9 +3,9 @@
 from argparse import ArgumentParser, Namespace
 
 from xlaops._cli import catalog, running, syntax
-from xlaops._cli.errors import UsageError
 from xlaops._cli.output import print_json, refused
 from xlaops._native import InvalidArgumentError, infer, refusal
+from xlaops._program.errors import UsageError
 
 SUMMARY = "Check a call and print the types of its results."
 

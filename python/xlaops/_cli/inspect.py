@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from xlaops._cli import flags, inspect_files, reporting, running
-from xlaops._cli.errors import UsageError
 from xlaops._cli.output import print_json
-from xlaops._preflight.topologies import Topology
+from xlaops._program.errors import UsageError
+from xlaops._program.topologies import Topology
 
 if TYPE_CHECKING:
-    from xlaops._preflight.report import Report
-    from xlaops._preflight.saved import Saved
+    from xlaops._inspect.report.report import Report
+    from xlaops._inspect.report.saved import Saved
 
 SUMMARY = "Estimate a program's memory, traffic and time on a TPU slice, with no TPU."
 TOLERANCE_PERCENT = 5.0
@@ -58,7 +58,7 @@ def run(options: Namespace) -> int:
     import jax
 
     from xlaops._cli import inspect_screen
-    from xlaops._preflight import gate, page, saved
+    from xlaops._inspect.report import gate, page, saved
 
     tolerance = TOLERANCE_PERCENT if options.tolerance is None else options.tolerance
     worse = gate.regressions(report, before, tolerance / 100) if before else []
@@ -99,7 +99,8 @@ def as_json(report: "Report", *, leave_out: tuple[str, ...] = ()) -> dict[str, A
 def _inspected(options: Namespace, topology: Topology, sizes: dict[str, int]) -> "Report":
     with running.users_code(options, verb="inspected"):
         (build,) = running.load(options.function, devices=topology)
-        from xlaops._preflight import building, inspection, meshes
+        from xlaops._inspect import inspection
+        from xlaops._program import building, meshes
 
         mesh = meshes.tpu_mesh(topology, sizes, explicit=options.explicit, op="inspect")
         return building.use(
@@ -110,7 +111,7 @@ def _inspected(options: Namespace, topology: Topology, sizes: dict[str, int]) ->
 def _gate_outcome(report: "Report", before: "Saved", regressions: int, path: Path) -> str:
     import jax
 
-    from xlaops._preflight import gate
+    from xlaops._inspect.report import gate
 
     verdict = "Worse" if regressions else "No worse"
     outcome = f"{verdict} than {path}: {gate.changes(report, before)}."

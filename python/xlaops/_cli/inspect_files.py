@@ -5,9 +5,9 @@ import secrets
 import shutil
 from pathlib import Path
 
-from xlaops._cli.errors import UsageError
-from xlaops._preflight import saved, totals
-from xlaops._preflight.topologies import Topology
+from xlaops._inspect.report import saved, totals
+from xlaops._program.errors import UsageError
+from xlaops._program.topologies import Topology
 
 MAX_SAVED_BYTES = 64 << 20
 

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 from xlaops._cli import reporting
 from xlaops._cli.screen import FIT_COLOURS, Screen
-from xlaops._preflight import source_text, totals, units
-from xlaops._preflight.report import Report
-from xlaops._preflight.totals import Traffic
+from xlaops._diagnostics import source_text, units
+from xlaops._inspect.report import totals
+from xlaops._inspect.report.report import Report
+from xlaops._inspect.report.totals import Traffic
 
 SHOWN_BUFFERS, SHOWN_AXES, SHOWN_LINES, SHOWN_UNSEEN = 3, 4, 6, 4
 MAX_NAME = 60

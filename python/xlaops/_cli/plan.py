@@ -6,15 +6,17 @@ from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING, Any
 
 from xlaops._cli import flags, inspect, running
-from xlaops._cli.errors import UsageError, unreadable
 from xlaops._cli.output import print_json
+from xlaops._diagnostics import source_text, units
+from xlaops._inspect.plan import sizings
+from xlaops._inspect.report import totals
 from xlaops._native import InvalidArgumentError
-from xlaops._preflight import sizings, source_text, totals, units
-from xlaops._preflight.topologies import Topology
+from xlaops._program.errors import UsageError, unreadable
+from xlaops._program.topologies import Topology
 
 if TYPE_CHECKING:
-    from xlaops._preflight.planning import Ranking
-    from xlaops._preflight.report import Report
+    from xlaops._inspect.plan.planning import Ranking
+    from xlaops._inspect.report.report import Report
 
 SUMMARY = "Try every way to size a mesh's axes on a TPU slice, and rank the meshes."
 #: What only `xlaops inspect --json` prints, since it is long.
@@ -41,7 +43,7 @@ def run(options: Namespace) -> int:
         raise UsageError(str(error)) from None
     with running.users_code(options, verb="planned"):
         build = _load(options.function, topology)
-        from xlaops._preflight import planning
+        from xlaops._inspect.plan import planning
 
         ranking = planning.plan(
             build,

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from xlaops._cli.output import refused
-from xlaops._preflight.source_text import printable
-from xlaops._preflight.units import counted
+from xlaops._diagnostics.source_text import printable
+from xlaops._diagnostics.units import counted
 
 if TYPE_CHECKING:
     from xlaops import Finding

@@ -7,11 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, chdir, contextmanager, redirect_stdout
 from typing import Any
 
-from xlaops._cli import exiting, loading, tracebacks
-from xlaops._cli.errors import ProgramError, UsageError
-from xlaops._jax import cpu_start, importing, stand_ins
+from xlaops._cli import exiting, tracebacks
+from xlaops._fake_devices import stand_ins
+from xlaops._jax import cpu_start, importing
 from xlaops._native import InvalidArgumentError
-from xlaops._preflight.topologies import Topology
+from xlaops._program import loading
+from xlaops._program.errors import ProgramError, UsageError
+from xlaops._program.topologies import Topology
 
 #: Each CPU device has threads of its own, so stand-ins serve for more.
 MAX_CPU_DEVICES = 256

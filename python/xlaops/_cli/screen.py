@@ -7,7 +7,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from xlaops._preflight.source_text import printable
+from xlaops._diagnostics.source_text import printable
 
 FIT_COLOURS = {True: "green", None: "yellow", False: "red"}
 #: A file or a pipe has no edge to wrap at.

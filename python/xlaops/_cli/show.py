@@ -8,10 +8,10 @@ import numpy as np
 
 from xlaops import host
 from xlaops._cli import catalog, syntax
-from xlaops._cli.errors import UsageError
 from xlaops._cli.output import print_json, refused
 from xlaops._cli.picture import Block, Picture, as_svg, as_text
 from xlaops._native import InvalidArgumentError, TensorSpec, infer
+from xlaops._program.errors import UsageError
 
 DEFAULT_REPLICAS = 4
 MAX_REPLICAS = 32

@@ -8,10 +8,10 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from xlaops._cli import loading
-from xlaops._cli.errors import UsageError, unreadable
-from xlaops._generated.dtypes import XLA_NAMES
 from xlaops._native import TensorSpec, refusal
+from xlaops._ops.generated.dtypes import XLA_NAMES
+from xlaops._program import loading
+from xlaops._program.errors import UsageError, unreadable
 
 KEYWORDS_HELP = "such as input=bf16[?,64], split_dimension=1 or group_assignment=[[0,1]]"
 MAX_CHARS = 100_000

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING
 
 import xlaops
 from xlaops._cli import running, syntax
-from xlaops._cli.errors import UsageError
 from xlaops._cli.output import print_json, print_table
-from xlaops._preflight import units
+from xlaops._diagnostics import units
+from xlaops._program.errors import UsageError
 
 if TYPE_CHECKING:
     from xlaops.tpu import Report

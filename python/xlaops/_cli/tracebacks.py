@@ -3,7 +3,7 @@
 import linecache
 import traceback
 
-from xlaops._cli.errors import ProgramError
+from xlaops._program.errors import ProgramError
 
 MAX_LINES, MAX_WIDTH, MAX_CAUSES = 8, 400, 50
 #: JAX chains these to an error. They repeat its message, and the first has the line to blame.
@@ -14,7 +14,7 @@ Frame = tuple[str, int]
 
 def user_frames(error: BaseException) -> list[Frame]:
     """Outermost first."""
-    from xlaops._jax.sources import is_users
+    from xlaops._diagnostics.sources import is_users
 
     frames = traceback.walk_tb(error.__traceback__)
     places = [(frame.f_code.co_filename, line) for frame, line in frames]

@@ -7,7 +7,7 @@ from typing import Any
 from jax.extend.core import Jaxpr
 from jax.interpreters import mlir
 
-from xlaops._jax import jaxprs
+from xlaops._jaxpr import jaxprs
 
 
 def lower_for_cpu_alone(primitive: Any, rule: Any) -> None:

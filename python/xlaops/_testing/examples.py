@@ -12,8 +12,8 @@ from jax import Array
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
-from xlaops._collectives.ragged_kernels import Slices
 from xlaops._jax.lowering import lower_for_cpu_alone
+from xlaops._ops.collectives.ragged_kernels import Slices
 from xlaops._testing import exchange
 from xlaops._testing.exchange import ragged_p
 

@@ -12,19 +12,19 @@ from jax.extend import source_info_util
 from jax.interpreters import mlir
 from jax.sharding import PartitionSpec
 
-from xlaops._analysis import collectives
-from xlaops._analysis.collectives import Axes, Members
-from xlaops._analysis.rules import specs
-from xlaops._collectives.collective import collective
-from xlaops._collectives.patterns import AllToAll
-from xlaops._collectives.ragged import Overlap, ragged
-from xlaops._collectives.ragged_kernels import Slices
+from xlaops._check import collectives
+from xlaops._check.collectives import Axes, Members
+from xlaops._check.rules import specs
+from xlaops._diagnostics.sources import user_line
 from xlaops._jax.callbacks import ask_host
 from xlaops._jax.lowering import lower_for_cpu_alone, may_be_skipped
-from xlaops._jax.sources import user_line
 from xlaops._native import InvalidArgumentError, check_offsets, refusal
+from xlaops._ops.collectives.collective import collective
+from xlaops._ops.collectives.patterns import AllToAll
+from xlaops._ops.collectives.ragged import Overlap, ragged
+from xlaops._ops.collectives.ragged_kernels import Slices
+from xlaops._ops.types import Rows
 from xlaops._testing.tally import OP, TALLY
-from xlaops._types import Rows
 
 #: Each transposition puts an exchange in one more scope of this name.
 REVERSED = "xlaops_reversed"

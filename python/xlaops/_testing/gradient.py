@@ -13,9 +13,9 @@ from jax import Array, lax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from xlaops._collectives.axes import with_shared_axes
-from xlaops._collectives.ragged_kernels import Slices
 from xlaops._jax.versions import HAS_OLD_RAGGED_RULES
+from xlaops._ops.collectives.axes import with_shared_axes
+from xlaops._ops.collectives.ragged_kernels import Slices
 from xlaops._testing.exchange import REVERSED, ragged_p
 
 #: `(output_offsets, send_sizes)`. On CPU, sends empty slices to the row `beyond`.

@@ -1,4 +1,4 @@
-//! The summary of a partitioned module, as the tuples that `_preflight/summary.py` names.
+//! The summary of a partitioned module, as the tuples that `_inspect/partitioner/summary.py` names.
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;

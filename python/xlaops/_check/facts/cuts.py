@@ -1,0 +1,127 @@
+"""The lattice of the dimensions of which each device holds another piece.
+
+It tells a shard of the data from a device's term of a sum, which differs too but is not cut.
+"""
+
+from collections.abc import Iterable
+from typing import Any
+
+from jax.extend.core import primitives as p
+
+from xlaops._check import dimensions
+from xlaops._check.collectives import SAME_FOR_ALL, Collective, Kind, SizedAxis
+from xlaops._check.steps import Step
+from xlaops._jaxpr.primitives import ELEMENTWISE, REDUCTIONS, SCATTERS, names
+from xlaops._jaxpr.views import Kernel
+
+#: Pairs of an axis and a dimension that is cut along it.
+Cuts = frozenset[tuple[SizedAxis, int]]
+NONE: Cuts = frozenset()
+#: In place of a dimension: we have lost track of which is cut, if any still is.
+LOST = 0
+#: A kernel may pad a dimension to a multiple of one of these.
+TILES = tuple(2**k for k in range(3, 13))
+#: A dimension that these do not link is summed over, or looked up in.
+CONSUMING = REDUCTIONS | names(p.dot_general_p, p.gather_p)
+
+
+def after(step: Step) -> Cuts:
+    if step.name in ELEMENTWISE:
+        return NONE.union(*(operand.cuts for operand in step.operands))
+    if step.name != p.dynamic_slice_p.name and not any(each.cuts for each in step.operands):
+        return NONE
+    if step.links is None:
+        return guessed(step, 0)
+    found = {
+        (axis, new)
+        for position, operand in enumerate(step.operands)
+        for axis, old in operand.cuts
+        if (new := _followed(step, position, step.links[position], old)) is not None
+    }
+    return frozenset(found) | (by_position(step) if step.name == p.dynamic_slice_p.name else NONE)
+
+
+def by_position(step: Step) -> Cuts:
+    """Those that a `dynamic_slice` makes, as each device takes its own piece of the whole."""
+    starts = enumerate(step.operands[1:], -len(step.shape(0)))
+    moving = ((d, each) for d, start in starts for each in start.differences if each.is_positional)
+    return frozenset((axis, d) for d, each in moving for axis in each.split.axes)
+
+
+def _followed(step: Step, position: int, links: dimensions.Links, dimension: int) -> int | None:
+    old, new = step.shape(position), step.result_shape()
+    if dimension == LOST:
+        return LOST
+    if dimension in links:
+        return links[dimension]
+    if step.name == p.reshape_p.name:
+        return next(iter(dimensions.reshaped(old, new, dimension)), None)
+    if step.name == p.gather_p.name and len(old) == len(new) and not position:
+        # Its rows are put in another order.
+        return dimension if old[dimension] == new[dimension] else None
+    if step.name in CONSUMING or (step.name in SCATTERS and position):
+        return None
+    if len(old) == len(new):
+        return dimension
+    # A piece of size 1 has been squeezed away, as `pmap` does. The next dimension stands for it.
+    return min((to for d, to in links.items() if d > dimension), default=None)
+
+
+def _places(step: Step, result: int) -> list[tuple[SizedAxis, list[int | None]]]:
+    """For a kernel, a convolution and the like: a dimension stays if it keeps place and size.
+
+    Gives where each operand's dimension goes, for those that are cut alike and have one size.
+    """
+    new, places = step.result_shape(result), dict[tuple[SizedAxis, Any], list[int | None]]()
+    for position, operand in enumerate(step.operands):
+        old = step.shape(position)
+        for axis, d in (cut for cut in operand.cuts if cut[1] != LOST):
+            given = (-len(new), d) if d == -len(old) else (d,)
+            options = [e for e in given if -len(new) <= e < 0]
+            fitting = [e for e in options if new[e] == old[d]]
+            if not fitting and isinstance(step.view, Kernel) and dimensions.is_static(old, new):
+                fitting = [e for e in options if _is_padded(old[d], new[e])]
+            places.setdefault((axis, old[d]), []).append(next(iter(fitting), None))
+    return [(axis, each) for (axis, _), each in places.items()]
+
+
+def _is_padded(size: int, padded: int) -> bool:
+    return any(size + -size % tile == padded for tile in TILES if tile <= max(size, 128))
+
+
+def guessed(step: Step, result: int) -> Cuts:
+    # One that two operands have in different places is summed over.
+    agreed = ((axis, each[0]) for axis, each in _places(step, result) if len(set(each)) == 1)
+    found = frozenset((axis, d) for axis, d in agreed if d is not None)
+    given = {axis for operand in step.operands for axis, _ in operand.cuts}
+    lost = given - {axis for axis, _ in found} - summed_over(step, result)
+    return found | {(axis, LOST) for axis in lost}
+
+
+def summed_over(step: Step, result: int) -> set[SizedAxis]:
+    """The axes that cut a dimension which two operands share, and which the result lacks."""
+    if step.name in ELEMENTWISE or sum(bool(operand.cuts) for operand in step.operands) < 2:
+        return set()
+    if step.links is None:
+        shared = (pair for pair in _places(step, result) if len(pair[1]) > 1)
+        return {axis for axis, each in shared if None in each or len(set(each)) > 1}
+    if step.name != p.dot_general_p.name:
+        return set()
+    sides = zip(step.operands, step.links, strict=True)
+    left, right = ({axis for axis, d in x.cuts if d not in (LOST, *links)} for x, links in sides)
+    return left & right
+
+
+def after_collective(step: Step, collective: Collective) -> Cuts:
+    cuts, axes, rank = step.operands[0].cuts, collective.members.axes, len(step.result_shape())
+    if collective.kind is Kind.PERMUTE:
+        return cuts
+    kept = within(((axis, d) for axis, d in cuts if axis not in axes), rank)
+    if collective.kind in SAME_FOR_ALL or not rank:
+        return kept
+    return kept | {(axis, collective.cut % rank - rank) for axis in axes}
+
+
+def within(cuts: Iterable[tuple[SizedAxis, int]], rank: int) -> Cuts:
+    """For an array that has lost leading dimensions. The first that is left stands for them."""
+    return frozenset((axis, max(d, -rank)) for axis, d in cuts if rank)

@@ -1,0 +1,137 @@
+"""The lattice of the random draws that a value is, before they are applied to data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from jax.extend.core import primitives as p
+
+from xlaops._check import dimensions
+from xlaops._check.collectives import SizedAxis
+from xlaops._check.facts import differences, repeats
+from xlaops._check.facts.cuts import LOST
+from xlaops._check.facts.differences import Differences
+from xlaops._check.steps import Origin, Step
+from xlaops._jaxpr.primitives import DRAWS, ELEMENTWISE, JOINS, RUNNING, SCATTERS, SLICES, names
+from xlaops._jaxpr.views import Kernel
+
+#: After these a draw is still one.
+MOVING = (
+    JOINS
+    | SLICES
+    | RUNNING
+    | names(p.dot_general_p, p.pad_p, p.reshape_p, p.rev_p)
+    | names(p.bitcast_convert_type_p, p.broadcast_in_dim_p, p.squeeze_p, p.transpose_p, "tile")
+)
+#: These combine elements of their operands along the dimensions that both have in the result.
+COMBINING = SCATTERS | names(p.dot_general_p)
+
+
+class Draw(NamedTuple):
+    origin: Origin
+    #: Those along which its elements were drawn one by one, and not broadcast.
+    dimensions: frozenset[int]
+    #: How the key differs among devices, or the piece that each has taken.
+    differences: Differences
+
+
+class Meeting(NamedTuple):
+    draw: Draw
+    axis: SizedAxis
+    #: False if we have lost track of the dimension that the axis cuts.
+    is_sure: bool
+
+
+Draws = frozenset[Draw]
+NONE: Draws = frozenset()
+
+
+def after(step: Step, result: int) -> Draws:
+    if step.name in DRAWS:
+        rank = len(step.result_shape(result))
+        if not rank or result != len(step.equation.outvars) - 1:
+            return NONE
+        key = differences.everywhere(step.operands[0].differences)
+        return frozenset([Draw(step.origin("the draw"), frozenset(range(-rank, 0)), key)])
+    if not any(operand.draws for operand in step.operands):
+        return NONE
+    if step.name in ELEMENTWISE:
+        used = {each.draw for each in meetings(step) if each.is_sure}
+        return frozenset(d for d in _arriving(step) if d not in used and not _is_applied(step, d))
+    if step.links is None or step.name not in MOVING:
+        return NONE
+    if step.name == p.dot_general_p.name and any(
+        x.differences and not x.draws for x in step.operands
+    ):
+        return NONE
+    if step.name not in SLICES:
+        return frozenset(_arriving(step))
+    start = differences.join(*(index.differences for index in step.operands[1:]))
+    return taken(_arriving(step), start)
+
+
+def taken(draws: Iterable[Draw], by: Differences) -> Draws:
+    """For a piece of a value. Which piece it is differs so."""
+    return frozenset(d._replace(differences=differences.join(d.differences, by)) for d in draws)
+
+
+def within(draws: Draws, rank: int) -> Draws:
+    """For an array that has lost leading dimensions."""
+    left = (each._replace(dimensions=each.dimensions & {*range(-rank, 0)}) for each in draws)
+    return frozenset(each for each in left if each.dimensions)
+
+
+def meetings(step: Step) -> Iterator[Meeting]:
+    """Each draw that this step applies to cut data, element by element along the cut."""
+    if not any(operand.draws for operand in step.operands):
+        return
+    data = [(k, operand) for k, operand in enumerate(step.operands) if not operand.draws]
+    if isinstance(step.view, Kernel):
+        # Only the shapes say what it does. A mask has that of its data.
+        for position, operand in enumerate(step.operands):
+            cuts = {cut for k, x in data if step.shape(k) == step.shape(position) for cut in x.cuts}
+            yield from _along(cuts, operand.draws)
+    elif (step.name in ELEMENTWISE or step.name in COMBINING) and (links := step.links):
+        moves = [{LOST: LOST, **each} for each in links]
+        cuts = {(axis, moves[k][d]) for k, x in data for axis, d in x.cuts if d in moves[k]}
+        yield from _along(cuts, _arriving(step))
+
+
+def _along(cuts: set[tuple[SizedAxis, int]], draws: Iterable[Draw]) -> Iterator[Meeting]:
+    for draw in draws:
+        met = ((axis, d) for axis, d in cuts if d in draw.dimensions or d == LOST)
+        yield from (Meeting(draw, axis, d != LOST) for axis, d in met)
+
+
+def _arriving(step: Step) -> Iterator[Draw]:
+    """The operands' draws, with the dimensions that they have in the result."""
+    for position, operand in enumerate(step.operands):
+        # Random indices into a table that all devices hold make a draw, as in `random.choice`.
+        is_choice = step.name == p.gather_p.name and not step.operands[0].differences
+        if step.name in SLICES and position and not is_choice:
+            break
+        for draw in operand.draws:
+            moved = frozenset(new for d in draw.dimensions for new in _followed(step, position, d))
+            if moved:
+                yield draw._replace(dimensions=moved)
+
+
+def _followed(step: Step, position: int, dimension: int) -> list[int]:
+    old, new = step.shape(position), step.result_shape()
+    if step.links and (linked := step.links[position].get(dimension)) is not None:
+        return [linked] if old[dimension] == new[linked] else []
+    if step.name == p.reshape_p.name:
+        return dimensions.reshaped(old, new, dimension) if old[dimension] != 1 else []
+    is_gone = step.name in COMBINING or (step.name == p.gather_p.name and position)
+    return [dimension] if len(old) == len(new) and not is_gone else []
+
+
+def _is_applied(step: Step, draw: Draw) -> bool:
+    """Whether another operand is data, and not a scale or a bound."""
+    long = [d for d in draw.dimensions if step.result_shape()[d] != 1]
+    return bool(long) and any(
+        not (operand.draws or operand.table)
+        and not any(repeats.is_constant(operand.repeats, step.shape(position), d) for d in long)
+        for position, operand in enumerate(step.operands)
+    )

@@ -1,0 +1,75 @@
+"""The lattice of what autodiff has done to a gradient along each axis."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from jax.extend.core import primitives as p
+
+from xlaops._check.collectives import Collective, SizedAxis
+from xlaops._check.facts import repeats
+from xlaops._check.steps import Origin, Step
+from xlaops._diagnostics.sources import is_made_by
+from xlaops._jaxpr.primitives import JOINS, SLICES, names
+
+#: After these a gradient is still a gradient: it has been moved, added up or clipped.
+KEEPING = (
+    JOINS
+    | SLICES
+    | names(p.broadcast_in_dim_p, p.pad_p, p.reshape_p, p.squeeze_p, p.transpose_p)
+    | names(p.convert_element_type_p, p.reduce_precision_p, p.reduce_sum_p, p.add_jaxvals_p)
+    | names(p.neg_p, p.clamp_p, p.max_p, p.min_p, p.select_n_p)
+)
+SCALING, ADDING = names(p.mul_p, p.div_p), names(p.add_p, p.sub_p)
+
+
+class Gradient(NamedTuple):
+    """Marks a value of the backward pass, with respect to one axis."""
+
+    axis: SizedAxis
+    #: Whether it comes from a loss that was itself summed along the axis.
+    is_of_total: bool
+    #: Where autodiff summed it along the axis, if it has.
+    summed_at: Origin | None = None
+
+
+Gradients = frozenset[Gradient]
+NONE: Gradients = frozenset()
+
+
+def after(step: Step) -> Gradients:
+    if not (marks := NONE.union(*(operand.gradients for operand in step.operands))):
+        return NONE
+    others = [k for k, operand in enumerate(step.operands) if not operand.gradients]
+    if step.name in ADDING:
+        # Gradients may pile up on zeros. Added to weights, they make weights.
+        stays = all(_is_filled(step, position) for position in others)
+    else:
+        stays = step.name in KEEPING or (step.name in SCALING and len(others) == 1)
+    return marks if stays or step.is_backward else NONE
+
+
+def _is_filled(step: Step, position: int) -> bool:
+    operand, shape = step.operands[position], step.shape(position)
+    constant = (repeats.is_constant(operand.repeats, shape, ~d) for d in range(len(shape)))
+    return bool(operand.table or (shape and all(constant)))
+
+
+def after_pvary(step: Step) -> Gradients:
+    """The transpose of a `psum` is a `pvary`."""
+    marks = step.operands[0].gradients
+    if not (step.is_backward and is_made_by(step.equation, "psum")):
+        return marks
+    named = step.equation.params["axes"]
+    return marks | {Gradient(axis, True) for axis in step.region.axes if axis[0] in named}
+
+
+def after_collective(step: Step, collective: Collective) -> Gradients:
+    marks, axes = step.operands[0].gradients, collective.members.axes
+    others = frozenset(each for each in marks if each.axis not in axes)
+    if not step.is_backward:
+        return others
+    if step.name != "psum_invariant":
+        return marks
+    totals = {each.axis for each in marks if each.is_of_total}
+    return others | {Gradient(axis, axis in totals, step.origin("its use")) for axis in axes}

@@ -1,0 +1,48 @@
+"""Mutable references. The facts about one are those about what it holds."""
+
+from collections.abc import Sequence
+
+from jax.extend.core import primitives as p
+
+from xlaops._check.facts import Facts, differences, parts
+from xlaops._check.facts.differences import Belief, Differences
+from xlaops._check.steps import Step
+from xlaops._jaxpr.primitives import names
+
+ACCESSES = names(p.get_p, p.swap_p, "addupdate")
+
+
+def accessed(step: Step) -> Sequence[Facts]:
+    writes = step.name != p.get_p.name
+    indices = step.operands[1 + writes :]
+    is_whole = not indices and step.shape(0) == (step.shape(1) if writes else step.result_shape())
+    place = differences.join(*(index.differences for index in indices))
+    if writes:
+        step.written[0] = _written(step, is_whole, place)
+    if not step.equation.outvars:
+        return []
+    return [step.operands[0] if is_whole else _read(step, place)]
+
+
+def _written(step: Step, is_whole: bool, place: Differences) -> Facts:
+    held, new = step.operands[:2]
+    overwrites = step.name == p.swap_p.name
+    if overwrites and is_whole:
+        return new
+    old, added = held.differences, new.differences
+    if not is_whole:
+        added = _somewhere(added) | (old & added)
+        old = _somewhere(old) if overwrites else old
+    return Facts(differences.merged(old | added | place), gradients=held.gradients | new.gradients)
+
+
+def _somewhere(found: Differences) -> Differences:
+    return frozenset(each._replace(part=parts.SOMEWHERE) for each in found)
+
+
+def _read(step: Step, place: Differences) -> Facts:
+    held = step.operands[0].differences
+    partial = {each for each in held if each.part}
+    origin = step.origin("a slice of a reference of which only some elements differ")
+    unsure = differences.everywhere(differences.weakened(partial, Belief.UNSEEN, origin))
+    return Facts(differences.join(held - partial, unsure, place))

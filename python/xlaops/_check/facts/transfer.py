@@ -1,0 +1,155 @@
+"""The facts about the results of a step that holds no jaxpr to walk."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from jax.extend.core import primitives as p
+
+from xlaops._check import collectives, facts
+from xlaops._check.collectives import Axes, Members
+from xlaops._check.facts import (
+    PLAIN,
+    Facts,
+    cuts,
+    differences,
+    draws,
+    exchanges,
+    gradients,
+    local,
+    references,
+    repeats,
+    splits,
+    tables,
+    terms,
+)
+from xlaops._check.facts.tables import Table
+from xlaops._check.steps import Step
+from xlaops._jaxpr import jaxprs
+from xlaops._jaxpr.primitives import DRAWS, ELEMENTWISE, FOREIGN, IDENTITIES, names
+from xlaops._jaxpr.views import Kernel
+
+#: These say something about their results even if nothing is known about their operands.
+INFORMATIVE = DRAWS | repeats.MAKERS | names(p.iota_p)
+#: The facts about each result of these are not those about the first.
+UNLIKE_RESULTS = DRAWS | names(p.sort_p, "split", "unstack")
+ONLY_NAMING_AN_AXIS = names("xlaops_arrivals")
+
+
+def results(step: Step) -> Sequence[Facts]:
+    name, count = step.name, len(step.equation.outvars)
+    if name == "pvary":
+        return [step.operands[0]._replace(gradients=gradients.after_pvary(step))]
+    if name in IDENTITIES and count == len(step.operands):
+        return step.operands
+    if name in references.ACCESSES:
+        return references.accessed(step)
+    if name in FOREIGN:
+        return unseen(step, step.region.axes)
+    if axes := _named_axes(step):
+        if name == p.axis_index_p.name:
+            positions = Table(np.arange(axes[0][1], dtype=np.int32), axes)
+            return [facts.known(positions, step.origin("the axis_index"))]
+        if name not in ONLY_NAMING_AN_AXIS:
+            return _talked(step, axes)
+    if not count or (name not in INFORMATIVE and all(each is PLAIN for each in step.operands)):
+        return [PLAIN] * count
+    if name in UNLIKE_RESULTS:
+        return [_local(step, k) for k in range(count)]
+    if count > 1 and any(step.result_shape(k) != step.result_shape() for k in range(1, count)):
+        return _guessed(step, _from_all_operands(step))
+    return [_local(step, 0)] * count
+
+
+def _named_axes(step: Step) -> Axes:
+    parameters, axes = step.equation.params, step.region.axes
+    if not axes or ("axis_name" not in parameters and "axes" not in parameters):
+        return ()
+    named = collectives.axis_names(parameters)
+    return tuple(axis for axis in axes if axis[0] in named)
+
+
+def _local(step: Step, result: int) -> Facts:
+    operands = step.operands
+    given = [operand.table for operand in operands if operand.table]
+    if len(given) == len(operands) and (table := tables.evaluate(step.equation, given)):
+        found, table = facts.derived(table, operands)[:2]
+    elif given and (chosen := _chosen(step)):
+        return chosen
+    else:
+        found, table = local.after(step, result), None
+    blocks = None
+    if step.name in ELEMENTWISE and any(operand.blocks for operand in operands):
+        every = range(-len(step.result_shape()), 0)
+        constant = [
+            {d for d in every if repeats.is_constant(operand.repeats, step.shape(k), d)}
+            for k, operand in enumerate(operands)
+        ]
+        blocks = facts.common_blocks(operands, constant)
+    new = Facts(
+        found,
+        table,
+        repeats.after(step),
+        blocks,
+        cuts.after(step) if found and step.name not in DRAWS else cuts.NONE,
+        draws.after(step, result),
+        gradients.after(step),
+        terms.after(step, result) if found else terms.NONE,
+    )
+    return PLAIN if new == PLAIN else new
+
+
+def _chosen(step: Step) -> Facts | None:
+    """The operand that a `select_n` takes everywhere."""
+    which, *options = step.operands
+    if step.name != p.select_n_p.name or not which.table:
+        return None
+    first = which.table.rows.flat[0]
+    is_same = (which.table.rows == first).all()
+    return options[min(max(int(first), 0), len(options) - 1)] if is_same else None
+
+
+def _from_all_operands(step: Step) -> differences.Differences:
+    return differences.everywhere(differences.join(*(each.differences for each in step.operands)))
+
+
+def unseen(step: Step, axes: Axes) -> Sequence[Facts]:
+    """For code that may do anything along `axes`, and talks along no other."""
+    apart = differences.pooled(_from_all_operands(step), Members(axes))
+    return _everywhere(step, facts.not_known(axes, step.origin()).differences | apart)
+
+
+def _everywhere(step: Step, found: differences.Differences) -> Sequence[Facts]:
+    """For every result, and every reference that the step is given."""
+    for position, atom in enumerate(step.equation.invars):
+        if jaxprs.is_reference(atom.aval):
+            step.written[position] = Facts(found)
+    return _guessed(step, found)
+
+
+def _guessed(step: Step, found: differences.Differences) -> Sequence[Facts]:
+    """For results of which only the shapes say how they are made."""
+    every = range(len(step.equation.outvars))
+    return [Facts(found, cuts=cuts.guessed(step, k), terms=terms.after(step, k)) for k in every]
+
+
+def of_kernel(step: Step, kernel: Kernel) -> Sequence[Facts]:
+    axes, traffic = step.region.axes, kernel.traffic_axes
+    asked = tuple(axis for axis in axes if axis[0] in kernel.position_axes)
+    position = differences.along(asked, step.origin("the axis_index in the kernel"))
+    found = differences.join(_from_all_operands(step), position)
+    if talking := tuple(axis for axis in axes if traffic is None or axis[0] in traffic):
+        step.members = Members(talking)
+        origin = step.origin("the kernel that talks to other devices")
+        found = differences.pooled(found, step.members) | facts.not_known(talking, origin)[0]
+    return _everywhere(step, found)
+
+
+def _talked(step: Step, axes: Axes) -> Sequence[Facts]:
+    collective = collectives.read(step.name, step.equation.params, dict(step.region.axes))
+    step.collective = collective
+    if collective is None:
+        step.members = Members(axes)
+    if collective is None or not splits.is_partition(collective.members):
+        return unseen(step, axes)
+    step.members = collective.members
+    return [exchanges.after(step, collective)]

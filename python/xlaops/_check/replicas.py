@@ -1,0 +1,46 @@
+"""The look that `replicate` takes at a function while it traces it."""
+
+import warnings
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import jax
+
+from xlaops._check.collectives import SizedAxis
+from xlaops._check.facts import PLAIN, Facts, cuts, differences
+from xlaops._check.program import findings_of, note_p
+from xlaops._check.rules import divergent_collective
+from xlaops._check.steps import Origin
+from xlaops._diagnostics import lines
+
+
+class DivergenceWarning(UserWarning):
+    """Some replicas may reach a collective that others do not."""
+
+
+def warn_of_divergence(closed: Any, axis: SizedAxis, is_stacked: Sequence[bool]) -> None:
+    """Looks at one replica's jaxpr, since a `vmap` over the replicas leaves no conditional."""
+    origin = Origin(lines.NONE, "an argument that each replica has its own of")
+    own = differences.along((axis,), origin)
+    operands = [
+        Facts(own, cuts=cuts.within([(axis, -aval.ndim)], aval.ndim)) if stacked else PLAIN
+        for aval, stacked in zip(closed.in_avals, is_stacked, strict=True)
+    ]
+    findings = findings_of(closed, operands, (axis,))
+    is_on_devices = axis[0] in jax.sharding.get_abstract_mesh().manual_axes
+    if not is_on_devices and (findings or findings.accepted or findings.collectives):
+        note_p.bind(
+            findings=(*findings, *findings.accepted),
+            collectives=findings.collectives,
+            not_followed=findings.not_followed,
+        )
+    for finding in findings:
+        if finding.rule == divergent_collective.RULE:
+            file, _, line = (finding.source or "<unknown>:0").rpartition(":")
+            warnings.warn_explicit(finding.message, DivergenceWarning, file, int(line))
+
+
+def without_warnings() -> AbstractContextManager[None]:
+    """For a caller that will report the same findings itself."""
+    return warnings.catch_warnings(action="ignore", category=DivergenceWarning)

@@ -1,0 +1,70 @@
+"""An error. A collective is under a `cond`, a `switch` or a loop whose predicate can differ among
+its members. JAX accepts that, and the job hangs or gets wrong numbers, even if the other branch has
+the same collective.
+
+```pycon
+>>> def exchange(x):
+...     return lax.all_to_all(x, "i", 0, 0, tiled=True)
+>>> rules(lambda x: lax.cond(x.sum() > 0, exchange, abs, x))
+[('error', 'divergent_collective')]
+>>> rules(lambda x: lax.cond(lax.pmax(x.sum(), "i") > 0, exchange, abs, x))
+[]
+```
+
+A predicate need only be agreed within each group. One that is made from `axis_index`, constants and
+a loop's counter is worked out for every device.
+
+```pycon
+>>> def in_pairs(x):
+...     return lax.psum(x, "i", axis_index_groups=[[0, 1], [2, 3]])
+>>> rules(lambda x: lax.cond(lax.axis_index("i") % 2 == 0, in_pairs, abs, x))
+[('error', 'divergent_collective')]
+>>> rules(lambda x: lax.cond(lax.axis_index("i") // 2 == 0, in_pairs, abs, x))
+[]
+```
+
+It is only a warning where the members may well agree: after a ring of `ppermute`s, or where a
+function of the position could not be worked out.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from xlaops._check.collectives import Collective
+from xlaops._check.facts.differences import Belief, Disagreement, disagreement
+from xlaops._check.steps import Origin, Step
+from xlaops._diagnostics.findings import Fault
+from xlaops._jaxpr import views
+
+RULE = "divergent_collective"
+
+
+def check(steps: Sequence[Step]) -> Iterator[Fault | Origin]:
+    guarded = ((step, inner) for step in steps for inner in step.inner if inner.guard)
+    for control, (region, guard) in guarded:
+        for talker in region.talkers.values():
+            if not talker.members or not (found := disagreement(guard, talker.members)):
+                continue
+            yield from found.not_followed
+            if not talker.collective:
+                # We know along which axes it talks, but not to whom.
+                yield talker.origin()
+            elif found.belief >= Belief.DOUBTFUL:
+                message = _message(talker.collective, control, found)
+                is_sure = found.belief is Belief.SURE
+                yield Fault(RULE, "error" if is_sure else "warning", message, talker.line)
+
+
+def _message(collective: Collective, control: Step, found: Disagreement) -> str:
+    members, (first, second) = collective.members, found.ids
+    if isinstance(control.view, views.Cond):
+        what = "cond" if len(control.view.branches) < 3 else "switch"
+        other_fix = f"move the collective out of the {what} and choose with jnp.where"
+    else:
+        what, other_fix = "loop", "give every member the same number of steps"
+    return (
+        f"{collective.name} over {members} is under {control.origin(f'the {what}')}, whose "
+        f"predicate {'can' if found.belief is Belief.SURE else 'may'} differ between its members "
+        f"{first} and {second}: it comes from {found.origin}. If one gets there and the other does "
+        "not, the job hangs or gets wrong numbers. Fix: agree on the predicate first, as with "
+        f"lax.pmax(..., {members}), or {other_fix}"
+    )

@@ -1,0 +1,74 @@
+"""A warning. One random draw serves every device along an axis, and meets data that is cut along
+it. Each shard then gets the same dropout mask, or the same noise.
+
+```pycon
+>>> def dropout(key, x):
+...     return jnp.where(jax.random.bernoulli(key, 0.9, x.shape), x, 0)
+>>> key = jax.random.key(0)
+>>> rules(lambda x: dropout(key, x))
+[('warning', 'shared_random_draw')]
+>>> rules(lambda x: dropout(jax.random.fold_in(key, lax.axis_index("i")), x))
+[]
+```
+
+Devices that hold the same activations, or the terms of one sum, are right to share a mask. So is a
+draw that is broadcast along the dimension that is cut, as a scalar is.
+
+```pycon
+>>> rules(lambda x: dropout(key, lax.all_gather(x, "i")), out=P())
+[]
+>>> rules(lambda x: jax.random.uniform(key) * x)
+[]
+```
+"""
+
+from collections.abc import Iterator, Sequence
+
+from xlaops._check.collectives import Members
+from xlaops._check.facts import differences, draws
+from xlaops._check.facts.differences import Belief, disagreement
+from xlaops._check.facts.draws import Draw, Meeting
+from xlaops._check.steps import Origin, Step
+from xlaops._diagnostics.findings import Fault
+
+RULE = "shared_random_draw"
+
+
+def check(steps: Sequence[Step]) -> Iterator[Fault | Origin]:
+    for step in steps:
+        if met := set(draws.meetings(step)):
+            for draw in sorted({each.draw for each in met}, key=lambda draw: draw.origin):
+                yield from _check_meeting(step, draw, met)
+
+
+def _check_meeting(step: Step, draw: Draw, met: set[Meeting]) -> Iterator[Fault | Origin]:
+    held = differences.join(*(each.differences for each in step.operands if not each.draws))
+    shared, unsure = [], False
+    for axis in step.region.axes:
+        is_sure = Meeting(draw, axis, True) in met
+        if not (is_sure or Meeting(draw, axis, False) in met):
+            continue
+        if not (data := disagreement(held, Members((axis,)))):
+            continue
+        if key := disagreement(draw.differences, Members((axis,))):
+            yield from key.not_followed
+        elif data.belief < Belief.DOUBTFUL:
+            yield from data.not_followed
+        elif is_sure:
+            shared.append(axis)
+        else:
+            unsure = True
+    if shared:
+        message = _message(step, draw.origin, Members(tuple(shared)))
+        yield Fault(RULE, "warning", message, draw.origin.line)
+    elif unsure:
+        yield step.origin("the data that the draw meets")
+
+
+def _message(step: Step, draw: Origin, along: Members) -> str:
+    where = f" at {step.line}" if step.line and step.line.source != draw.line.source else ""
+    return (
+        f"this random draw is the same on all {along.size} devices along {along}, and it meets "
+        f"data{where} that is cut along {along}, so every shard gets the same mask or noise. Fix: "
+        f"give each its own key, as with jax.random.fold_in(key, lax.axis_index({along}))"
+    )

@@ -1,0 +1,117 @@
+"""What the walk leaves behind for the rules: each equation, with the facts about its values."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from xlaops._check import dimensions
+from xlaops._check.collectives import Axes, Collective, Members
+from xlaops._diagnostics import lines
+from xlaops._diagnostics.lines import Line
+from xlaops._jaxpr import jaxprs
+
+if TYPE_CHECKING:
+    from xlaops._check.facts import Facts
+    from xlaops._check.facts.differences import Differences
+    from xlaops._jaxpr.views import View
+
+
+class Origin(NamedTuple):
+    """Where a fact comes from."""
+
+    line: Line
+    what: str
+
+    def __str__(self) -> str:
+        return f"{self.what} at {self.line}" if self.line else self.what
+
+
+@dataclass(eq=False)
+class Region:
+    """A jaxpr, as it is for one set of facts about its inputs."""
+
+    jaxpr: Any
+    #: The named axes around it.
+    axes: Axes
+    #: The first step that ran it with those facts.
+    caller: Step | None
+    steps: list[Step] = field(default_factory=list)
+    results: Sequence[Facts] = ()
+    #: What it leaves in the references among its inputs, by their positions.
+    written: dict[int, Facts] = field(default_factory=dict)
+    #: The steps, at any depth, that talk to other devices, by the identity of their equations.
+    talkers: dict[int, Step] = field(default_factory=dict)
+    #: Whether the value of a loop's counter might show who gets to one of those.
+    wants_counters: bool = False
+
+    @cached_property
+    def makers(self) -> dict[Any, Any]:
+        """The equation that makes each variable."""
+        return {each: maker for maker in self.jaxpr.eqns for each in maker.outvars}
+
+
+class Inner(NamedTuple):
+    """A region that a step runs."""
+
+    region: Region
+    #: How it differs among devices whether they run it.
+    guard: Differences = frozenset()
+
+
+class Step:
+    """An equation in a region."""
+
+    #: Its view, if it holds a program.
+    view: View | None = None
+    collective: Collective | None = None
+    #: Those with whom it talks, if it does. We may know that of more than the collectives.
+    members: Members | None = None
+    inner: Sequence[Inner] = ()
+    #: Whether it may do more than the walk could see.
+    is_unread = False
+
+    def __init__(self, equation: Any, operands: Sequence[Facts], region: Region) -> None:
+        self.equation, self.operands, self.region = equation, operands, region
+        self.name: str = equation.primitive.name
+        #: What it leaves in the references among its operands, by their positions.
+        self.written: dict[int, Facts] = {}
+
+    @cached_property
+    def line(self) -> Line:
+        caller = self.region.caller
+        return lines.of(self.equation, caller.line if caller else lines.NONE)
+
+    @cached_property
+    def is_backward(self) -> bool:
+        caller = self.region.caller
+        return jaxprs.is_backward(self.equation, bool(caller and caller.is_backward))
+
+    @cached_property
+    def links(self) -> list[dimensions.Links] | None:
+        return dimensions.links(self.equation)
+
+    def shape(self, position: int) -> dimensions.Shape:
+        return dimensions.shape_of(self.equation.invars[position])
+
+    def result_shape(self, position: int = 0) -> dimensions.Shape:
+        return dimensions.shape_of(self.equation.outvars[position])
+
+    def origin(self, what: str = "") -> Origin:
+        return Origin(self.line, what or f"the {self.name}")
+
+
+def all_steps(top: Region) -> Iterator[Step]:
+    """In the program's order. A region that several steps share comes once."""
+    seen, pending = {top}, [iter(top.steps)]
+    while pending:
+        if (step := next(pending[-1], None)) is None:
+            pending.pop()
+            continue
+        yield step
+        for region, _ in reversed(step.inner):
+            if region not in seen:
+                seen.add(region)
+                pending.append(iter(region.steps))

@@ -1,0 +1,70 @@
+"""Refuses a comparison that this machine cannot hold, before anything is allocated for it."""
+
+import math
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import jax
+from jax.sharding import Mesh
+
+from xlaops._compare import keys
+from xlaops._compare.run.programs import OP, Program, is_array
+from xlaops._compare.run.widening import WIDE, is_narrow
+from xlaops._fake_devices import unallocated
+from xlaops._native import refusal
+from xlaops._program import building
+
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def of_machine() -> int:
+    texts = [path.read_text().strip() for path in map(Path, _CONTAINER_LIMITS) if path.exists()]
+    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min([physical, *(int(text) for text in texts if text.isdigit())])
+
+
+def _bytes(types: Iterable[Any]) -> int:
+    forms = map(keys.form, types)
+    return sum(math.prod(shape) * (WIDE if is_narrow(d) else d).itemsize for shape, d in forms)
+
+
+def require_room_for_arguments(build: building.Build, mesh: Mesh) -> None:
+    """Calls `build` without allocating what it makes."""
+    before = unallocated.bytes_alive()
+
+    def measure(fn: Any, *args: Any) -> int:
+        arrays = (x for x in jax.tree.leaves(args) if is_array(x) and _has_known_shape(x))
+        return max(_bytes(arrays), unallocated.bytes_alive() - before)
+
+    # They are held as given, as nudged, and on the devices.
+    _require(3 * building.use(build, mesh, measure, op=OP), "its arguments alone")
+
+
+def _has_known_shape(array: Any) -> bool:
+    return array.shape is not None and None not in array.shape
+
+
+def require_room_for_runs(ours: Program, theirs: Program) -> None:
+    """The two run in turn, beside the arguments twice and the results and their gaps."""
+    held = 2 * _bytes(theirs.closed.in_avals) + 3 * _bytes(theirs.closed.out_avals)
+    _require(held, "its arguments and results alone")
+    _require(held + max(map(_bytes_to_run, (ours, theirs))), "both runs")
+
+
+def _bytes_to_run(program: Program) -> int:
+    each = program.compiled.memory_analysis()
+    sizes = each.argument_size_in_bytes, each.output_size_in_bytes, each.temp_size_in_bytes
+    return int(program.mesh.size * sum(sizes))
+
+
+def _require(needed: int, what: str) -> None:
+    if needed > (room := of_machine()):
+        raise refusal(
+            OP,
+            "memory",
+            f"the program needs {needed:,} bytes ({needed / 2**30:,.1f} GiB) for {what}, in"
+            f" float32, and this machine has {room / 2**30:,.1f} GiB. Give build smaller sizes: a"
+            " fault of sharding shows as well in two narrow layers",
+        )

@@ -1,0 +1,1 @@
+"""What every command reports with: locations, findings, units and progress."""

@@ -1,0 +1,1 @@
+"""Devices that are not attached, and arrays on them that hold no data."""

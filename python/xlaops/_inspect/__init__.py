@@ -1,0 +1,1 @@
+"""`inspect` and `plan`: what a program would cost on a slice of TPUs."""

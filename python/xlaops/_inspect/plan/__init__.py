@@ -1,0 +1,1 @@
+"""Inspects a program on many meshes, and ranks them."""

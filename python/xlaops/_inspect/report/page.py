@@ -1,0 +1,152 @@
+"""A report as one HTML file, which needs no network and runs no script."""
+
+import itertools
+import linecache
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import jinja2
+
+from xlaops._diagnostics import source_text, units
+from xlaops._diagnostics.findings import Finding
+from xlaops._inspect.report import totals
+from xlaops._inspect.report.report import Phase, Report
+
+#: A longer file is shown only round the lines that cost something.
+WHOLE_FILE_LINES, CONTEXT_LINES = 150, 3
+SHOWN_BUFFERS, SHOWN_COLLECTIVES = 10, 200
+#: Against a limit so many times the peak, the chart would be flat.
+FAR_LIMIT = 4
+
+
+@dataclass
+class Line:
+    """A line of the user's code, and what it costs in all passes."""
+
+    path: str
+    number: int
+    flops: int = 0
+    compute_seconds: float = 0.0
+    traffic_bytes: int = 0
+    traffic_seconds: float = 0.0
+    bytes_at_peak: int = 0
+    findings: list[Finding] = field(default_factory=list)
+
+    @property
+    def text(self) -> str:
+        return linecache.getline(self.path, self.number).rstrip()
+
+    @property
+    def seconds(self) -> float:
+        return self.compute_seconds + self.traffic_seconds
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The part of a file that is shown, in stretches of consecutive lines."""
+
+    name: str
+    stretches: list[list[Line]]
+    is_readable: bool
+
+
+@dataclass(frozen=True)
+class Bar:
+    """Seconds by pass, or bytes for a chip with no published figures."""
+
+    name: str
+    parts: dict[Phase, float]
+
+    @property
+    def total(self) -> float:
+        return sum(self.parts.values())
+
+
+def render(report: Report, title: str, gate_outcome: str | None = None) -> str:
+    noted = _noted_lines(report)
+    by_file = totals.grouped(noted.values(), lambda line: line.path)
+    paths = sorted(by_file, key=lambda path: -sum(line.seconds for line in by_file[path]))
+
+    def anchor(path: str, number: int) -> str:
+        return f"file{paths.index(path)}-{number}"
+
+    def link(source: str | None) -> str | None:
+        place = source_text.split(source)
+        return f"#{anchor(*place)}" if place and place in noted else None
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        size=units.size,
+        duration=units.duration,
+        flops=units.flops,
+        counted=units.counted,
+        label=source_text.label,
+        axes=totals.axes_name,
+        link=link,
+        percent_of=lambda part, whole: f"{100 * part / (whole or 1):.2f}%",
+    )
+    peak, limit = report.memory.total, report.memory.limit or 0
+    return environment.get_template("page.html").render(
+        report=report,
+        title=title,
+        gate_outcome=gate_outcome,
+        totals=totals,
+        anchor=anchor,
+        is_timed=report.seconds is not None,
+        chart_top=1.12 * (peak if limit > FAR_LIMIT * peak else max(peak, limit)),
+        bars=list(_bars(report)),
+        listings=[_listing(path, by_file[path]) for path in paths],
+        longest_line=max((line.seconds for line in noted.values()), default=0),
+        shown_buffers=SHOWN_BUFFERS,
+        shown_collectives=SHOWN_COLLECTIVES,
+    )
+
+
+def _noted_lines(report: Report) -> dict[tuple[str, int], Line]:
+    noted: dict[tuple[str, int], Line] = {}
+
+    def line(source: str | None) -> Line:
+        place = source_text.split(source)
+        return noted.setdefault(place, Line(*place)) if place else Line("", 0)
+
+    for cost in report.costs:
+        at = line(cost.source)
+        at.flops += cost.flops
+        at.traffic_bytes += cost.traffic_bytes
+        at.compute_seconds += cost.compute_seconds or 0.0
+        at.traffic_seconds += cost.traffic_seconds or 0.0
+    for buffer in report.buffers:
+        line(buffer.source).bytes_at_peak += buffer.bytes
+    for finding in report.findings:
+        line(finding.source).findings.append(finding)
+    for unseen in report.unseen:
+        line(unseen.source)
+    return noted
+
+
+def _listing(path: str, noted: Sequence[Line]) -> Listing:
+    length, known = len(linecache.getlines(path)), {line.number: line for line in noted}
+    reach = length if length <= WHOLE_FILE_LINES else CONTEXT_LINES
+    near = {n for k in known for n in range(max(k - reach, 1), min(k + reach, length) + 1)}
+    runs = itertools.groupby(enumerate(sorted({*near, *known})), lambda pair: pair[1] - pair[0])
+    stretches = [[known.get(n) or Line(path, n) for _, n in run] for _, run in runs]
+    return Listing(source_text.short_path(path), stretches, is_readable=length > 0)
+
+
+def _bars(report: Report) -> Iterator[Bar]:
+    is_timed = report.seconds is not None
+    if is_timed:
+        compute = dict.fromkeys(totals.PHASES, 0.0)
+        for cost in report.costs:
+            compute[cost.phase] += cost.compute_seconds or 0.0
+        yield Bar("compute", compute)
+    for traffic in totals.traffic_by_axes(report):
+        during = {phase: traffic.during(phase) for phase in totals.PHASES}
+        parts = {phase: each.seconds if is_timed else each.bytes for phase, each in during.items()}
+        yield Bar(traffic.axes_name, parts)

@@ -1,0 +1,128 @@
+"""What is known of a program on a slice of TPUs. Every size is that of one device."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from xlaops._diagnostics.findings import Finding
+
+Phase = Literal["forward", "backward", "recomputed"]
+
+
+@dataclass(frozen=True)
+class Collective:
+    """One collective of a program. `tpu.compile` fills only the first four fields."""
+
+    #: XLA's name for it, such as `all-to-all`.
+    kind: str
+    #: Rows of positions in the mesh. For a `collective-permute`, pairs of a source and a target.
+    groups: tuple[tuple[int, ...], ...]
+    #: The type of its result on one device, as XLA writes it.
+    shape: str
+    #: The size of that result.
+    bytes: int
+    #: The axes along which a group's devices differ, in the mesh's order.
+    axes: tuple[str, ...] = ()
+    #: How often it runs in one call. None in a loop of unknown length.
+    count: int | None = None
+    #: `path:line` in the user's code.
+    source: str | None = None
+    #: The `path:line` of each caller of that line, innermost first.
+    stack: tuple[str, ...] = ()
+    phase: Phase = "forward"
+    #: An estimate for one run. None for a chip whose links have no published speed.
+    seconds: float | None = None
+    #: The part of `seconds` that is spent on the network between slices.
+    seconds_between_slices: float = 0.0
+
+
+@dataclass(frozen=True)
+class Memory:
+    """The bytes that a program needs on each device. From `tpu.inspect` they are an estimate."""
+
+    arguments: int
+    results: int
+    temporaries: int
+    #: 0 from `tpu.inspect`, which makes no code.
+    code: int
+    #: Less than the sum of the others where a result reuses an argument.
+    total: int
+    #: What a device offers to a program.
+    limit: int | None = None
+    #: How far from `total`, either way, the TPU compiler's own figure is expected to lie.
+    margin: int = 0
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """An array in a device's memory."""
+
+    #: With the padding to whole tiles.
+    bytes: int
+    shape: str
+    #: `path:line` in the user's code, or for an argument its pytree path, as in `state['w']`.
+    source: str | None
+    kind: Literal["argument", "result", "temporary"] = "temporary"
+
+
+@dataclass(frozen=True)
+class Moment:
+    """The memory in use while one op runs."""
+
+    bytes: int
+    source: str | None
+    phase: Phase
+
+
+@dataclass(frozen=True)
+class Cost:
+    """What one line costs in one pass of one call. A loop of unknown length counts once."""
+
+    source: str | None
+    phase: Phase
+    flops: int
+    #: The sum of `bytes` times `count` of its collectives.
+    traffic_bytes: int
+    #: Estimates, which are None for a chip with no published figures.
+    compute_seconds: float | None
+    traffic_seconds: float | None
+
+
+@dataclass(frozen=True)
+class Unseen:
+    """Something that a report's figures leave out."""
+
+    message: str
+    #: `path:line`, or None for what holds of the whole program.
+    source: str | None = None
+
+
+@dataclass(frozen=True)
+class Report:
+    """What becomes of a program on a slice. `tpu.compile` fills the fields up to `findings`."""
+
+    topology: str
+    num_replicas: int
+    collectives: tuple[Collective, ...]
+    memory: Memory
+    hlo: str = field(repr=False)
+    #: What `xlaops.check` finds, and from `tpu.inspect` the waste too. Errors come first.
+    findings: tuple[Finding, ...] = ()
+    #: The size of each axis.
+    mesh: dict[str, int] = field(default_factory=dict, hash=False)
+    slices: int = 1
+    #: None if `memory.total` is within `memory.margin` of `memory.limit`.
+    fits: bool | None = None
+    #: What is alive at the peak, largest first.
+    buffers: tuple[Buffer, ...] = field(default=(), repr=False)
+    #: Of matrix products, convolutions and kernels that state their cost, with loops counted.
+    flops: int = 0
+    #: An estimate for one call: `compute_seconds` and `traffic_seconds`, with none hidden.
+    seconds: float | None = None
+    compute_seconds: float | None = None
+    traffic_seconds: float | None = None
+    #: By line and pass, dearest first.
+    costs: tuple[Cost, ...] = field(default=(), repr=False)
+    #: Memory in the order of the program, with a loop's body once. A long program is thinned to
+    #: 512 moments, each the highest of its stretch, so the highest of all is `memory.total`.
+    timeline: tuple[Moment, ...] = field(default=(), repr=False)
+    unseen: tuple[Unseen, ...] = ()

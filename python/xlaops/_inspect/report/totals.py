@@ -1,0 +1,116 @@
+"""A report's verdict and sums, which the screen, the page, the gate and `plan` share.
+
+The command imports this before the user's file has set the environment, so it loads no JAX.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
+
+from xlaops._diagnostics import units
+
+if TYPE_CHECKING:
+    from xlaops._inspect.report.report import Buffer, Collective, Phase, Report
+
+Item = TypeVar("Item")
+Key = TypeVar("Key", bound=Hashable)
+
+PHASES: tuple[Phase, ...] = ("forward", "recomputed", "backward")
+VERDICTS = {True: "Fits", None: "Too near the limit to tell", False: "Does not fit"}
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """Some collectives, taken together. One in a loop of unknown length counts once."""
+
+    collectives: Sequence[Collective]
+
+    @property
+    def first(self) -> Collective:
+        return self.collectives[0]
+
+    @property
+    def bytes(self) -> int:
+        return sum(each.bytes * runs(each.count) for each in self.collectives)
+
+    @property
+    def seconds(self) -> float:
+        """0 for a chip with no published figures."""
+        return sum((each.seconds or 0.0) * runs(each.count) for each in self.collectives)
+
+    @property
+    def axes_name(self) -> str:
+        """For collectives that have their axes in common."""
+        is_between = any(each.seconds_between_slices for each in self.collectives)
+        return axes_name(self.first.axes) + " (between slices)" * is_between
+
+    @property
+    def count(self) -> str:
+        is_open = any(each.count is None for each in self.collectives)
+        return f"{sum(runs(each.count) for each in self.collectives)}{'+' * is_open}"
+
+    @property
+    def phases(self) -> list[Phase]:
+        return [phase for phase in PHASES if self.during(phase).collectives]
+
+    def during(self, phase: Phase) -> Traffic:
+        return Traffic([each for each in self.collectives if each.phase == phase])
+
+
+def runs(count: int | None) -> int:
+    return 1 if count is None else count
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return dict(groups)
+
+
+def traffic_by(report: Report, key: Callable[[Collective], Hashable]) -> list[Traffic]:
+    """The slowest first, or the largest where no time is known."""
+    groups = map(Traffic, grouped(report.collectives, key).values())
+    return sorted(groups, key=lambda each: (each.seconds, each.bytes), reverse=True)
+
+
+def traffic_by_axes(report: Report) -> list[Traffic]:
+    return traffic_by(report, lambda each: each.axes)
+
+
+def traffic_by_line(report: Report) -> list[Traffic]:
+    return traffic_by(report, lambda each: (each.source, each.kind, each.axes))
+
+
+def alike_buffers(report: Report) -> list[tuple[Buffer, int]]:
+    """Each buffer at the peak and how many there are of it, the most bytes first."""
+    alike = [(each, len(all_)) for each, all_ in grouped(report.buffers, lambda b: b).items()]
+    return sorted(alike, key=lambda pair: pair[0].bytes * pair[1], reverse=True)
+
+
+def axes_name(axes: Sequence[str]) -> str:
+    return "+".join(map(str, axes)) or "(none)"
+
+
+def slice_name(topology: str, slices: int) -> str:
+    return f"{slices} slices of {topology}" if slices > 1 else topology
+
+
+def setting(topology: str, slices: int, mesh: dict[str, int]) -> str:
+    return f"{slice_name(topology, slices)}, {units.mesh(mesh)}"
+
+
+def memory_need(report: Report) -> str:
+    """`41.2 GiB of 95.7 GiB`."""
+    return f"{units.size(report.memory.total)} of {units.size(report.memory.limit or 0)}"
+
+
+def memory_parts(report: Report) -> list[tuple[str, int]]:
+    """They add up to the total, since a result that reuses an argument is left out."""
+    memory = report.memory
+    fresh = memory.total - memory.arguments - memory.temporaries
+    parts = ("arguments", memory.arguments), ("temporaries", memory.temporaries), ("results", fresh)
+    return [(name, count) for name, count in parts if count > 0]

@@ -1,0 +1,217 @@
+"""One typed form for each way in which an equation holds a program, whatever JAX's version.
+
+A body is an open or a closed jaxpr, which `jaxprs.opened` takes apart. Operands are named by their
+positions in the equation.
+"""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from jax.extend.core import primitives
+from jax.sharding import PartitionSpec
+
+from xlaops._diagnostics.sources import is_installed, is_jaxs
+from xlaops._jaxpr import hijax, jaxprs, kernels
+from xlaops._jaxpr.kernels import Kernel as Kernel
+
+
+@dataclass(frozen=True)
+class Call:
+    """The results are those of `body` on the operands at `inputs`."""
+
+    body: Any
+    inputs: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Cond:
+    """The first operand chooses a branch, which takes the others."""
+
+    branches: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Scan:
+    """`body` takes all the operands, but one row of those at `scanned`.
+
+    Its first results replace the operands at `carried`, and the others are stacked.
+    """
+
+    body: Any
+    carried: range
+    scanned: tuple[int, ...]
+    #: An int, unless the size is symbolic.
+    length: Any
+    reverse: bool
+
+
+@dataclass(frozen=True)
+class While:
+    """`test` and `body` each take their own fixed operands, then the carried ones."""
+
+    test: Any
+    body: Any
+    test_fixed: slice
+    body_fixed: slice
+    carried: slice
+
+
+@dataclass(frozen=True)
+class ShardMap:
+    body: Any
+    mesh: Any
+    #: The size of each axis that it binds, in the order of the mesh.
+    sizes: Mapping[Hashable, int]
+    in_specs: tuple[PartitionSpec, ...]
+    out_specs: tuple[PartitionSpec, ...]
+    check_vma: bool
+
+    @property
+    def is_pmap(self) -> bool:
+        """`pmap` is a `shard_map` of a function of JAX's own."""
+        return is_jaxs(file := _file_of(self.body)) and file.endswith("pmap.py")
+
+
+@dataclass(frozen=True)
+class RunState:
+    """`body` takes a reference to each operand, and the results are what it leaves in them."""
+
+    body: Any
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """It holds programs, and we do not know how it runs them."""
+
+    bodies: tuple[Any, ...]
+
+
+View = Call | Cond | Scan | While | ShardMap | RunState | Kernel | Unknown
+
+#: Each holds one jaxpr, of all its operands. JAX exports few of these, so they go by name.
+_CALLS = frozenset(
+    (
+        *("jit", "call", "closed_call", "eval_jaxpr", "remat2", "remat_opt", "composite"),
+        *("custom_jvp_call", "custom_vjp_call", "custom_vmap_call", "linear_call"),
+        *("compute_on", "xla_metadata_call", "program_order"),
+        *("fused_call", "fusible", "custom_fusion"),
+    )
+)
+#: The jaxpr of each only combines or compares two elements.
+_COMBINING = frozenset(
+    (
+        *("reduce", "reduce_window", "select_and_scatter", "xlaops_sort"),
+        *("scatter", "scatter-add", "scatter-sub", "scatter-mul", "scatter-min", "scatter-max"),
+        *("scatter_add", "scatter_sub", "scatter_mul", "scatter_min", "scatter_max"),
+    )
+)
+
+
+def view(equation: Any) -> View | None:
+    """None for an equation that holds no program. A hijax primitive is traced on each call."""
+    primitive = equation.primitive
+    if reader := _READERS.get(primitive) or _READERS_BY_NAME.get(primitive.name):
+        return reader(equation)
+    if primitive.name in _COMBINING or not (bodies := jaxprs.bodies(equation.params)):
+        return None
+    return Unknown(tuple(bodies))
+
+
+def is_a_librarys(body: Any) -> bool:
+    """Whether it is the trace of a function such as `jax.random.normal`, or a package's kernel."""
+    return is_jaxs(file := _file_of(body)) or is_installed(file)
+
+
+def _file_of(body: Any) -> str:
+    where: str = jaxprs.opened(body)[0].debug_info.func_src_info or ""
+    return where.partition(" at ")[2].rpartition(":")[0]
+
+
+def _call(equation: Any) -> Call | Unknown:
+    bodies, count = jaxprs.bodies(equation.params), len(equation.invars)
+    if len(bodies) == 1:
+        body = jaxprs.opened(bodies[0])[0]
+        if (len(body.invars), len(body.outvars)) == (count, len(equation.outvars)):
+            return Call(bodies[0], tuple(range(count)))
+    return Unknown(tuple(bodies))
+
+
+def _custom_partitioning(equation: Any) -> Call | Unknown:
+    """Unless all axes are manual, it runs a function that only the compiler traces."""
+    meshes = (atom.aval.sharding.mesh for atom in equation.invars)
+    if any(mesh.manual_axes and mesh.are_all_axes_manual for mesh in meshes):
+        return _call(equation)
+    return Unknown(tuple(jaxprs.bodies(equation.params)))
+
+
+def _linear_solve(equation: Any) -> Call:
+    lengths = equation.params["const_lengths"]
+    start = lengths.matvec + lengths.vecmat
+    inputs = (*range(start, start + lengths.solve), *range(sum(lengths), len(equation.invars)))
+    return Call(equation.params["jaxprs"].solve, inputs)
+
+
+def _scan(equation: Any) -> Scan:
+    parameters = equation.params
+    fixed, carried = jaxprs.scan_counts(parameters)
+    return Scan(
+        parameters["jaxpr"],
+        range(fixed, fixed + carried),
+        tuple(range(fixed + carried, len(equation.invars))),
+        parameters["length"],
+        parameters["reverse"],
+    )
+
+
+def _while(equation: Any) -> While:
+    parameters = equation.params
+    split = parameters["cond_nconsts"]
+    end = split + parameters["body_nconsts"]
+    parts = slice(split), slice(split, end), slice(end, None)
+    return While(parameters["cond_jaxpr"], parameters["body_jaxpr"], *parts)
+
+
+def _shard_map(equation: Any) -> ShardMap:
+    parameters = equation.params
+    mesh, bound = parameters["mesh"], parameters["newly_manual_axes"]
+    return ShardMap(
+        parameters["jaxpr"],
+        mesh,
+        {name: size for name, size in mesh.shape.items() if name in bound},
+        tuple(parameters["in_specs"]),
+        tuple(parameters["out_specs"]),
+        parameters["check_vma"],
+    )
+
+
+def _run_state(equation: Any) -> RunState | Unknown:
+    body = equation.params["jaxpr"]
+    return RunState(body) if all(equation.params["is_initialized"]) else Unknown((body,))
+
+
+def _high_primitive(equation: Any) -> Call | Scan | Unknown:
+    if scan := hijax.as_scan(equation):
+        # Its carry is in references, among the operands that are not scanned.
+        scanned = tuple(k for k, is_scanned in enumerate(scan.extensives) if is_scanned)
+        return Scan(scan.jaxpr, range(0), scanned, scan.length, scan.reverse)
+    if (body := hijax.expanded(equation)) is None:
+        return Unknown(())
+    return Call(body, tuple(range(len(equation.invars))))
+
+
+_READERS: dict[Any, Callable[[Any], View]] = {
+    primitives.cond_p: lambda equation: Cond(tuple(equation.params["branches"])),
+    primitives.linear_solve_p: _linear_solve,
+    primitives.scan_p: _scan,
+    primitives.while_p: _while,
+}
+_READERS_BY_NAME: dict[str, Callable[[Any], View]] = {
+    **dict.fromkeys(_CALLS, _call),
+    **dict.fromkeys(kernels.PRIMITIVES, kernels.read),
+    **dict.fromkeys(("call_exported", "call_tf"), lambda _: Unknown(())),
+    "call_hi_primitive": _high_primitive,
+    "custom_partitioning": _custom_partitioning,
+    "run_state": _run_state,
+    "shard_map": _shard_map,
+}

@@ -1,0 +1,33 @@
+"""Functions of scalars that XLA cannot compile inside a reduction, a scatter or a sort."""
+
+from collections.abc import Callable
+from typing import Any
+
+from jax import lax
+from jax.extend.core import Primitive, primitives
+
+from xlaops._jaxpr.rewriting import equations
+from xlaops._ops.arguments.functions import Traced
+
+#: These loop even over a scalar.
+LOOPS = {lax.while_p, lax.scan_p, lax.fft_p, lax.regularized_incomplete_beta_p}
+LOOPS |= {lax.igamma_p, lax.igammac_p, lax.igamma_grad_a_p}
+CALLS = {primitives.jit_p, primitives.custom_jvp_call_p, primitives.custom_vjp_call_p}
+ARITHMETIC = {each for each in vars(lax).values() if isinstance(each, Primitive)} - LOOPS | CALLS
+
+
+def in_plain_arithmetic(
+    xla_op: Callable[..., Any], equivalent: Callable[..., Any], *regions: Traced
+) -> Callable[..., Any]:
+    """XLA aborts on a loop, a sort, a dot or a library call in there, so it gets only scalars."""
+    is_scalar = all(
+        each.primitive in ARITHMETIC and all(x.aval.shape in ((), (1,)) for x in each.outvars)
+        for region in regions
+        for each in equations(region.jaxpr)
+    )
+    return xla_op if is_scalar else equivalent
+
+
+def always_stable(lower: Callable[..., Any]) -> Callable[..., Any]:
+    """On CPU, the unstable sort reads out of bounds if the comparator is not a strict order."""
+    return lambda *arguments, **parameters: lower(*arguments, **parameters | {"is_stable": True})

@@ -1,1 +1,0 @@
-"""What the TPU compiler makes of a program."""

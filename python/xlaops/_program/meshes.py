@@ -1,0 +1,55 @@
+"""Meshes of given sizes, on a slice that is not there or on CPU devices."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from jax.experimental import mesh_utils
+from jax.sharding import AxisType, Mesh
+
+from xlaops._fake_devices import stand_ins
+from xlaops._native import MAX_REPLICAS, refusal
+from xlaops._program.topologies import MAX_AXES, Topology, is_count, require_fit
+
+
+def sizes_of(axes: Any, *, op: str) -> dict[str, int]:
+    """A caller's `{"fsdp": 4, "tp": 2}`, or a refusal in the name of `op`."""
+    if not isinstance(axes, Mapping) or not 1 <= len(axes) <= MAX_AXES:
+        message = f"give from 1 to {MAX_AXES} axes with their sizes, as in {{'fsdp': 4, 'tp': 2}}"
+        raise refusal(op, "axes", f"{message}; got {repr(axes)[:100]}")
+    for name, size in axes.items():
+        if not isinstance(name, str) or not is_count(size):
+            got = f"{repr(name)[:60]}: {repr(size)[:60]}"
+            raise refusal(op, "axes", f"an axis needs a name and a positive size, got {got}")
+    sizes = {name: int(size) for name, size in axes.items()}
+    if math.prod(sizes.values()) > MAX_REPLICAS:
+        raise refusal(op, "axes", f"a mesh may have at most {MAX_REPLICAS} devices")
+    return sizes
+
+
+def tpu_mesh(topology: Topology, axes: Any, *, explicit: bool = False, op: str) -> Mesh:
+    """Laid out as JAX lays it out on real chips. The first axis spans the slices."""
+    sizes, slices = sizes_of(axes, op=op), topology.slices
+    first, *others = sizes.values()
+    require_fit(topology, sizes, op=op)
+    grid = mesh_utils.create_hybrid_device_mesh(
+        [first // slices, *others],
+        [slices, *[1] * len(others)],
+        topology.devices,
+        allow_split_physical_axes=True,
+    )
+    return _mesh(grid, sizes, explicit)
+
+
+def cpu_mesh(sizes: Mapping[str, int], *, explicit: bool = False) -> Mesh:
+    """On this process's CPU devices if it has enough, and else on stand-ins for them."""
+    count = math.prod(sizes.values())
+    real = jax.devices("cpu")
+    return _mesh(real[:count] if count <= len(real) else stand_ins.cpus(count), sizes, explicit)
+
+
+def _mesh(devices: Any, sizes: Mapping[str, int], explicit: bool) -> Mesh:
+    types = (AxisType.Explicit if explicit else AxisType.Auto,) * len(sizes)
+    return Mesh(np.array(devices).reshape(tuple(sizes.values())), tuple(sizes), types)

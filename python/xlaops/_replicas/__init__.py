@@ -1,6 +1,0 @@
-"""Where replicas run: on devices, on one shared device, or in many processes."""
-
-from xlaops._jax import ffi
-
-# Now, since an executable that another process compiled is never lowered in this one.
-ffi.has_handlers()
