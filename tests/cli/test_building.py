@@ -1,5 +1,6 @@
 """What a `build` sees and may do, on stand-ins and on CPU devices."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
@@ -14,7 +15,8 @@ from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import xlaops
-from xlaops._fake_devices import stand_ins
+from xlaops._fake_devices import patches
+from xlaops._jax import patching
 from xlaops._program import building, meshes
 
 SIZES = {"d": 4, "m": 2}
@@ -63,7 +65,7 @@ def divergent(x):
 def test_the_chip_is_seen_wherever_it_is_asked_for(topology, slices, kind, count, generation):
     mesh = xlaops.tpu.mesh(topology, {"x": count}, slices=slices)
     own = jax.devices
-    with stand_ins.entered(mesh):
+    with patches.entered(mesh):
         assert (jax.default_backend(), jax.sharding.get_mesh()) == ("tpu", mesh)
         assert device_count() == jax.local_device_count() == len(jax.devices("tpu")) == count
         assert [device.id for device in jax.local_devices()] == list(range(count))
@@ -84,6 +86,35 @@ def test_the_chip_is_seen_wherever_it_is_asked_for(topology, slices, kind, count
     assert jax.devices is own and kept() == device_count() == 8
     assert jax.sharding.get_mesh().empty and jax.sharding.get_abstract_mesh().empty
     assert jnp.ones(HUGE[0]).sum() == HUGE[0]
+
+
+def test_two_threads_see_their_own_devices_and_a_third_sees_none():
+    meeting, seen = threading.Barrier(3, timeout=30), {}
+
+    def count_devices(topology, count):
+        with patches.entered(xlaops.tpu.mesh(topology, {"x": count})):
+            meeting.wait()
+            seen[count] = jax.device_count()
+            meeting.wait()
+
+    with ThreadPoolExecutor(2) as pool:
+        pool.map(count_devices, ["v5e:2x2", "v5e:4x4"], [4, 16])
+        meeting.wait()
+        backend = jax.default_backend()
+        meeting.wait()
+    assert (seen, backend) == ({4: 4, 16: 16}, "cpu")
+    assert jax.devices is patching.own(jax, "devices")
+
+
+def test_cpu_devices_pass_for_a_tpu_and_still_run():
+    mesh = MESHES["cpu"]()
+    with patches.disguised_as(xlaops.tpu.mesh("v6e:1x1", {"x": 1}).devices[0]), jax.set_mesh(mesh):
+        device = jax.devices("tpu")[1]
+        assert (jax.default_backend(), device.platform, get_backend().platform) == ("tpu",) * 3
+        assert (device.device_kind, device.coords) == ("TPU v6 lite", (1, 0, 0))
+        assert pltpu.is_tpu_device() and pltpu.get_tpu_info().generation == 6
+        assert jax.jit(jnp.sum)(jax.device_put(np.arange(8), P("d"))) == 28
+    assert device.platform == "cpu" and not hasattr(device, "coords") and not pltpu.is_tpu_device()
 
 
 def test_pmap_takes_the_stand_ins():

@@ -8,7 +8,7 @@ from contextlib import ExitStack, chdir, contextmanager, redirect_stdout
 from typing import Any
 
 from xlaops._cli import exiting, tracebacks
-from xlaops._fake_devices import stand_ins
+from xlaops._fake_devices.devices import cpus
 from xlaops._jax import cpu_start, importing
 from xlaops._native import InvalidArgumentError
 from xlaops._program import loading
@@ -69,13 +69,15 @@ def load(*names: str, devices: int | Topology) -> list[Callable[..., Any]]:
     with ExitStack() as stack:
 
         def prepare() -> None:
+            from xlaops._fake_devices import patches
+
             stack.enter_context(cpu_start.on_cpu_alone())
-            stack.enter_context(stand_ins.in_no_cluster())
+            stack.enter_context(patches.in_no_cluster())
             if count:
                 stack.enter_context(cpu_start.choosing_count(lambda asked: max(asked or 1, count)))
             else:
-                absent = stand_ins.cpus(devices) if isinstance(devices, int) else devices.devices
-                stack.enter_context(stand_ins.seen(absent))
+                absent = cpus(devices) if isinstance(devices, int) else devices.devices
+                stack.enter_context(patches.seen(absent))
 
         with importing.once_jax_is_imported(prepare):
             functions = list(map(loading.function, names))

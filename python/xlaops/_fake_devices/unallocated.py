@@ -20,7 +20,7 @@ from jax.extend import core
 from jax.extend.core.primitives import jit_p
 from jax.sharding import Mesh, NamedSharding
 
-from xlaops._fake_devices import stand_ins
+from xlaops._fake_devices.devices import is_fake
 from xlaops._jax import current_mesh
 from xlaops._jaxpr import jaxprs
 
@@ -145,7 +145,7 @@ def _on_devices(sharding: NamedSharding) -> NamedSharding:
 
 
 def _is_real(mesh: Any) -> bool:
-    return isinstance(mesh, Mesh) and not mesh.empty and not stand_ins.is_stand_in(mesh)
+    return isinstance(mesh, Mesh) and not mesh.empty and not is_fake(mesh)
 
 
 def described(tree: Any) -> Any:
@@ -317,5 +317,5 @@ def is_outermost() -> bool:
 
 
 def tracing() -> Any:
-    """A context manager. Use `allocation.allocating_little`, which adds what no trace is shown."""
+    """A context manager. Use `patches.allocating_little`, which adds what no trace is shown."""
     return core.set_current_trace(_TRACE)

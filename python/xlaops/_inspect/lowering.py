@@ -8,7 +8,7 @@ from jax.sharding import Mesh
 
 from xlaops._check.check import traceable
 from xlaops._check.replicas import without_warnings
-from xlaops._fake_devices import stand_ins
+from xlaops._fake_devices.devices import is_fake
 from xlaops._inspect.partitioner import lowered
 from xlaops._jax import current_mesh
 from xlaops._native import refusal
@@ -43,7 +43,7 @@ def lower(fn: Any, args: Sequence[Any], entered: Mesh | None) -> Program:
         current_mesh.require_no_other(fn.jaxpr.jaxpr)
         return _placed(lowered.for_tpu(fn), fn.jaxpr, entered)
     args = jax.tree.map(lambda leaf: traceable(leaf, OP), tuple(args))
-    if entered is None and stand_ins.is_stand_in(mesh := _mesh_of(args)):
+    if entered is None and is_fake(mesh := _mesh_of(args)):
         # The program may ask which devices it has, or name axes without a mesh.
         return building.use(lambda _: (fn, args), mesh, lambda *_: lower(fn, args, mesh), op=OP)
     with without_warnings():

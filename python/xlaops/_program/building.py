@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from jax.sharding import Mesh
 
-from xlaops._fake_devices import allocation, stand_ins, unallocated
+from xlaops._fake_devices import patches, unallocated
+from xlaops._fake_devices.devices import is_fake
 from xlaops._jax import current_mesh
 from xlaops._native import InvalidArgumentError, refusal
 
@@ -29,14 +30,14 @@ def use(build: Build, mesh: Mesh, act: Callable[..., Result], *, op: str) -> Res
     Both may be called again, if the program has a mesh of its own or needs its weights' values.
     """
     try:
-        with stand_ins.entered(mesh):
+        with patches.entered(mesh):
             return _use(build, mesh, act, op)
     except Exception as error:
         if not current_mesh.is_in_the_way(error):
             raise
         clash = error
     try:
-        with stand_ins.devices_seen(mesh):
+        with patches.devices_seen(mesh):
             return _use(build, mesh, act, op)
     except Exception as error:
         raise (clash if current_mesh.is_missed(error) else error) from None
@@ -46,13 +47,13 @@ def _use(build: Build, mesh: Mesh, act: Callable[..., Result], op: str) -> Resul
     usage, program = unallocated.USAGE, None
     before = usage.peak = usage.now
     try:
-        with allocation.allocating_little():
+        with patches.allocating_little():
             program = called(build, mesh, op=op)
             program = program._replace(args=unallocated.described(program.args))
             return act(program.fn, *program.args)
     except Exception as error:
         may_be_our_doing = program is None or unallocated.bytes_alive() > before
-        has_room = not stand_ins.is_stand_in(mesh) and _fits(usage.peak - before)
+        has_room = not is_fake(mesh) and _fits(usage.peak - before)
         is_refusal = isinstance(error, InvalidArgumentError) or current_mesh.is_in_the_way(error)
         if is_refusal or not (may_be_our_doing and has_room):
             raise
@@ -72,7 +73,7 @@ def called(build: Build, mesh: Mesh, *, op: str) -> Program:
         inspect.signature(build).bind(mesh)
     except (TypeError, ValueError) as error:
         raise refusal(op, FORM, f"{advice}: {error}") from None
-    with stand_ins.in_no_cluster():
+    with patches.in_no_cluster():
         result = build(mesh)
     match result:
         case (fn, tuple() | list() as args) if callable(fn):

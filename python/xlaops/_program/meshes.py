@@ -9,7 +9,7 @@ import numpy as np
 from jax.experimental import mesh_utils
 from jax.sharding import AxisType, Mesh
 
-from xlaops._fake_devices import stand_ins
+from xlaops._fake_devices.devices import cpus
 from xlaops._native import MAX_REPLICAS, refusal
 from xlaops._program.topologies import MAX_AXES, Topology, is_count, require_fit
 
@@ -47,7 +47,7 @@ def cpu_mesh(sizes: Mapping[str, int], *, explicit: bool = False) -> Mesh:
     """On this process's CPU devices if it has enough, and else on stand-ins for them."""
     count = math.prod(sizes.values())
     real = jax.devices("cpu")
-    return _mesh(real[:count] if count <= len(real) else stand_ins.cpus(count), sizes, explicit)
+    return _mesh(real[:count] if count <= len(real) else cpus(count), sizes, explicit)
 
 
 def _mesh(devices: Any, sizes: Mapping[str, int], explicit: bool) -> Mesh:

@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from xlaops._fake_devices.stand_ins import StandIn
+from xlaops._fake_devices.devices import FakeDevice
 from xlaops._native import MAX_REPLICAS, refusal
 
 #: More than any pod has.
@@ -67,24 +67,24 @@ class Topology:
         return self.slices * math.prod(self.sides) * self.chip.devices
 
     @property
-    def devices(self) -> tuple[StandIn, ...]:
+    def devices(self) -> tuple[FakeDevice, ...]:
         """In the order of their ids. They are the same objects each time, so meshes are equal."""
         return _devices(self)
 
 
 @functools.cache
-def _devices(topology: Topology) -> tuple[StandIn, ...]:
+def _devices(topology: Topology) -> tuple[FakeDevice, ...]:
     chip, sides = topology.chip, (*topology.sides, 1)[:3]
     places = itertools.product(*map(range, (topology.slices, *sides[::-1], chip.devices)))
     return tuple(
-        StandIn(k, "tpu", chip.device_kind, chip.cores_per_device, (x, y, z), core, s, topology)
+        FakeDevice(k, "tpu", chip.device_kind, chip.cores_per_device, (x, y, z), core, s, topology)
         for k, (s, z, y, x, core) in enumerate(places)
     )
 
 
 def topology_of(device: Any) -> Topology | None:
     """None unless the device stands in for a TPU's."""
-    found: Topology | None = device.topology if isinstance(device, StandIn) else None
+    found: Topology | None = device.topology if isinstance(device, FakeDevice) else None
     return found
 
 

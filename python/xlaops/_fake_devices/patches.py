@@ -1,0 +1,170 @@
+"""The table of everything that is patched for fake devices, and the contexts that apply it.
+
+A patch holds in the thread that entered the context and in those that it starts, until the context
+ends.
+"""
+
+import re
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+
+import jax
+import jax.extend.backend
+import jax.numpy as jnp
+from jax import lax
+from jax.experimental import mesh_utils, multihost_utils
+from jax.sharding import AbstractDevice, AbstractMesh, Mesh
+
+from xlaops._fake_devices import disguise, placing, queries, threads, unallocated
+from xlaops._fake_devices.devices import FakeDevice, is_fake
+from xlaops._jax import current_mesh, importing, patching
+from xlaops._jax.patching import Replacements
+
+NOTE = f"xlaops: nothing can be compiled or run on fake devices. {unallocated.ADVICE}"
+_NEEDS_REAL_ARRAYS = re.compile(
+    r"non-IFRT devices|\[jaxlib\.\w+\.Device\]|FakeDevice'|Unallocated\b"
+)
+_PALLAS = "jax.experimental.pallas.tpu"
+
+#: These would make or place an array without asking the current trace.
+_ARRAYS: Replacements = {
+    (jax, "set_mesh"): placing.set_mesh,
+    (jax.sharding, "get_mesh"): placing.as_if_eager,
+    (jax, "ensure_compile_time_eval"): placing.compile_time_eval,
+    (jax, "device_put"): placing.device_put,
+    (jax, "default_device"): placing.default_device,
+    (jax, "make_array_from_callback"): placing.from_callback,
+    (jax, "make_array_from_process_local_data"): placing.from_local_data,
+    (jax, "make_array_from_single_device_arrays"): placing.from_shards,
+    (multihost_utils, "host_local_array_to_global_array"): placing.from_host,
+    **{
+        (jnp, name + ending): placing.filled
+        for name in ("zeros", "ones", "empty", "full")
+        for ending in ("", "_like")
+    },
+    (lax, "full"): placing.filled,
+    (lax, "full_like"): placing.filled,
+    (threading.Thread, "start"): threads.start,
+    (ThreadPoolExecutor, "submit"): threads.submit,
+}
+_CLUSTER: Replacements = {(jax.distributed, "initialize"): lambda *args, **kwargs: None}
+
+
+def _devices(answers: queries.Queries) -> Replacements:
+    """These tell a program which devices it has."""
+    return {
+        (jax, "devices"): answers.devices,
+        (jax, "local_devices"): answers.local_devices,
+        (jax, "device_count"): answers.device_count,
+        (jax, "local_device_count"): answers.device_count,
+        (jax, "default_backend"): answers.platform,
+        (jax.export, "default_export_platform"): answers.platform,
+        (jax.extend.backend, "get_backend"): answers.backend,
+        (jax.extend.backend, "get_default_device"): answers.default_device,
+        (jax.extend.backend, "backends"): answers.backends,
+        (jax, "pmap"): queries.with_all_devices,
+        (jax, "make_mesh"): queries.with_all_devices,
+        (mesh_utils, "create_device_mesh"): queries.with_all_devices,
+        (mesh_utils, "create_hybrid_device_mesh"): queries.with_all_devices,
+    }
+
+
+def _disguise(chip: FakeDevice) -> Replacements:
+    """These make real CPU devices pass for TPUs."""
+    return {
+        (jax, "default_backend"): lambda own: chip.platform,
+        (jax.export, "default_export_platform"): lambda own: chip.platform,
+        (jax, "devices"): disguise.on_cpu,
+        (jax, "local_devices"): disguise.on_cpu,
+        (jax, "device_count"): disguise.on_cpu,
+        (jax, "local_device_count"): disguise.on_cpu,
+        (jax.extend.backend, "get_backend"): disguise.on_cpu,
+        (jax.Device, "platform"): disguise.attribute(chip.platform),
+        (jax.Device, "device_kind"): disguise.attribute(chip.device_kind),
+        (jax.Device, "memory_stats"): lambda own, device: chip.memory_stats(),
+        (jax.Device, "__getattr__"): disguise.missing_attributes(chip),
+        (type(jax.devices("cpu")[0].client), "platform"): disguise.attribute(chip.platform),
+    }
+
+
+@contextmanager
+def _pallas_disguise(chip: FakeDevice) -> Iterator[None]:
+    """Pallas reads the chip from the current mesh, which names the CPU."""
+    pallas = sys.modules[_PALLAS]
+    tpu_info = sys.modules[pallas.is_tpu_device.__module__]
+    table: Replacements = {
+        (tpu_info, "get_device_kind"): lambda own: chip.device_kind,
+        (tpu_info, "get_num_device_cores"): lambda own: chip.num_cores,
+    }
+    pallas.get_tpu_info.cache_clear()
+    try:
+        # The import of Pallas, which applies this, may happen in any thread.
+        with patching.replaced(table):
+            yield
+    finally:
+        pallas.get_tpu_info.cache_clear()
+
+
+def _applied(table: Replacements) -> AbstractContextManager[None]:
+    return patching.replaced(table, all_threads=False)
+
+
+@contextmanager
+def allocating_little() -> Iterator[None]:
+    """Eager code gets an `Unallocated` for each array that is large or on fake devices."""
+    with _applied(_ARRAYS), unallocated.tracing():
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, MemoryError) or _NEEDS_REAL_ARRAYS.search(str(error)):
+                error.add_note(NOTE)
+            raise
+
+
+@contextmanager
+def seen(devices: Sequence[FakeDevice]) -> Iterator[None]:
+    """JAX and Pallas report these devices, no mesh is current, and little is allocated."""
+    first = devices[0]
+    chip = AbstractDevice(first.device_kind, first.num_cores, first.platform)
+    with (
+        _applied(_devices(queries.Queries(devices))),
+        current_mesh.using(AbstractMesh((), (), abstract_device=chip)),
+        allocating_little(),
+    ):
+        yield
+
+
+def devices_seen(mesh: Mesh) -> AbstractContextManager[None]:
+    """The mesh's devices are `seen` if they are fake."""
+    if not is_fake(mesh):
+        return nullcontext()
+    return seen(sorted(mesh.devices.flat, key=lambda device: device.id))
+
+
+@contextmanager
+def entered(mesh: Mesh) -> Iterator[None]:
+    """Makes any mesh the current one. If its devices are fake, they are `seen` too."""
+    with devices_seen(mesh), current_mesh.entered(mesh):
+        yield
+
+
+def in_no_cluster() -> AbstractContextManager[None]:
+    """`jax.distributed.initialize` does nothing, since no other process is running."""
+    return _applied(_CLUSTER)
+
+
+@contextmanager
+def disguised_as(chip: FakeDevice) -> Iterator[None]:
+    """Real CPU devices pass for this chip wherever the program or Pallas asks.
+
+    JAX itself still compiles for the CPU, so `lax.platform_dependent` takes the CPU's branch.
+    """
+    with (
+        _applied(_disguise(chip)),
+        ExitStack() as stack,
+        importing.once_imported(_PALLAS, lambda: stack.enter_context(_pallas_disguise(chip))),
+    ):
+        yield
