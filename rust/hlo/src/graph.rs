@@ -1,5 +1,7 @@
 //! A program as ops on arrays. Tuples, copies, calls and fusions are gone.
 
+use serde::Serialize;
+
 use crate::array::Array;
 use crate::config::Kernel;
 use crate::groups::Groups;
@@ -62,7 +64,8 @@ impl Code {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Phase {
     #[default]
     Forward,
@@ -71,10 +74,17 @@ pub enum Phase {
 }
 
 /// Where an op comes from. Frame 0 is nowhere.
-#[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd, Serialize)]
+#[serde(into = "(u32, Phase)")]
 pub struct Place {
     pub frame: u32,
     pub phase: Phase,
+}
+
+impl From<Place> for (u32, Phase) {
+    fn from(place: Place) -> Self {
+        (place.frame, place.phase)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -8,7 +8,8 @@ use crate::proto::{Instruction, MeshGroups};
 use crate::{Error, Result};
 
 /// Rows of positions in the mesh.
-#[derive(Clone, Debug, Eq, Hash, PartialEq)]
+#[derive(Clone, Debug, Eq, Hash, PartialEq, serde::Serialize)]
+#[serde(transparent)]
 pub struct Groups {
     pub rows: Vec<Vec<u32>>,
 }

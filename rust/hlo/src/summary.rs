@@ -1,4 +1,9 @@
-//! All that is found out about a module, as plain data. Sizes are those of one device.
+//! What the reader finds in a module, as plain data. Sizes are those of one device.
+//!
+//! Python gets each struct as a dict. `_inspect/partitioner/summary.py` has a class with the same
+//! fields for each, so a new field is one line here and one there.
+
+use serde::Serialize;
 
 use crate::flows::{cuts, state, sums, weights};
 use crate::graph::{Code, ENTRY, Graph, Op, ValueId};
@@ -9,13 +14,13 @@ use crate::proto::Module;
 pub use crate::work::Work;
 use crate::{Amount, Error, Groups, Result, Speeds, ensure, work};
 
-#[derive(Debug)]
+#[derive(Debug, Serialize)]
 pub struct Summary {
     /// The frame with the id 1 comes first.
     pub frames: Vec<Frame>,
     pub groups: Vec<Groups>,
-    pub collectives: Vec<Collective>,
-    pub work: Vec<(Place, Work)>,
+    pub transfers: Vec<Transfer>,
+    pub work: Vec<Work>,
     pub arguments: Vec<Argument>,
     pub results: Vec<Buffer>,
     /// Those alive at the peak.
@@ -25,7 +30,7 @@ pub struct Summary {
     pub gaps: Vec<Gap>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize)]
 pub struct Frame {
     pub file: String,
     pub line: u32,
@@ -33,8 +38,8 @@ pub struct Frame {
     pub caller: u32,
 }
 
-#[derive(Debug)]
-pub struct Collective {
+#[derive(Debug, Serialize)]
+pub struct Transfer {
     pub kind: String,
     /// An index into `Summary::groups`.
     pub groups: usize,
@@ -42,7 +47,8 @@ pub struct Collective {
     pub bytes: Amount,
     /// What its time depends on: the larger of its operand and its result.
     pub moved_bytes: Amount,
-    pub count: Option<u64>,
+    /// How often it runs in one call, or None in a loop of unknown length.
+    pub runs: Option<u64>,
     pub place: Place,
     /// Each device keeps only its own piece of what this gathers.
     pub is_cut_again: bool,
@@ -52,7 +58,7 @@ pub struct Collective {
     pub runs_needed: Option<u64>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize)]
 pub struct Buffer {
     pub shape: String,
     pub bytes: Amount,
@@ -61,7 +67,7 @@ pub struct Buffer {
     pub gathered_layers: u64,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize)]
 pub struct Argument {
     /// JAX's name for it, which is its pytree path.
     pub name: String,
@@ -76,7 +82,7 @@ pub struct Argument {
 }
 
 /// An op whose cost the figures leave out, wholly or in part.
-#[derive(Debug, Eq, Ord, PartialEq, PartialOrd)]
+#[derive(Debug, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 pub struct Gap {
     /// `kernel`, `kernel cost`, `kernel traffic`, `loop`, `branch`, `host`, `callback` or `op`.
     pub kind: &'static str,
@@ -104,8 +110,8 @@ pub(crate) fn of(module: &Module, graph: &Graph, speeds: Speeds) -> Result<Summa
     Ok(Summary {
         frames,
         groups: graph.groups.clone(),
-        collectives: collectives.map(|op| collective(graph, &mut positions, op)).collect(),
-        work: work::of(graph, &steps, ENTRY, speeds).into_iter().collect(),
+        transfers: collectives.map(|op| collective(graph, &mut positions, op)).collect(),
+        work: work::of(graph, &steps, ENTRY, speeds).into_values().collect(),
         arguments: arguments(graph, &state),
         results: graph.regions[ENTRY].roots.iter().map(|&root| buffer(graph, root)).collect(),
         temporaries: at_peak.iter().map(temporary).collect(),
@@ -125,7 +131,7 @@ fn frames(module: &Module) -> Result<Vec<Frame>> {
     frames.collect::<Option<_>>().ok_or_else(|| Error("a stack frame is broken".into()))
 }
 
-fn collective(graph: &Graph, positions: &mut Positions, op: &Op) -> Collective {
+fn collective(graph: &Graph, positions: &mut Positions, op: &Op) -> Transfer {
     let bytes = |values: &[ValueId]| -> Amount {
         values.iter().map(|&each| graph.array(each).bytes()).sum()
     };
@@ -138,7 +144,7 @@ fn collective(graph: &Graph, positions: &mut Positions, op: &Op) -> Collective {
         _ => 1,
     });
     let is_scatter = op.code == Code::ReduceScatter;
-    Collective {
+    Transfer {
         kind: if is_scatter { "reduce-scatter".into() } else { op.raw.opcode.clone() },
         groups: op.groups,
         shape: shapes.join(", "),
@@ -150,7 +156,7 @@ fn collective(graph: &Graph, positions: &mut Positions, op: &Op) -> Collective {
         } else {
             bytes(&op.inputs[..op.results.len()]).max(bytes(&op.results))
         },
-        count,
+        runs: count,
         place: op.place,
         is_cut_again: op.code == Code::AllGather && cuts::is_cut_again(graph, positions, op),
         is_widened: is_sum && sums::is_widened(graph, op),

@@ -14,8 +14,9 @@ pub struct Speeds {
     pub bytes: f64,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, serde::Serialize)]
 pub struct Work {
+    pub place: Place,
     pub flops: Amount,
     pub seconds: f64,
 }
@@ -27,7 +28,7 @@ pub fn of(graph: &Graph, all: &[Steps], region: RegionId, speeds: Speeds) -> ByP
     let mut found = ByPlace::new();
     let trips = graph.regions[region].trips.unwrap_or(1);
     let mut add = |place: Place, work: Work| {
-        let total = found.entry(place).or_default();
+        let total = found.entry(place).or_insert(Work { place, ..Work::default() });
         total.flops = total.flops.saturating_add(work.flops.saturating_mul(trips.into()));
         total.seconds += work.seconds * trips as f64;
     };
@@ -47,7 +48,7 @@ pub fn of(graph: &Graph, all: &[Steps], region: RegionId, speeds: Speeds) -> ByP
                 let flops = flops::of(graph, op);
                 let computing = flops as f64 * flops::passes(graph, op) / speeds.flops;
                 let moving = op.kernel.bytes.unwrap_or(step.moved) as f64 / speeds.bytes;
-                add(op.place, Work { flops, seconds: computing.max(moving) });
+                add(op.place, Work { place: op.place, flops, seconds: computing.max(moving) });
             }
         }
     }

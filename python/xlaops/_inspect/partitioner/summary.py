@@ -83,13 +83,13 @@ def summarize(module: bytes, devices: int, speeds: Speeds | None) -> Summary:
     flops, memory_bytes, _ = speeds or Speeds(1, 1, 1)
     found = summarize_module(module, devices, flops, memory_bytes)
     return Summary(
-        frames=list(map(Frame._make, found["frames"])),
-        groups=found["groups"],
-        transfers=list(map(Transfer._make, found["collectives"])),
-        work=list(map(Work._make, found["work"])),
-        arguments=list(map(Argument._make, found["arguments"])),
-        results=list(map(Array._make, found["results"])),
-        temporaries=list(map(Array._make, found["temporaries"])),
+        frames=[Frame(**fields) for fields in found["frames"]],
+        groups=[tuple(map(tuple, rows)) for rows in found["groups"]],
+        transfers=[Transfer(**fields) for fields in found["transfers"]],
+        work=[Work(**fields) for fields in found["work"]],
+        arguments=[Argument(**fields) for fields in found["arguments"]],
+        results=[Array(**fields) for fields in found["results"]],
+        temporaries=[Array(**fields) for fields in found["temporaries"]],
         moments=found["moments"],
-        gaps=list(map(Gap._make, found["gaps"])),
+        gaps=[Gap(**fields) for fields in found["gaps"]],
     )

@@ -22,13 +22,13 @@ fn groups(set: impl FnOnce(&mut Instruction)) -> Vec<Vec<u32>> {
         set(body.last());
     });
     let found = read(&module).unwrap();
-    found.groups[found.collectives[0].groups].rows.clone()
+    found.groups[found.transfers[0].groups].rows.clone()
 }
 
 #[test]
 fn collectives_have_their_kinds_counts_and_places() {
     let found = read(&rich()).unwrap();
-    let rows = found.collectives.iter().map(|c| (c.kind.as_str(), c.shape.as_str(), c.count));
+    let rows = found.transfers.iter().map(|c| (c.kind.as_str(), c.shape.as_str(), c.runs));
     let expected = [
         ("all-gather", "bf16[128,128]", Some(1)),
         ("all-reduce", "f32[128,128]", Some(5)),
@@ -38,10 +38,10 @@ fn collectives_have_their_kinds_counts_and_places() {
         ("ragged-all-to-all", "f32[32,128]", Some(1)),
     ];
     assert_eq!(rows.collect::<Vec<_>>(), expected);
-    let sum = &found.collectives[1];
+    let sum = &found.transfers[1];
     assert_eq!((sum.place.phase, sum.runs_needed), (Phase::Backward, Some(1)));
     assert_eq!(found.frames[sum.place.frame as usize - 1].line, 7);
-    let flops: Amount = found.work.iter().map(|(_, work)| work.flops).sum();
+    let flops: Amount = found.work.iter().map(|work| work.flops).sum();
     assert_eq!(flops, 5 * 2 * 128 * 128 * 128);
     let mut gaps: Vec<_> = found.gaps.iter().map(|gap| gap.kind).collect();
     gaps.dedup();
@@ -78,7 +78,7 @@ fn a_sum_is_a_reduce_scatter_only_if_each_device_keeps_another_piece() {
             let own = body.own_rows(sum, starts);
             body.tuple(&[own, if is_also_returned { sum } else { x }]);
         });
-        read(&module).unwrap().collectives.remove(0).kind
+        read(&module).unwrap().transfers.remove(0).kind
     };
     assert_eq!(kind([384, 128, 256, 0], false), "reduce-scatter");
     assert_eq!(kind([0, 0, 128, 128], false), "all-reduce");
@@ -153,7 +153,7 @@ fn a_ragged_exchange_moves_whole_lanes() {
         let [sent, room] = [64, 256].map(|rows| body.parameter(array(S32, &[rows, 1])));
         body.op("ragged-all-to-all", body.shape(room), &[sent, room]);
     });
-    let found = read(&module).unwrap().collectives.remove(0);
+    let found = read(&module).unwrap().transfers.remove(0);
     assert_eq!((found.bytes, found.moved_bytes), (256 * 4, 64 * 128 * 4));
 }
 
