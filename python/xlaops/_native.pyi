@@ -4,7 +4,7 @@ from typing import Any, Self, SupportsIndex, final
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from xlaops._types import IntArray, Ints
+from xlaops._ops.types import IntArray, Ints
 
 __all__ = [
     "MAX_RANK",

@@ -10,7 +10,6 @@ import numpy as _np
 from jax.experimental import topologies as _topologies
 
 from xlaops._check.program import findings_of as _findings_of
-from xlaops._check.replicas import without_warnings as _without_warnings
 from xlaops._inspect import hlo as _hlo
 from xlaops._inspect import inspection as _inspection
 from xlaops._inspect.plan import planning as _planning
@@ -25,6 +24,7 @@ from xlaops._ops.replicas import axes as _axes
 from xlaops._ops.replicas import staging as _staging
 from xlaops._program import meshes as _meshes
 from xlaops._program import topologies as _slices
+from xlaops._program.tracing import without_divergence_warnings as _without_warnings
 
 __all__ = ["Buffer", "Collective", "Memory", "Ranking", "Rejection", "Report"]
 __all__ += ["compile", "inspect", "mesh", "plan"]
@@ -133,7 +133,7 @@ def compile(
     hlo = compiled.as_text()
     collectives = tuple(_hlo.collectives(hlo, mesh.size))
     memory = _memory(compiled.memory_analysis())
-    return Report(topology, mesh.size, collectives, memory, hlo, findings)
+    return Report(topology, mesh.size, collectives, memory, hlo, tuple(findings))
 
 
 def _known_shape(spec: _Any) -> tuple[int, ...]:

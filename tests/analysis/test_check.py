@@ -16,8 +16,8 @@ from analysis.programs import X, line, local, shift, total, when
 from helpers import ROOT, refused
 from xlaops import TensorSpec, tpu
 from xlaops._check import walk
-from xlaops._check.replicas import DivergenceWarning
 from xlaops._check.rules import RULES
+from xlaops._program.tracing import DivergenceWarning
 
 KINDS = {
     ("divergent_collective", "error"): programs.DIVERGENT,

@@ -1,14 +1,13 @@
 import json
 import subprocess
 import sys
-import time
 from xml.etree import ElementTree
 
 import pytest
 
 from helpers import ROOT
 from xlaops import TensorSpec, _cli, raw_ops
-from xlaops._cli import picture, syntax, tpu
+from xlaops._cli import picture, syntax
 
 EXCHANGE = ["AllToAll", "input=bf16[?,64]", "split_dimension=1", "concat_dimension=0"]
 
@@ -128,13 +127,6 @@ def test_text_in_a_picture_stays_text():
     title, rows = "</text><script>\"' & <!-- {x}", [[picture.Block(0, 0)]]
     svg = ElementTree.fromstring(picture.as_svg(picture.Picture(title, (title, title), rows, rows)))
     assert [element.text for element in svg].count(title) == 4
-
-
-def test_a_long_compile_shows_that_it_is_under_way(capsys, monkeypatch):
-    monkeypatch.setattr(tpu, "SECONDS_BETWEEN_NOTES", 0.01)
-    with tpu.progress("compiling"):
-        time.sleep(0.5)
-    assert "still compiling" in capsys.readouterr().err
 
 
 def test_the_exit_status_of_a_real_process():

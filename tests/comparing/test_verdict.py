@@ -14,8 +14,8 @@ from jax.sharding import PartitionSpec as P
 import xlaops
 from comparing.mistakes import mapped
 from helpers import on_its_own_mesh
-from xlaops._compare import progress
 from xlaops._compare.run import memory, programs
+from xlaops._diagnostics import progress
 
 MESH = {"i": 4}
 ROWS = P("i"), 16, 8
@@ -282,6 +282,6 @@ def test_outside_a_test_a_trainers_own_log_does_not_repeat_them(caplog, monkeypa
 
 
 def test_long_work_shows_its_progress(monkeypatch, capsys):
-    monkeypatch.setattr(progress, "QUIET_SECONDS", 0.001)
+    monkeypatch.setattr(progress, "SECONDS_BETWEEN_LINES", 0.001)
     assert not compared(jnp.cos, P("i"), ROWS)
     assert "xlaops compare: i=4: compiling" in capsys.readouterr().err

@@ -258,7 +258,7 @@ def test_a_pod_needs_no_devices(inspect):
 def test_a_library_of_layers_is_not_the_users_code_unless_it_is_all_of_it():
     def source(ops):
         inside = [Frame("/env/site-packages/layers/dense.py", k, 1) for k in range(1, ops + 1)]
-        lines = Lines([Frame("train.py", 5, 0), *inside], set(range(1, ops + 2)))
+        lines = Lines([Frame("train.py", 5, 0), *inside])
         return lines.source(2), lines.callers(2)
 
     assert source(3) == ("train.py:5", ())

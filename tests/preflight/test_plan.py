@@ -23,7 +23,7 @@ WIDTH = 256
 @pytest.fixture(autouse=True)
 def no_progress_lines(monkeypatch):
     """They come with time, and so with the machine's load."""
-    monkeypatch.setattr("xlaops._diagnostics.progress.SECONDS_BETWEEN_LINES", math.inf)
+    monkeypatch.setattr("xlaops._diagnostics.progress.SECONDS_BETWEEN_LINES", 3600)
 
 
 def product(mesh, rows=256):
@@ -180,7 +180,9 @@ def test_a_worker_that_builds_another_program_gets_no_mesh(monkeypatch):
         return product(mesh)
 
     monkeypatch.setitem(globals(), "WIDTH", 512)
-    monkeypatch.setattr("xlaops._diagnostics.progress.Bar.note", lambda _, text: notes.append(text))
+    monkeypatch.setattr(
+        "xlaops._diagnostics.progress.Progress.note", lambda _, text: notes.append(text)
+    )
     ranked = tpu.plan(build, "v5e:2x2", ["data", "model"], jobs=2)
     assert {each.flops for each in ranked} == {2 * 256 * 512 * 256 // 4}
     assert "another program" in notes[0]

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from typing import Any
 
 import jax
@@ -12,16 +11,13 @@ from xlaops._check.facts import PLAIN, Facts, cuts, differences
 from xlaops._check.program import findings_of, note_p
 from xlaops._check.rules import divergent_collective
 from xlaops._check.steps import Origin
-from xlaops._diagnostics import lines
-
-
-class DivergenceWarning(UserWarning):
-    """Some replicas may reach a collective that others do not."""
+from xlaops._diagnostics.locations import NOWHERE
+from xlaops._program.tracing import DivergenceWarning
 
 
 def warn_of_divergence(closed: Any, axis: SizedAxis, is_stacked: Sequence[bool]) -> None:
     """Looks at one replica's jaxpr, since a `vmap` over the replicas leaves no conditional."""
-    origin = Origin(lines.NONE, "an argument that each replica has its own of")
+    origin = Origin(NOWHERE, "an argument that each replica has its own of")
     own = differences.along((axis,), origin)
     operands = [
         Facts(own, cuts=cuts.within([(axis, -aval.ndim)], aval.ndim)) if stacked else PLAIN
@@ -37,10 +33,5 @@ def warn_of_divergence(closed: Any, axis: SizedAxis, is_stacked: Sequence[bool])
         )
     for finding in findings:
         if finding.rule == divergent_collective.RULE:
-            file, _, line = (finding.source or "<unknown>:0").rpartition(":")
-            warnings.warn_explicit(finding.message, DivergenceWarning, file, int(line))
-
-
-def without_warnings() -> AbstractContextManager[None]:
-    """For a caller that will report the same findings itself."""
-    return warnings.catch_warnings(action="ignore", category=DivergenceWarning)
+            source = finding.source or NOWHERE
+            warnings.warn_explicit(finding.message, DivergenceWarning, source.path, source.line)

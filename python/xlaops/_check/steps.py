@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xlaops._check import dimensions
 from xlaops._check.collectives import Axes, Collective, Members
-from xlaops._diagnostics import lines
-from xlaops._diagnostics.lines import Line
-from xlaops._jaxpr import jaxprs
+from xlaops._diagnostics.locations import Location, Locator, Stack
+from xlaops._jaxpr import jaxprs, stacks
 
 if TYPE_CHECKING:
     from xlaops._check.facts import Facts
@@ -22,11 +21,11 @@ if TYPE_CHECKING:
 class Origin(NamedTuple):
     """Where a fact comes from."""
 
-    line: Line
+    line: Location
     what: str
 
     def __str__(self) -> str:
-        return f"{self.what} at {self.line}" if self.line else self.what
+        return f"{self.what} at {self.line.described}" if self.line else self.what
 
 
 @dataclass(eq=False)
@@ -38,6 +37,7 @@ class Region:
     axes: Axes
     #: The first step that ran it with those facts.
     caller: Step | None
+    locator: Locator
     steps: list[Step] = field(default_factory=list)
     results: Sequence[Facts] = ()
     #: What it leaves in the references among its inputs, by their positions.
@@ -80,9 +80,13 @@ class Step:
         self.written: dict[int, Facts] = {}
 
     @cached_property
-    def line(self) -> Line:
+    def stack(self) -> Stack:
         caller = self.region.caller
-        return lines.of(self.equation, caller.line if caller else lines.NONE)
+        return stacks.stack_of(self.equation, caller.stack if caller else ())
+
+    @cached_property
+    def line(self) -> Location:
+        return self.region.locator.locate(self.stack)
 
     @cached_property
     def is_backward(self) -> bool:

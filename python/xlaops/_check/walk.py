@@ -13,12 +13,14 @@ from xlaops._check.facts.differences import AGREED
 from xlaops._check.facts.tables import Table
 from xlaops._check.guards import runs
 from xlaops._check.steps import Inner, Region, Step
+from xlaops._diagnostics.locations import Locator
 from xlaops._jaxpr import jaxprs, views
 from xlaops._jaxpr.primitives import ELEMENTWISE
 
 
 class Walker:
-    def __init__(self) -> None:
+    def __init__(self, locator: Locator) -> None:
+        self._locator = locator
         self._regions: dict[Any, Region] = {}
         #: With its equation, which keeps the identity from being used again.
         self._views: dict[int, tuple[Any, views.View | None]] = {}
@@ -27,7 +29,7 @@ class Walker:
 
     def walk(self, body: Any, inputs: Sequence[Facts], axes: Axes, caller: Step | None) -> Region:
         jaxpr, constants = jaxprs.opened(body)
-        region = Region(jaxpr, axes, caller)
+        region = Region(jaxpr, axes, caller, self._locator)
         values = dict(zip(jaxpr.invars, inputs, strict=True))
         for variable, value in zip(jaxpr.constvars, constants, strict=False):
             values[variable] = facts.constant(value, variable.aval)
@@ -63,7 +65,7 @@ class Walker:
         axes = axes or step.region.axes
         # JAX traces a function once however often it is called, and so must we. But a library's
         # has no line of the user's, so the facts from it name that of each call.
-        line = step.line if views.is_a_librarys(body) else None
+        line = step.line.described if views.is_a_librarys(body) else None
         key = id(body), tuple(inputs), axes, step.is_backward, line
         if key not in self._regions:
             self._regions[key] = self.walk(body, inputs, axes, step)

@@ -85,8 +85,9 @@ def _print(findings: "Findings", options: Namespace, ending: str = "") -> None:
         print(f"{source}: note: {NOT_FOLLOWED}")
         if options.format == "github":
             print(reporting.annotation("notice", "not followed", NOT_FOLLOWED, source))
-    accepted = f", {len(findings.accepted)} accepted" if findings.accepted else ""
     checked = f"{counted(findings.collectives, 'collective')} checked"
     unknown = f"{counted(len(findings.not_followed), 'value')} not followed"
-    tally = "no findings so far" if ending and not findings else reporting.tally(findings)
-    print(f"{tally}{accepted}; {checked}, {unknown}{ending}")
+    tally = reporting.tally(
+        findings, findings.accepted, "no findings so far" if ending else "no findings"
+    )
+    print(f"{tally}; {checked}, {unknown}{ending}")

@@ -64,6 +64,8 @@ def run(options: Namespace) -> int:
 
 
 def _summary(findings: "Findings") -> str:
-    if findings.accepted:
-        return f"{reporting.tally(findings)}, {len(findings.accepted)} accepted"
-    return reporting.tally(findings) if findings else "all results agree"
+    return (
+        reporting.tally(findings, findings.accepted)
+        if findings or findings.accepted
+        else "all results agree"
+    )

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from xlaops._cli import flags, inspect_files, reporting, running
 from xlaops._cli.output import print_json
+from xlaops._diagnostics.findings import Finding
 from xlaops._program.errors import UsageError
 from xlaops._program.topologies import Topology
 
@@ -59,10 +60,12 @@ def run(options: Namespace) -> int:
 
     from xlaops._cli import inspect_screen
     from xlaops._inspect.report import gate, page, saved
+    from xlaops._inspect.report.report import with_findings
 
     tolerance = TOLERANCE_PERCENT if options.tolerance is None else options.tolerance
     worse = gate.regressions(report, before, tolerance / 100) if before else []
-    report = dataclasses.replace(report, findings=(*worse, *report.findings))
+    report = with_findings(report, *worse)
+    worse = [finding for finding in worse if finding in report.findings]
     outcome = _gate_outcome(report, before, len(worse), options.against) if before else None
     # The files come first, since a reader such as `head` may end the printing.
     try:
@@ -85,6 +88,8 @@ def as_json(report: "Report", *, leave_out: tuple[str, ...] = ()) -> dict[str, A
     """Without the module's text, or the collectives' groups, which list every device of a pod."""
 
     def plain(value: Any) -> Any:
+        if isinstance(value, Finding):
+            return reporting.as_json([value])[0]
         if isinstance(value, tuple):
             return list(map(plain, value))
         if not dataclasses.is_dataclass(value):

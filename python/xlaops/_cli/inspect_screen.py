@@ -24,7 +24,7 @@ def show(report: Report, options: Namespace, gate_outcome: str | None) -> None:
     _unseen(screen, report)
     screen.line()
     reporting.print_findings(report.findings, options)
-    screen.line(reporting.tally(report.findings))
+    screen.line(reporting.tally(report.findings, report.accepted))
     if gate_outcome:
         screen.line((gate_outcome, "bold"))
 

@@ -5,7 +5,7 @@ import re
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING, Any
 
-from xlaops._cli import flags, inspect, running
+from xlaops._cli import flags, inspect, reporting, running
 from xlaops._cli.output import print_json
 from xlaops._diagnostics import source_text, units
 from xlaops._inspect.plan import sizings
@@ -29,6 +29,7 @@ def declare(parser: ArgumentParser) -> None:
         "--axes", required=True, help="such as fsdp,tp; in data,fsdp,tp=4 the last keeps its size"
     )
     flags.add_topology(parser, required=True)
+    flags.add_reporting(parser)
     parser.add_argument("--jobs", type=int, metavar="N", help="default: a process for each core")
 
 
@@ -60,7 +61,9 @@ def run(options: Namespace) -> int:
         print_json({"ranked": ranked, "rejected": list(map(dataclasses.asdict, ranking.rejected))})
     else:
         _show(ranking, usable, topology)
-    return int(not usable)
+        for best in usable[:1]:
+            reporting.print_findings(best.findings, options)
+    return reporting.status(usable[0].findings, options) if usable else 1
 
 
 def _load(function: str, topology: Topology) -> Any:

@@ -1,6 +1,5 @@
 """Findings, in each `--format`."""
 
-import dataclasses
 import os
 from argparse import Namespace
 from collections.abc import Sequence
@@ -8,11 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from xlaops._cli.output import refused
+from xlaops._diagnostics.locations import Location
 from xlaops._diagnostics.source_text import printable
 from xlaops._diagnostics.units import counted
 
 if TYPE_CHECKING:
-    from xlaops import Finding
+    from xlaops._diagnostics.findings import Finding
 
 
 def failed(error: Exception, options: Namespace, **more: Any) -> int:
@@ -32,28 +32,31 @@ def print_findings(findings: Sequence["Finding"], options: Namespace) -> None:
 
 
 def as_json(findings: Sequence["Finding"]) -> list[dict[str, Any]]:
-    return list(map(dataclasses.asdict, findings))
+    keys = "rule", "severity", "message", "source", "fix"
+    return [{key: getattr(finding, key) for key in keys} for finding in findings]
 
 
 def status(findings: Sequence["Finding"], options: Namespace) -> int:
     return int(any(options.strict or each.severity == "error" for each in findings))
 
 
-def tally(findings: Sequence["Finding"]) -> str:
-    """`1 error, 2 warnings`, or `no findings`."""
-    errors = sum(each.severity == "error" for each in findings)
+def tally(
+    findings: Sequence["Finding"], accepted: Sequence["Finding"], none: str = "no findings"
+) -> str:
+    """Counts them, as in `1 error, 2 warnings, 1 accepted`."""
+    errors = sum(finding.severity == "error" for finding in findings)
     both = f"{counted(errors, 'error')}, {counted(len(findings) - errors, 'warning')}"
-    return both if findings else "no findings"
+    standing = both if findings else none
+    return f"{standing}, {len(accepted)} accepted" if accepted else standing
 
 
 def annotation(level: str, title: str, message: str, source: str | None) -> str:
     """A workflow command of GitHub Actions. `level` is `error`, `warning` or `notice`."""
     properties = {"title": title}
-    if source:
-        file, _, line = source.rpartition(":")
-        path, root = Path(file), Path(os.environ.get("GITHUB_WORKSPACE", "")).resolve()
+    if isinstance(source, Location):
+        path, root = Path(source.path), Path(os.environ.get("GITHUB_WORKSPACE", "")).resolve()
         shown = path.relative_to(root) if path.is_relative_to(root) else path
-        properties = {"file": shown.as_posix(), "line": line, **properties}
+        properties = {"file": shown.as_posix(), "line": str(source.line), **properties}
     listed = ",".join(f"{key}={_escaped(text, ':,')}" for key, text in properties.items())
     return f"::{level} {listed}::{_escaped(message)}"
 

@@ -8,6 +8,7 @@ from contextlib import ExitStack, chdir, contextmanager, redirect_stdout
 from typing import Any
 
 from xlaops._cli import exiting, tracebacks
+from xlaops._diagnostics import locations
 from xlaops._fake_devices.devices import cpus
 from xlaops._jax import cpu_start, importing
 from xlaops._native import InvalidArgumentError
@@ -34,7 +35,7 @@ def users_code(options: Namespace, verb: str = "traced") -> Iterator[None]:
         if isinstance(error, InvalidArgumentError):
             if error.constraint == "build":
                 raise UsageError(str(error).partition(": ")[2]) from None
-            if not tracebacks.user_frames(error):
+            if not locations.stack_of_error(error):
                 raise
         hint = "--traceback shows all the frames" if "traceback" in options else ""
         if hint and options.traceback:

@@ -3,11 +3,8 @@
 import dataclasses
 import inspect
 import sys
-import threading
-import time
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import xlaops
@@ -19,7 +16,6 @@ from xlaops._program.errors import UsageError
 if TYPE_CHECKING:
     from xlaops.tpu import Report
 
-SECONDS_BETWEEN_NOTES = 10.0
 SHOWN_IDS = 8
 SUMMARY = "Compile a function for a TPU slice, and report on it."
 
@@ -39,7 +35,9 @@ def run(options: Namespace) -> int:
         except TypeError as error:
             advice = "give a type such as bf16[8,128] for each argument"
             raise UsageError(f"{options.function}: {error}; {advice}") from None
-        with progress(f"compiling {options.function} for {options.topology}"):
+        from xlaops._diagnostics import progress
+
+        with progress.shown(f"compiling {options.function} for {options.topology}"):
             report = xlaops.tpu.compile(function, *specs, topology=options.topology)
     if options.json:
         print_json(
@@ -48,24 +46,6 @@ def run(options: Namespace) -> int:
     else:
         _print_report(report)
     return 0
-
-
-@contextmanager
-def progress(task: str) -> Iterator[None]:
-    started, done = time.monotonic(), threading.Event()
-
-    def keep_noting() -> None:
-        while not done.wait(SECONDS_BETWEEN_NOTES):
-            print(
-                f"still compiling, {time.monotonic() - started:.0f} s", file=sys.stderr, flush=True
-            )
-
-    print(task, file=sys.stderr, flush=True)
-    threading.Thread(target=keep_noting, daemon=True).start()
-    try:
-        yield
-    finally:
-        done.set()
 
 
 def _groups(groups: Sequence[Sequence[int]]) -> str:

@@ -1,26 +1,11 @@
 """A failure of the user's code in a few lines: its cause, and the user's own frames."""
 
-import linecache
-import traceback
-
+from xlaops._diagnostics import locations
 from xlaops._program.errors import ProgramError
 
 MAX_LINES, MAX_WIDTH, MAX_CAUSES = 8, 400, 50
 #: JAX chains these to an error. They repeat its message, and the first has the line to blame.
 _JAXS_COPIES = ("JaxStackTraceBeforeTransformation", "UnfilteredStackTrace")
-
-Frame = tuple[str, int]
-
-
-def user_frames(error: BaseException) -> list[Frame]:
-    """Outermost first."""
-    from xlaops._diagnostics.sources import is_users
-
-    frames = traceback.walk_tb(error.__traceback__)
-    places = [(frame.f_code.co_filename, line) for frame, line in frames]
-    if isinstance(error, SyntaxError) and error.filename:
-        places.append((error.filename, error.lineno or 1))
-    return [place for place in places if is_users(place[0])]
 
 
 def explained(error: BaseException, heading: str, *, hint: str = "") -> ProgramError:
@@ -30,17 +15,16 @@ def explained(error: BaseException, heading: str, *, hint: str = "") -> ProgramE
     root = [each for each in chain if type(each).__name__ not in _JAXS_COPIES][-1]
     # A library that wraps an error tends to bury it.
     lines = _message(error) if root is error else [_message(error)[0], *_message(root, "from: ")]
-    frames = [frame for each in chain for frame in user_frames(each)]
+    stack = tuple(frame for link in reversed(chain) for frame in locations.stack_of_error(link))
+    source = locations.locate(stack)
     # The innermost frames may all be a library's.
-    own = [frame for frame in frames if "-packages" not in frame[0]][-1:]
-    for path, line in dict.fromkeys([*frames[::-1][:3], *own, *frames[:1]]):
-        lines.append(f"at {path}:{line}: {linecache.getline(path, line).strip()[:120]}")
+    for frame in filter(None, dict.fromkeys([*stack[:3], source, *stack[-1:]])):
+        lines.append(f"at {frame}: {frame.code[:120]}")
     notes = getattr(error, "__notes__", ())
     lines += dict.fromkeys(note for note in notes if note.startswith("xlaops: "))
     if hint and not isinstance(error, SystemExit):
         lines.append(hint)
-    source = next((f"{path}:{line}" for path, line in own or frames[-1:]), None)
-    return ProgramError(f"{heading}: " + "\n  ".join(lines), source, error)
+    return ProgramError(f"{heading}: " + "\n  ".join(lines), source or None, error)
 
 
 def _message(error: BaseException, prefix: str = "") -> list[str]:

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from xlaops._compare.run.programs import Array, Program
+from xlaops._diagnostics import locations
 from xlaops._diagnostics.findings import Finding
-from xlaops._diagnostics.sources import user_line
+from xlaops._diagnostics.locations import Location
+from xlaops._jaxpr import stacks
 
 RULE = "not_compared"
 MAX_NAMES = 5
@@ -18,12 +20,13 @@ def named(names: Sequence[str]) -> str:
     return ", ".join(names[:MAX_NAMES]) + f" and {more} more" * (more > 0)
 
 
-def warning(message: str, source: str | None) -> Finding:
-    return Finding(RULE, "warning", message, source)
+def warning(message: str, source: Location | None, fix: str | None = None) -> Finding:
+    return Finding(RULE, "warning", message, source, fix)
 
 
-def line_of(*equations: Any) -> str | None:
-    return user_line(each.source_info.traceback for each in equations)
+def line_of(*equations: Any) -> Location | None:
+    lines = (locations.locate(stacks.stack_of(equation)) for equation in equations)
+    return next(filter(None, lines), None)
 
 
 def has_nan(array: Array) -> bool:
@@ -34,7 +37,7 @@ def has_nan(array: Array) -> bool:
 
 
 def of_programs(
-    ours: Program, theirs: Program, other: str, source: str | None
+    ours: Program, theirs: Program, other: str, source: Location | None
 ) -> Iterator[Finding]:
     pairs = zip(ours.names, ours.closed.out_avals, theirs.closed.out_avals, strict=True)
     for name, this, that in pairs:
@@ -50,14 +53,14 @@ def of_programs(
 
 
 def of_reference(
-    names: Sequence[str], results: Sequence[Array], other: str, source: str | None
+    names: Sequence[str], results: Sequence[Array], other: str, source: Location | None
 ) -> Iterator[Finding]:
-    advice = "Fix: give concrete arguments that put the program in a sane state"
+    advice = "give concrete arguments that put the program in a sane state"
     if spoiled := [name for name, each in zip(names, results, strict=True) if has_nan(each)]:
         message = (
             f"even {other} there is NaN or infinity in {named(spoiled)}, which hides any fault"
         )
-        yield warning(f"{message} in those elements. {advice}", source)
+        yield warning(f"{message} in those elements", source, advice)
     sizes = [each.size for each in results]
     blank = [k for k, each in enumerate(results) if _is_blank(each)]
     if not any(sizes):
@@ -65,7 +68,7 @@ def of_reference(
     elif 2 * sum(sizes[k] for k in blank) > sum(sizes):
         shown = named([names[k] for k in blank])
         yield warning(
-            f"{other}, every element of {shown} is 0, which hides most faults. {advice}", source
+            f"{other}, every element of {shown} is 0, which hides most faults", source, advice
         )
 
 

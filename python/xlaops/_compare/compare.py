@@ -1,7 +1,6 @@
 """`xlaops.compare`: from a `build` and a mesh to findings."""
 
 import dataclasses
-import inspect
 import logging
 import math
 import numbers
@@ -14,13 +13,13 @@ import numpy as np
 
 from xlaops._check.check import check
 from xlaops._check.rules import shared_random_draw
-from xlaops._compare import blind_spots, hangs, progress
+from xlaops._compare import blind_spots, hangs
 from xlaops._compare.comparison import INTENDED, WRONG, Comparison
 from xlaops._compare.run import arguments, memory
 from xlaops._compare.run.programs import OP, Built, Program
-from xlaops._diagnostics import findings
+from xlaops._diagnostics import findings, locations, progress
 from xlaops._diagnostics.findings import Finding
-from xlaops._diagnostics.sources import is_users
+from xlaops._diagnostics.locations import Location
 from xlaops._jax import current_mesh
 from xlaops._native import refusal
 from xlaops._program import meshes
@@ -68,7 +67,8 @@ def compare(
     _require_options(build, reference, explicit, rtol, seed)
     _require_devices(math.prod(sizes.values()))
     subject = ",".join(f"{name}={size}" for name, size in sizes.items())
-    with progress.shown(subject) as tell:
+    with progress.shown(f"xlaops compare: {subject}") as task:
+        tell = task.stage
         tell("tracing")
         both = [meshes.cpu_mesh(x, explicit=explicit) for x in (sizes, dict.fromkeys(sizes, 1))]
         memory.require_room_for_arguments(build, both[0])
@@ -76,7 +76,9 @@ def compare(
         def run(is_entered: bool) -> list[Finding]:
             ours = Built(build, both[0], is_entered=is_entered)
             theirs = Built(reference or build, both[1], is_entered=is_entered)
-            return _compare(ours, theirs, bool(reference), rtol, seed, _definition(build), tell)
+            return _compare(
+                ours, theirs, bool(reference), rtol, seed, locations.definition_of(build), tell
+            )
 
         try:
             found = run(is_entered=True)
@@ -84,8 +86,7 @@ def compare(
             if not current_mesh.is_in_the_way(error):
                 raise
             found = run(is_entered=False)
-    accepted = list(filter(findings.is_accepted, found))
-    kept = Findings((each for each in found if each not in accepted), accepted=accepted)
+    kept = Findings(found)
     if "PYTEST_CURRENT_TEST" in os.environ:
         # pytest cuts a long `repr` short, but shows the log of a failed test whole.
         for each in kept:
@@ -99,7 +100,7 @@ def _compare(
     is_rewrite: bool,
     rtol: float | None,
     seed: int,
-    source: str | None,
+    source: Location,
     tell: Callable[[str], None],
 ) -> list[Finding]:
     other = "in the reference" if is_rewrite else "on one device"
@@ -122,7 +123,7 @@ def _compare(
         found = comparison.findings(arguments.attempts(ours, theirs, programs[1], seed))
     if found and found[0].rule == WRONG and (name := arguments.first_unequal(ours, theirs)):
         note = f". Both runs took the mesh's {name}, though build gives it other values {other}"
-        found[0] = dataclasses.replace(found[0], message=found[0].message + note)
+        found[0] = dataclasses.replace(found[0], problem=found[0].problem + note)
     if any(each.rule == INTENDED for each in found):
         # No run can judge draws, but their trace can be.
         found += [each for each in checked if each.rule == shared_random_draw.RULE]
@@ -161,9 +162,3 @@ def _require_equal_results(ours: Program, theirs: Program, other: str) -> None:
     if len(ours.names) != len(theirs.names):
         counts = f"{len(ours.names)} arrays on the mesh and {len(theirs.names)} {other}"
         raise refusal(OP, "results", f"the program gives {counts}. Both must give the same")
-
-
-def _definition(build: Any) -> str | None:
-    code = getattr(inspect.unwrap(getattr(build, "func", build)), "__code__", None)
-    is_known = code and is_users(code.co_filename)
-    return f"{code.co_filename}:{code.co_firstlineno}" if code and is_known else None

@@ -13,6 +13,7 @@ from xlaops._compare.run import draws, verdict
 from xlaops._compare.run.programs import Array, Program
 from xlaops._compare.run.verdict import Difference
 from xlaops._diagnostics.findings import Finding
+from xlaops._diagnostics.locations import Location
 
 WRONG, INTENDED = "wrong_value", "depends_on_mesh"
 #: A relative error that the search may not tell from rounding.
@@ -27,7 +28,7 @@ class Comparison:
     is_rewrite: bool
     rtol: float | None
     #: The line for a finding that has none of its own.
-    source: str | None
+    source: Location | None
     tell: Callable[[str], None]
 
     @property
@@ -86,10 +87,10 @@ class Comparison:
             along = listed(dict.fromkeys(axis for axes in copies.values() for axis in axes))
             message = (
                 f"the copies differ along {along}, because the devices draw different random"
-                f" numbers for the same elements. It spoils {unequal}."
-                f" Fix: give all devices along {along} the same key"
+                f" numbers for the same elements. It spoils {unequal}"
             )
-            return [Finding(WRONG, "error", message, source)]
+            fix = f"give all devices along {along} the same key"
+            return [Finding(WRONG, "error", message, source, fix)]
         message = (
             f"the devices draw other random numbers than are drawn {self.other}, which changes"
             f" {names}. With the draws held constant all results agree; the draws were not compared"
@@ -112,9 +113,10 @@ class Comparison:
         if unsteady:
             message = (
                 f"a change of the inputs as small as rounding changes most of {named(unsteady)},"
-                " which hides any fault there. Fix: give arguments without ties, or fewer steps"
+                " which hides any fault there"
             )
-            found.append(blind_spots.warning(message, self.source))
+            fix = "give arguments without ties, or fewer steps"
+            found.append(blind_spots.warning(message, self.source, fix))
         return found
 
     def _located(
@@ -147,7 +149,9 @@ class Comparison:
         results = spoiled.described(self.ours.names, {k: wrong[k] for k in cause.results})
         is_intended = cause.is_intended and not any(wrong[k][1] for k in cause.results)
         effect = f"So {results} could not be compared" if is_intended else f"It spoils {results}"
-        message = f"{cause.fact}. {effect}" + f". Fix: {cause.fix}" * bool(cause.fix)
+        message = f"{cause.fact}. {effect}"
         if is_intended:
-            return Finding(INTENDED, "warning", message, cause.source or self.source)
-        return Finding(WRONG, "error", message, cause.source or self.source)
+            return Finding(
+                INTENDED, "warning", message, cause.source or self.source, cause.fix or None
+            )
+        return Finding(WRONG, "error", message, cause.source or self.source, cause.fix or None)

@@ -7,33 +7,38 @@ from xlaops._check.rules import divergent_collective
 from xlaops._check.steps import all_steps
 from xlaops._check.walk import Walker
 from xlaops._compare import blind_spots
-from xlaops._diagnostics.findings import Fault, Finding, Findings, is_accepted, one_for_each_line
+from xlaops._diagnostics.findings import Finding, Findings, one_for_each_line
+from xlaops._diagnostics.locations import Location
+from xlaops._jaxpr import stacks
 
 _RULE = divergent_collective.RULE
 
 
-def of_check(checked: Findings, source: str | None) -> list[Finding]:
+def of_check(checked: Findings, source: Location | None) -> list[Finding]:
     """Nothing, if the program may run."""
     if any(each.severity == "error" for each in checked):
         return list(checked)
     return [*checked, _not_run(source)] if any(each.rule == _RULE for each in checked) else []
 
 
-def of_unknowns(closed: Any, source: str | None) -> list[Finding]:
+def of_unknowns(closed: Any, source: Location | None) -> list[Finding]:
     """The values that `check` could not follow, and that decide whether a collective runs."""
-    steps = all_steps(Walker().walk(closed, [PLAIN] * len(closed.jaxpr.invars), (), None))
-    message = (
-        "this decides whether a collective runs, and it is not known that the devices agree on it."
-        f" Fix: agree on it first, as with lax.pmax, or mark the line `# xlaops: accept[{_RULE}]`"
+    steps = all_steps(
+        Walker(stacks.locator_for(closed)).walk(
+            closed, [PLAIN] * len(closed.jaxpr.invars), (), None
+        )
     )
-    faults = one_for_each_line(
-        Fault(_RULE, "warning", message, each.line)
-        for each in divergent_collective.check(list(steps))
-        if not isinstance(each, Fault)
+    problem = "this decides whether a collective runs, and the devices may not agree on it"
+    fix = f"agree on it first, as with lax.pmax, or mark the line `# xlaops: accept[{_RULE}]`"
+    found = Findings(
+        one_for_each_line(
+            Finding(_RULE, "warning", problem, each.line, fix)
+            for each in divergent_collective.check(list(steps))
+            if not isinstance(each, Finding)
+        )
     )
-    found = [each for each in map(Fault.as_finding, faults) if not is_accepted(each)]
     return [*found, _not_run(source)] if found else []
 
 
-def _not_run(source: str | None) -> Finding:
+def _not_run(source: Location | None) -> Finding:
     return blind_spots.warning("the program was not run, since it may hang", source)

@@ -1,34 +1,25 @@
-"""The lines of the user's code that a report's `path:line` strings name."""
+"""Locations and the user's own text, as a screen or a page shows them."""
 
-import linecache
 from pathlib import Path
 
-
-def split(source: str | None) -> tuple[str, int] | None:
-    """None for no source, and for an argument's pytree path."""
-    path, _, number = (source or "").rpartition(":")
-    return (path, int(number)) if path and number.isdecimal() else None
-
-
-def code_at(source: str | None) -> str:
-    """Empty where the file cannot be read."""
-    place = split(source)
-    return " ".join(linecache.getline(*place).split()) if place else ""
+from xlaops._diagnostics.locations import Location, installed_package
 
 
 def short_path(path: str) -> str:
-    """From the working folder, or else only the end of it."""
+    """Gives the path from the working folder, or else only its last two parts."""
     whole, here = Path(path), Path.cwd()
-    if whole.is_relative_to(here) and "site-packages" not in whole.parts:
+    if whole.is_relative_to(here) and not installed_package(path):
         return whole.relative_to(here).as_posix()
     return Path(whole.parent.name, whole.name).as_posix() if whole.is_absolute() else path
 
 
 def label(source: str | None) -> str:
-    place = split(source)
-    return f"{short_path(place[0])}:{place[1]}" if place else source or "(no line)"
+    """Shortens a location. Any other name, such as an argument's pytree path, stays as it is."""
+    if source and isinstance(source, Location):
+        return f"{short_path(source.path)}:{source.line}"
+    return source or "(no line)"
 
 
 def printable(text: str) -> str:
-    """With control characters spelt out, so that a terminal shows them and does not obey them."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    """Spells out control characters, so that a terminal shows them and does not obey them."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

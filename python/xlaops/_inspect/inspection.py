@@ -2,19 +2,19 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import replace
 from typing import Any
 
 from jax.sharding import Mesh
 
-from xlaops._check.program import findings_of
+from xlaops._check.check import findings_of_step
+from xlaops._diagnostics.findings import Findings
 from xlaops._inspect import lowering, rules
 from xlaops._inspect.estimate import chips, costs, memory, unseen
 from xlaops._inspect.estimate.network import Network
 from xlaops._inspect.lines import Lines
 from xlaops._inspect.partitioner import lowered
 from xlaops._inspect.partitioner.partitioning import Partitioned, Partitioner
-from xlaops._inspect.report.report import Report
+from xlaops._inspect.report.report import Report, with_findings
 
 
 def inspect(
@@ -27,16 +27,19 @@ def inspect(
         program = lowering.lower(fn, args, mesh)
         request = lowered.request(program.lowered)
         child.submit(request)
-        faults = None if program.jaxpr is None else findings_of(program.jaxpr)
+        faults = findings_of_step(program.step) if program.step else None
         speeds = chips.SPEEDS.get(program.topology.chip.name)
         partitioned = child.result(request.devices, speeds)
     return _report(program, partitioned, faults)
 
 
-def _report(program: lowering.Program, partitioned: Partitioned, faults: Any) -> Report:
+def _report(program: lowering.Program, partitioned: Partitioned, faults: Findings | None) -> Report:
     summary, topology = partitioned.summary, program.topology
-    places = [each.place for each in summary.work] + [each.place for each in summary.transfers]
-    lines = Lines(summary.frames, {frame for frame, _ in places})
+    if program.names:
+        names = lowered.argument_names(program.lowered, program.names)
+        pairs = zip(summary.arguments, names, strict=True)
+        summary = summary._replace(arguments=[old._replace(name=name) for old, name in pairs])
+    lines = Lines(summary.frames, program.step.locator if program.step else None)
     network = Network(program.mesh, topology)
     collectives = costs.collectives(summary, lines, network)
     by_line = costs.by_line(summary, lines, collectives, is_timed=bool(network.speeds))
@@ -62,4 +65,5 @@ def _report(program: lowering.Program, partitioned: Partitioned, faults: Any) ->
         unseen=unseen.of(summary, lines, topology, faults),
     )
     evidence = rules.Evidence(report, summary, lines, lowered.parameters(program.lowered))
-    return replace(report, findings=(*(faults or ()), *rules.waste(evidence)))
+    checked = () if faults is None else (*faults, *faults.accepted)
+    return with_findings(report, *checked, *rules.waste(evidence))

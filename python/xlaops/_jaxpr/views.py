@@ -11,8 +11,8 @@ from typing import Any
 from jax.extend.core import primitives
 from jax.sharding import PartitionSpec
 
-from xlaops._diagnostics.sources import is_installed, is_jaxs
-from xlaops._jaxpr import hijax, jaxprs, kernels
+from xlaops._diagnostics.locations import installed_package, is_in_jax
+from xlaops._jaxpr import hijax, jaxprs, kernels, stacks
 from xlaops._jaxpr.kernels import Kernel as Kernel
 
 
@@ -70,7 +70,7 @@ class ShardMap:
     @property
     def is_pmap(self) -> bool:
         """`pmap` is a `shard_map` of a function of JAX's own."""
-        return is_jaxs(file := _file_of(self.body)) and file.endswith("pmap.py")
+        return is_in_jax(file := _file_of(self.body)) and file.endswith("pmap.py")
 
 
 @dataclass(frozen=True)
@@ -120,12 +120,11 @@ def view(equation: Any) -> View | None:
 
 def is_a_librarys(body: Any) -> bool:
     """Whether it is the trace of a function such as `jax.random.normal`, or a package's kernel."""
-    return is_jaxs(file := _file_of(body)) or is_installed(file)
+    return is_in_jax(file := _file_of(body)) or bool(installed_package(file))
 
 
 def _file_of(body: Any) -> str:
-    where: str = jaxprs.opened(body)[0].debug_info.func_src_info or ""
-    return where.partition(" at ")[2].rpartition(":")[0]
+    return stacks.definition_of(jaxprs.opened(body)[0]).path
 
 
 def _call(equation: Any) -> Call | Unknown:

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 import jax
 from jax.sharding import NamedSharding, PartitionSpec
 
-from xlaops._diagnostics.sources import is_users
+from xlaops._diagnostics import locations
+from xlaops._diagnostics.locations import Location, is_users
 
 Frames = list[tuple[FrameType, int]]
 #: How much of an error's message is shown.
@@ -25,7 +26,7 @@ class Call(NamedTuple):
     arguments: dict[str, Any]
     #: Of the named axes around it.
     sizes: dict[Hashable, int]
-    source: str | None
+    source: Location
 
 
 def frames_of_failure(fail: Callable[[], object]) -> Frames:
@@ -42,13 +43,6 @@ def frames_of_failure(fail: Callable[[], object]) -> Frames:
     return []
 
 
-def user_source(error: BaseException) -> str | None:
-    """`path:line` of the user's innermost frame."""
-    frames = reversed(list(traceback.walk_tb(error.__traceback__)))
-    places = ((frame.f_code.co_filename, line) for frame, line in frames)
-    return next((f"{file}:{line}" for file, line in places if is_users(file)), None)
-
-
 def summary(error: BaseException) -> str:
     """The error's type and the start of its message."""
     first = f"{type(error).__name__}: {error}".splitlines()[0].rstrip(": .")
@@ -63,14 +57,14 @@ def is_in(frame: FrameType, *path: str) -> bool:
 def failed_collective(frames: Frames, functions: Collection[str]) -> Call | None:
     """The call of one of these `lax` functions that the failure is inside."""
     sizes: dict[Hashable, int] = {}
-    source = None
-    for frame, line in frames:
+    for depth, (frame, _) in enumerate(frames):
         code, variables = frame.f_code, frame.f_locals
         if is_users(code.co_filename):
-            source = f"{code.co_filename}:{line}"
-        elif is_in(frame, "lax", "parallel.py") and code.co_name in functions:
+            continue
+        if is_in(frame, "lax", "parallel.py") and code.co_name in functions:
+            source = locations.locate(locations.stack_of_frames(frames[:depth]))
             return Call(code.co_name, dict(variables), sizes, source)
-        elif is_in(frame, "shard_map.py"):
+        if is_in(frame, "shard_map.py"):
             sizes |= getattr(variables.get("mesh"), "shape", {})
         elif hasattr(variables.get("axis_data"), "name"):
             sizes[variables["axis_data"].name] = variables["axis_data"].size

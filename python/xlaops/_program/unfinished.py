@@ -12,7 +12,7 @@ from jax.extend import source_info_util
 from jax.extend.core import Jaxpr, Literal, Primitive, Var, new_jaxpr_eqn, no_effects
 from jax.sharding import PartitionSpec
 
-from xlaops._diagnostics.sources import is_users
+from xlaops._diagnostics.locations import is_users
 from xlaops._jaxpr.jaxprs import UNREADABLE
 from xlaops._program.failures import Frames, is_in
 

@@ -15,7 +15,7 @@ from jax.sharding import PartitionSpec
 from xlaops._check import collectives
 from xlaops._check.collectives import Axes, Members
 from xlaops._check.rules import specs
-from xlaops._diagnostics.sources import user_line
+from xlaops._diagnostics import locations
 from xlaops._jax.callbacks import ask_host
 from xlaops._jax.lowering import lower_for_cpu_alone, may_be_skipped
 from xlaops._native import InvalidArgumentError, check_offsets, refusal
@@ -41,7 +41,8 @@ def install() -> None:
 
 def _origin(traceback: Any, name_stack: Any) -> tuple[str, bool]:
     """The user's line, and whether the exchange runs backwards."""
-    return user_line([traceback]) or "an unknown line", str(name_stack).count(REVERSED) % 2 == 1
+    source = locations.locate(locations.stack_of_traceback(traceback))
+    return source.described or "an unknown line", str(name_stack).count(REVERSED) % 2 == 1
 
 
 def bind_with_origin(bind: Any, *operands: Any, **parameters: Any) -> Any:

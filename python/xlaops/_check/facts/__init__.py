@@ -25,7 +25,7 @@ from xlaops._check.facts.repeats import Repeats
 from xlaops._check.facts.tables import Table
 from xlaops._check.facts.terms import Terms
 from xlaops._check.steps import Origin
-from xlaops._diagnostics import lines
+from xlaops._diagnostics.locations import NOWHERE
 
 #: The axes that cut each dimension that a `shard_map` cuts.
 Tiling = tuple[tuple[int, Axes], ...]
@@ -69,7 +69,7 @@ def known(table: Table, origin: Origin) -> Facts:
 def derived(table: Table, sources: Sequence[Facts]) -> Facts:
     """For a table that is worked out from those of `sources`."""
     origins = (each.origin for source in sources for each in source.differences)
-    return known(table, min(origins, default=Origin(lines.NONE, "the position")))
+    return known(table, min(origins, default=Origin(NOWHERE, "the position")))
 
 
 def constant(value: Any, aval: Any) -> Facts:

@@ -14,7 +14,7 @@ from xlaops._check.facts import parts, splits
 from xlaops._check.facts.parts import Part
 from xlaops._check.facts.splits import Split
 from xlaops._check.steps import Origin
-from xlaops._diagnostics import lines
+from xlaops._diagnostics.locations import NOWHERE, Location
 
 #: The permutations that a value has been through.
 Route = tuple[int, ...]
@@ -46,7 +46,7 @@ class Difference(NamedTuple):
     #: By which the devices' values have come together in this one.
     routes: frozenset[Route] = frozenset([()])
     #: The line of a permutation on one of those.
-    moved_at: lines.Line = lines.NONE
+    moved_at: Location = NOWHERE
 
 
 Differences = frozenset[Difference]

@@ -9,8 +9,8 @@ from jax.extend.core import primitives as p
 from xlaops._check.collectives import Collective, SizedAxis
 from xlaops._check.facts import repeats
 from xlaops._check.steps import Origin, Step
-from xlaops._diagnostics.sources import is_made_by
 from xlaops._jaxpr.primitives import JOINS, SLICES, names
+from xlaops._jaxpr.stacks import is_made_by
 
 #: After these a gradient is still a gradient: it has been moved, added up or clipped.
 KEEPING = (

@@ -32,13 +32,13 @@ from collections.abc import Iterator, Sequence
 from xlaops._check.collectives import Collective
 from xlaops._check.facts.differences import Belief, Disagreement, disagreement
 from xlaops._check.steps import Origin, Step
-from xlaops._diagnostics.findings import Fault
+from xlaops._diagnostics.findings import Finding
 from xlaops._jaxpr import views
 
 RULE = "divergent_collective"
 
 
-def check(steps: Sequence[Step]) -> Iterator[Fault | Origin]:
+def check(steps: Sequence[Step]) -> Iterator[Finding | Origin]:
     guarded = ((step, inner) for step in steps for inner in step.inner if inner.guard)
     for control, (region, guard) in guarded:
         for talker in region.talkers.values():
@@ -49,22 +49,25 @@ def check(steps: Sequence[Step]) -> Iterator[Fault | Origin]:
                 # We know along which axes it talks, but not to whom.
                 yield talker.origin()
             elif found.belief >= Belief.DOUBTFUL:
-                message = _message(talker.collective, control, found)
+                problem, fix = _problem_and_fix(talker.collective, control, found)
                 is_sure = found.belief is Belief.SURE
-                yield Fault(RULE, "error" if is_sure else "warning", message, talker.line)
+                yield Finding(RULE, "error" if is_sure else "warning", problem, talker.line, fix)
 
 
-def _message(collective: Collective, control: Step, found: Disagreement) -> str:
+def _problem_and_fix(collective: Collective, control: Step, found: Disagreement) -> tuple[str, str]:
     members, (first, second) = collective.members, found.ids
     if isinstance(control.view, views.Cond):
         what = "cond" if len(control.view.branches) < 3 else "switch"
         other_fix = f"move the collective out of the {what} and choose with jnp.where"
     else:
         what, other_fix = "loop", "give every member the same number of steps"
-    return (
+    problem = (
         f"{collective.name} over {members} is under {control.origin(f'the {what}')}, whose "
         f"predicate {'can' if found.belief is Belief.SURE else 'may'} differ between its members "
         f"{first} and {second}: it comes from {found.origin}. If one gets there and the other does "
-        "not, the job hangs or gets wrong numbers. Fix: agree on the predicate first, as with "
-        f"lax.pmax(..., {members}), or {other_fix}"
+        "not, the job hangs or gets wrong numbers"
+    )
+    return (
+        problem,
+        f"agree on the predicate first, as with lax.pmax(..., {members}), or {other_fix}",
     )

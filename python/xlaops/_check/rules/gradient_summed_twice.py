@@ -21,19 +21,19 @@ from jax.extend.core import primitives as p
 from xlaops._check.collectives import Collective, Kind, Members
 from xlaops._check.facts.differences import disagreement
 from xlaops._check.steps import Origin, Step
-from xlaops._diagnostics.findings import Fault
+from xlaops._diagnostics.findings import Finding
 
 RULE = "gradient_summed_twice"
 
 
-def check(steps: Sequence[Step]) -> Iterator[Fault | Origin]:
+def check(steps: Sequence[Step]) -> Iterator[Finding | Origin]:
     for step in steps:
         is_sum = step.collective and step.collective.kind in (Kind.SUM, Kind.SUM_SCATTER)
         if step.collective and is_sum and step.operands[0].gradients and not step.is_backward:
             yield from _check_sum(step, step.collective)
 
 
-def _check_sum(step: Step, collective: Collective) -> Iterator[Fault | Origin]:
+def _check_sum(step: Step, collective: Collective) -> Iterator[Finding | Origin]:
     operand = step.operands[0]
     for gradient in sorted(operand.gradients, key=str):
         (_, size), along = gradient.axis, Members((gradient.axis,))
@@ -45,14 +45,18 @@ def _check_sum(step: Step, collective: Collective) -> Iterator[Fault | Origin]:
         # The gradient of a total is right already, and a mean of equal values changes nothing.
         if gradient.is_of_total and _is_divided(step):
             continue
-        where = f" where it is used at {line}" if (line := gradient.summed_at.line) else ""
+        where = (
+            f" where it is used at {line.described}" if (line := gradient.summed_at.line) else ""
+        )
         message = (
             f"this gradient is summed over {along} a second time: autodiff has summed it already, "
-            f"since the argument is replicated{where}. The result is {size} times too large. Fix: "
+            f"since the argument is replicated{where}. The result is {size} times too large"
+        )
+        fix = (
             f"drop this {collective.name} or pmean, and differentiate lax.pmean(loss, {along}) for "
             "a mean"
         )
-        yield Fault(RULE, "warning", message, step.line)
+        yield Finding(RULE, "warning", message, step.line, fix)
 
 
 def _is_divided(step: Step) -> bool:

@@ -21,13 +21,13 @@ from xlaops._check.facts import Facts, Tiling, edges
 from xlaops._check.facts.differences import Belief, disagreement
 from xlaops._check.facts.terms import Term
 from xlaops._check.steps import Origin, Step
-from xlaops._diagnostics.findings import Fault
+from xlaops._diagnostics.findings import Finding
 from xlaops._jaxpr import views
 
 RULE = "missing_sum"
 
 
-def check(steps: Sequence[Step]) -> Iterator[Fault | Origin]:
+def check(steps: Sequence[Step]) -> Iterator[Finding | Origin]:
     for step in steps:
         if not (isinstance(step.view, views.ShardMap) and step.inner) or step.is_backward:
             continue
@@ -36,7 +36,7 @@ def check(steps: Sequence[Step]) -> Iterator[Fault | Origin]:
             for term in sorted(output.terms, key=str):
                 tiling = edges.tiling_of(step.view.out_specs[k], len(step.result_shape(k)), bound)
                 if (how := _taken_for_a_piece(term, output, tiling)) and _is_alone(term, output):
-                    yield Fault(RULE, "warning", _message(term, how), term.origin.line)
+                    yield _finding(term, how)
 
 
 def _taken_for_a_piece(term: Term, output: Facts, tiling: Tiling) -> str | None:
@@ -59,10 +59,11 @@ def _is_alone(term: Term, output: Facts) -> bool:
     return bool(found and found.belief is Belief.SURE) and not has_company
 
 
-def _message(term: Term, how: str) -> str:
+def _finding(term: Term, how: str) -> Finding:
     along = Members((term.axis,))
-    return (
+    problem = (
         f"this product is over a dimension that is cut along {along}, so each device has one of "
-        f"its {along.size} terms. Nothing adds them up, and {how}. Fix: sum it along {along}, with "
-        "lax.psum or lax.psum_scatter"
+        f"its {along.size} terms. Nothing adds them up, and {how}"
     )
+    fix = f"sum it along {along}, with lax.psum or lax.psum_scatter"
+    return Finding(RULE, "warning", problem, term.origin.line, fix)

@@ -29,19 +29,19 @@ from xlaops._check.facts import differences, draws
 from xlaops._check.facts.differences import Belief, disagreement
 from xlaops._check.facts.draws import Draw, Meeting
 from xlaops._check.steps import Origin, Step
-from xlaops._diagnostics.findings import Fault
+from xlaops._diagnostics.findings import Finding
 
 RULE = "shared_random_draw"
 
 
-def check(steps: Sequence[Step]) -> Iterator[Fault | Origin]:
+def check(steps: Sequence[Step]) -> Iterator[Finding | Origin]:
     for step in steps:
         if met := set(draws.meetings(step)):
             for draw in sorted({each.draw for each in met}, key=lambda draw: draw.origin):
                 yield from _check_meeting(step, draw, met)
 
 
-def _check_meeting(step: Step, draw: Draw, met: set[Meeting]) -> Iterator[Fault | Origin]:
+def _check_meeting(step: Step, draw: Draw, met: set[Meeting]) -> Iterator[Finding | Origin]:
     held = differences.join(*(each.differences for each in step.operands if not each.draws))
     shared, unsure = [], False
     for axis in step.region.axes:
@@ -59,16 +59,16 @@ def _check_meeting(step: Step, draw: Draw, met: set[Meeting]) -> Iterator[Fault 
         else:
             unsure = True
     if shared:
-        message = _message(step, draw.origin, Members(tuple(shared)))
-        yield Fault(RULE, "warning", message, draw.origin.line)
+        yield _finding(step, draw.origin, Members(tuple(shared)))
     elif unsure:
         yield step.origin("the data that the draw meets")
 
 
-def _message(step: Step, draw: Origin, along: Members) -> str:
-    where = f" at {step.line}" if step.line and step.line.source != draw.line.source else ""
-    return (
+def _finding(step: Step, draw: Origin, along: Members) -> Finding:
+    where = f" at {step.line.described}" if step.line and step.line != draw.line else ""
+    problem = (
         f"this random draw is the same on all {along.size} devices along {along}, and it meets "
-        f"data{where} that is cut along {along}, so every shard gets the same mask or noise. Fix: "
-        f"give each its own key, as with jax.random.fold_in(key, lax.axis_index({along}))"
+        f"data{where} that is cut along {along}, so every shard gets the same mask or noise"
     )
+    fix = f"give each its own key, as with jax.random.fold_in(key, lax.axis_index({along}))"
+    return Finding(RULE, "warning", problem, draw.line, fix)

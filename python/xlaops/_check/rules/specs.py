@@ -25,7 +25,8 @@ only a TPU refuses. The four vectors of a `lax.ragged_all_to_all` must also have
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -33,7 +34,7 @@ import jax.numpy as jnp
 from xlaops._check.collectives import Collective, Kind, read
 from xlaops._check.facts.splits import is_partition
 from xlaops._check.steps import Origin, Step
-from xlaops._diagnostics.findings import Fault, Finding, Severity
+from xlaops._diagnostics.findings import Finding, Severity
 from xlaops._jaxpr.jaxprs import UNREADABLE
 from xlaops._native import MAX_RANK, MAX_REPLICAS, InvalidArgumentError, TensorSpec, infer
 from xlaops._program import failures
@@ -70,13 +71,7 @@ FIXES = {
 }
 
 
-class Breach(NamedTuple):
-    rule: str
-    severity: Severity
-    message: str
-
-
-def check(steps: Sequence[Step]) -> Iterator[Fault | Origin]:
+def check(steps: Sequence[Step]) -> Iterator[Finding | Origin]:
     for step in {id(step.equation): step for step in steps if step.collective}.values():
         # Our own ops have been through their specs.
         if step.collective is None or step.name.startswith("xlaops_"):
@@ -84,7 +79,7 @@ def check(steps: Sequence[Step]) -> Iterator[Fault | Origin]:
         try:
             operands = [atom.aval for atom in step.equation.invars]
             if found := breach(step.collective, step.equation.params, operands):
-                yield Fault(*found, step.line)
+                yield replace(found, source=step.line)
         except UNREADABLE:
             yield step.origin()
         if step.collective.members.size > MAX_REPLICAS:
@@ -93,7 +88,7 @@ def check(steps: Sequence[Step]) -> Iterator[Fault | Origin]:
 
 def breach(
     collective: Collective, parameters: Mapping[str, Any], operands: Sequence[Any]
-) -> Breach | None:
+) -> Finding | None:
     """The first rule that the collective breaks. `operands` have shapes and dtypes."""
     found = breach_of_spec(collective, parameters, operands)
     if found is None and collective.kind is Kind.RAGGED:
@@ -103,14 +98,14 @@ def breach(
 
 def breach_of_spec(
     collective: Collective, parameters: Mapping[str, Any], operands: Sequence[Any]
-) -> Breach | None:
+) -> Finding | None:
     if collective.members.size > MAX_REPLICAS:
         return None
     op, arguments = _as_op(collective, parameters, operands)
     return _breach(collective, op, tuple(arguments.items())) if op else None
 
 
-def _mixed_dtypes(collective: Collective, vectors: Sequence[Any]) -> Breach | None:
+def _mixed_dtypes(collective: Collective, vectors: Sequence[Any]) -> Finding | None:
     """Our op converts its vectors, so its spec has no such rule. `lax` hands them to XLA."""
     if len({vector.dtype for vector in vectors}) == 1:
         return None
@@ -118,15 +113,15 @@ def _mixed_dtypes(collective: Collective, vectors: Sequence[Any]) -> Breach | No
     listed = ", ".join(f"{name} is {vector.dtype}" for name, vector in pairs)
     message = (
         f"{collective.name} over {collective.members} breaks a rule of XLA: its four vectors must "
-        f"have one dtype, but {listed}. Fix: convert them all to int32"
+        f"have one dtype, but {listed}"
     )
-    return Breach("index_vectors_equal", "error", message)
+    return Finding("index_vectors_equal", "error", message, None, "convert them all to int32")
 
 
 @functools.lru_cache(256)
 def _breach(
     collective: Collective, op: str, arguments: tuple[tuple[str, Any], ...]
-) -> Breach | None:
+) -> Finding | None:
     given = dict(arguments)
     if collective.permutation:
         given["source_target_pairs"] = collective.permutation.pairs
@@ -142,7 +137,7 @@ def _breach(
             severity, fact = "warning", f"{fact}, which a CPU runs and a TPU refuses"
         fix = FIXES.get(rule, f"`xlaops ops {op}` lists the rules")
         call = f"{collective.name} over {collective.members}"
-        return Breach(rule, severity, f"{call} breaks a rule of {op}: {fact}. Fix: {fix}")
+        return Finding(rule, severity, f"{call} breaks a rule of {op}: {fact}", None, fix)
     return None
 
 
@@ -161,8 +156,8 @@ def explained(frames: failures.Frames) -> Finding | None:
             calls = [[leaf] for leaf in jax.tree.leaves(given["x"])]
         for operands in calls:
             if found := breach(collective, given, list(map(jax.typeof, operands))):
-                message = f"{found.message}. JAX stops here, so the rest was not checked"
-                return Finding(found.rule, "error", message, call.source)
+                problem = f"{found.problem}. JAX stops here, so the rest was not checked"
+                return Finding(found.rule, "error", problem, call.source, found.fix)
     except UNREADABLE:
         # The arguments are not those of a collective at all, which JAX's own error says.
         return None

@@ -16,21 +16,21 @@ from collections.abc import Iterator, Sequence
 from xlaops._check.collectives import Members
 from xlaops._check.facts.differences import Belief, disagreement
 from xlaops._check.steps import Origin, Region, Step
-from xlaops._diagnostics.findings import Fault
-from xlaops._diagnostics.lines import Line
+from xlaops._diagnostics.findings import Finding
+from xlaops._diagnostics.locations import Location
 from xlaops._jaxpr import jaxprs, views
 
 RULE = "unreplicated_output"
 
 
-def check(steps: Sequence[Step]) -> Iterator[Fault | Origin]:
+def check(steps: Sequence[Step]) -> Iterator[Finding | Origin]:
     for step in steps:
         if isinstance(step.view, views.ShardMap) and not step.view.check_vma and step.inner:
             for position in range(len(step.view.out_specs)):
                 yield from _check_output(step, step.view, position)
 
 
-def _check_output(step: Step, view: views.ShardMap, position: int) -> Iterator[Fault | Origin]:
+def _check_output(step: Step, view: views.ShardMap, position: int) -> Iterator[Finding | Origin]:
     region, spec = step.inner[0].region, view.out_specs[position]
     named = {*itertools.chain(*jaxprs.partitions(spec)), *spec.unreduced}
     broken = {}
@@ -51,13 +51,13 @@ def _check_output(step: Step, view: views.ShardMap, position: int) -> Iterator[F
     message = (
         f"an output {atom.aval.dtype}{list(atom.aval.shape)} is declared replicated along {along}, "
         f"but it can differ there: {why}. With check_vma=False the "
-        f"caller silently gets one device's value. Fix: reduce it, as with lax.psum(..., {along}), "
-        "or name the axis in out_specs"
+        f"caller silently gets one device's value"
     )
-    yield Fault(RULE, "warning", message, _line_of(region, position) or step.line)
+    fix = f"reduce it, as with lax.psum(..., {along}), or name the axis in out_specs"
+    yield Finding(RULE, "warning", message, _line_of(region, position) or step.line, fix)
 
 
-def _line_of(region: Region, position: int) -> Line | None:
+def _line_of(region: Region, position: int) -> Location | None:
     """Where a result is made, inside any calls that only hand it on."""
     atom = region.jaxpr.outvars[position]
     for step in reversed(region.steps):

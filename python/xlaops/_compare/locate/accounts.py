@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from xlaops._compare.locate import causes, stepping
 from xlaops._compare.locate.witnesses import Node
+from xlaops._diagnostics.locations import Location
 
 #: A message that names more lines of a file points nowhere.
 _MAX_LINES = 6
@@ -62,7 +63,7 @@ class Account:
     fix: str
     #: Whether the program means the result to depend on the mesh.
     is_intended: bool = False
-    lines_of_fix: tuple[str, ...] = ()
+    lines_of_fix: tuple[Location, ...] = ()
 
     @property
     def others(self) -> list[Node]:
@@ -74,7 +75,7 @@ class Account:
         budget.fitting([*stack[:1], *(x for each in self.others for x in each.line.stack[:1])])
         budget.fitting([*self.lines_of_fix, *stack[1:2]])
 
-        def called_from(lines: Iterable[str]) -> str:
+        def called_from(lines: Iterable[Location]) -> str:
             return f"called from {', '.join(kept)}" if (kept := budget.fitting(lines)) else ""
 
         def mention(other: Node) -> str:
@@ -106,11 +107,11 @@ class _Budget:
         self._named: set[str] = set()
         self._by_file = Counter[str]()
 
-    def fitting(self, lines: Iterable[str]) -> list[str]:
+    def fitting(self, lines: Iterable[Location]) -> list[Location]:
         """Those for which there is still room. They count as named from now on."""
         kept = []
         for line in lines:
-            file = line.rpartition(":")[0]
+            file = line.path
             if line not in self._named and self._by_file[file] < _MAX_LINES:
                 self._named.add(line)
                 self._by_file[file] += 1

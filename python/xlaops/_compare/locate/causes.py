@@ -12,6 +12,7 @@ from jax.extend.core import Literal
 
 from xlaops._compare.locate import stepping
 from xlaops._compare.locate.witnesses import Node
+from xlaops._diagnostics.locations import Location
 
 SUMS = frozenset(
     ("psum", "psum_invariant", "unreduced_psum", "reduce_scatter", "unreduced_reduce_scatter")
@@ -193,7 +194,7 @@ def _only_scales(user: Node, operand: Node) -> bool:
     return user.operands[0] is operand if others else is_by_constant
 
 
-def gap_after(origin: Node, node: Node) -> tuple[str, str] | None:
+def gap_after(origin: Node, node: Node) -> tuple[Location, Location] | None:
     """Two lines of one function: that which makes the parts of a sum, and the next to take them.
 
     Of the functions through which the parts pass on their way to `node`, it is the outermost.

@@ -4,8 +4,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from xlaops._diagnostics.sources import is_users
-from xlaops._jaxpr import jaxprs
+from xlaops._diagnostics.locations import Location, Locator, Stack, is_users
+from xlaops._jaxpr import jaxprs, stacks
 
 Phase = Literal["forward", "backward", "recomputed"]
 
@@ -14,14 +14,16 @@ Phase = Literal["forward", "backward", "recomputed"]
 class Line:
     """A call in the source, reached in one way. Both programs share the object."""
 
-    #: `path:line` of the call and then of its callers.
-    stack: tuple[str, ...] = ()
+    #: The user's line and then its callers.
+    stack: Stack = ()
     phase: Phase = "forward"
     #: The code and the instruction of the call.
     call: Hashable = None
+    #: The whole stack, with the frames of libraries.
+    frames: Stack = ()
 
     @property
-    def source(self) -> str | None:
+    def source(self) -> Location | None:
         return self.stack[0] if self.stack else None
 
 
@@ -36,8 +38,8 @@ class Step(NamedTuple):
 
 
 class Lines:
-    def __init__(self) -> None:
-        self.top = Line()
+    def __init__(self, locator: Locator) -> None:
+        self._locator, self.top = locator, Line()
         self._lines: dict[Hashable, Line] = {}
         self._of_equations: dict[tuple[Line, Any], Line] = {}
 
@@ -50,18 +52,22 @@ class Lines:
             if own[:1] == (outer.call,):
                 # A jitted function of a library keeps the callers that it had when first traced.
                 own = ()
-            key = own, outer.stack, _phase(equation, outer.phase)
+            key = own, outer.frames, _phase(equation, outer.phase)
             if key not in self._lines:
-                stack = [f"{c.co_filename}:{traceback.code_addr2line(c, at)}" for c, at in own]
-                whole = tuple(dict.fromkeys((*stack, *outer.stack)))
-                self._lines[key] = Line(whole, key[2], own[0] if own else outer.call)
+                whole = stacks.stack_of(equation, outer.frames) if own else outer.frames
+                self._lines[key] = self._line(whole, key[2], own[0] if own else outer.call)
             self._of_equations[outer, equation] = self._lines[key]
         return self._of_equations[outer, equation]
 
-    def within(self, source: str | None, outer: Line) -> Line:
+    def within(self, source: Location | None, outer: Line) -> Line:
         """A line that no equation has, as if `outer` called it."""
-        stack = tuple(dict.fromkeys(filter(None, (source, *outer.stack))))
-        return self._lines.setdefault((source, outer), Line(stack, outer.phase))
+        frames = (source, *outer.frames) if source else outer.frames
+        return self._lines.setdefault((source, outer), self._line(frames, outer.phase, None))
+
+    def _line(self, frames: Stack, phase: Phase, call: Hashable) -> Line:
+        source = self._locator.locate(frames)
+        stack = (source, *source.callers) if source else ()
+        return Line(stack, phase, call, tuple(dict.fromkeys(frames)))
 
 
 def _phase(equation: Any, outer: Phase) -> Phase:

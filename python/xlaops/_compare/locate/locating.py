@@ -12,7 +12,8 @@ from xlaops._compare.locate.stepping import CLOSED_STEP, Stepper
 from xlaops._compare.locate.witnesses import Node, Reference, Relating
 from xlaops._compare.locate.wording import Wording
 from xlaops._compare.run.programs import Array, Program
-from xlaops._jaxpr import views
+from xlaops._diagnostics.locations import Location
+from xlaops._jaxpr import stacks, views
 
 #: A loop this short costs less to step through than to compile again.
 _SHORT = 4
@@ -23,7 +24,7 @@ _MAX_PASSES = 4
 
 @dataclass
 class Cause:
-    source: str | None
+    source: Location | None
     fact: str
     fix: str
     is_intended: bool
@@ -65,7 +66,8 @@ def locate(
     # Well below the error that is sought, and as far above rounding as that allows.
     sizes = _manual_axes(ours)
     relater = Relater(sizes, min(max(error / 30, 1e-5), 2e-4))
-    lines, pieces, wording = Lines(), (Pieces(theirs), Pieces(ours)), Wording(sizes, other)
+    lines = Lines(stacks.locator_for(ours.closed))
+    pieces, wording = (Pieces(theirs), Pieces(ours)), Wording(sizes, other)
     for number in range(_MAX_PASSES):
         tell(f"looking for the line, pass {number + 1}")
         reference = Reference()

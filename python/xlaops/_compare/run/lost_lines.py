@@ -14,17 +14,12 @@ from jax.extend import source_info_util
 from jax.extend.core import primitives
 from jax.interpreters import ad
 
-from xlaops._diagnostics.sources import is_users
+from xlaops._diagnostics.locations import Location, is_users
 from xlaops._jax import patching
-from xlaops._jaxpr import jaxprs
+from xlaops._jaxpr import jaxprs, stacks
 
 #: These give a backward rule's equations the line of the forward call, as all do a tangent rule's.
 _LOSES_BACKWARD_RULES = version.__version_info__ < (0, 12)
-
-
-def _definition(function: Any) -> str:
-    """`path:line` of a function that JAX has traced, or wrapped to trace."""
-    return str(function.debug_info.func_src_info or "").partition(" at ")[2]
 
 
 class _NoTraceback:
@@ -52,7 +47,7 @@ class _WithOwnLines:
 
 def _marked(parameters: dict[str, Any], name: str) -> dict[str, Any]:
     """A rule of JAX's own has no line to offer, so it keeps that of the call."""
-    file = _definition(parameters[name]).rpartition(":")[0]
+    file = stacks.definition_of(parameters[name]).path
     is_ours = bool(file) and is_users(file)
     return {**parameters, name: _WithOwnLines(parameters[name])} if is_ours else parameters
 
@@ -86,7 +81,7 @@ class ShardMapLines:
     """Where each `shard_map` was given its specs. JAX knows only where it was called."""
 
     def __init__(self) -> None:
-        self._by_body: dict[str, set[str]] = {}
+        self._by_body: dict[Location, set[Location]] = {}
 
     @contextmanager
     def recorded(self) -> Iterator[None]:
@@ -98,16 +93,18 @@ class ShardMapLines:
                 frame = frame.f_back
             body = inspect.unwrap(getattr(f, "func", f))
             if frame and (code := getattr(body, "__code__", None)):
-                lines = self._by_body.setdefault(f"{code.co_filename}:{code.co_firstlineno}", set())
-                lines.add(f"{frame.f_code.co_filename}:{frame.f_lineno}")
+                lines = self._by_body.setdefault(
+                    Location(code.co_filename, code.co_firstlineno), set()
+                )
+                lines.add(Location(frame.f_code.co_filename, frame.f_lineno))
             return theirs(f, **options)
 
         with patching.replaced({(jax, "shard_map"): shard_map}):
             yield
 
-    def of(self, body: Any) -> str | None:
+    def of(self, body: Any) -> Location | None:
         """`path:line`. Failing that, as for a function that is mapped twice, that of the body."""
-        defined = _definition(jaxprs.opened(body)[0])
+        defined = stacks.definition_of(jaxprs.opened(body)[0])
         if len(lines := self._by_body.get(defined, ())) == 1:
             return next(iter(lines))
-        return defined if defined and is_users(defined.rpartition(":")[0]) else None
+        return defined if defined and is_users(defined.path) else None

@@ -10,11 +10,12 @@ import jax
 from jax.sharding import Mesh
 
 from xlaops._compare import keys
-from xlaops._compare.run.programs import OP, Program, is_array
+from xlaops._compare.run.programs import OP, Program
 from xlaops._compare.run.widening import WIDE, is_narrow
 from xlaops._fake_devices import unallocated
 from xlaops._native import refusal
 from xlaops._program import building
+from xlaops._program.tracing import is_array
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 

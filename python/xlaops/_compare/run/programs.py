@@ -11,13 +11,12 @@ import numpy as np
 from jax.extend.core import primitives
 from jax.sharding import AbstractMesh, Mesh, NamedSharding
 
-from xlaops import _testing
 from xlaops._compare import keys
 from xlaops._compare.run import kernels, lost_lines, widening
 from xlaops._jax import current_mesh
 from xlaops._jaxpr.rewriting import equations
-from xlaops._native import TensorSpec, refusal
-from xlaops._program import building
+from xlaops._program import building, tracing
+from xlaops._testing import enabling
 
 OP = "compare"
 Array = np.ndarray[Any, Any]
@@ -34,12 +33,11 @@ class Built:
         self._context = functools.partial(current_mesh.entered, mesh) if is_entered else nullcontext
         with self.entered():
             self.fn, self.args = building.called(build, mesh, op=OP)
-        leaves, self._tree = jax.tree.flatten_with_path(self.args)
-        self._leaves = [leaf for _, leaf in leaves]
-        self._places = [k for k, leaf in enumerate(self._leaves) if is_array(leaf)]
-        self.names = [f"args{jax.tree_util.keystr(leaves[k][0])}" for k in self._places]
+            # A float may follow the mesh, as `1 / mesh.size` does, so each run keeps its own.
+            self._call = tracing.Call(self.fn, self.args, op=OP, traces_floats=False)
+        self.names = [name for name, _ in self._call.inputs]
         #: The arrays, of which any may be abstract.
-        self.arrays = [self._leaves[k] for k in self._places]
+        self.arrays = [value for _, value in self._call.inputs]
         self.types = list(map(self._type_of, self.arrays))
 
     def entered(self) -> AbstractContextManager[Any]:
@@ -50,8 +48,6 @@ class Built:
             return stack.pop_all()
 
     def _type_of(self, array: Any) -> jax.ShapeDtypeStruct:
-        if isinstance(array, TensorSpec) and (array.shape is None or None in array.shape):
-            raise refusal(OP, "shape", f"an argument must have a known shape, got {array}")
         dtype = jax.dtypes.canonicalize_dtype(array.dtype, allow_extended_dtype=True)
         sharding = _on(self.mesh, getattr(array, "sharding", None))
         is_weak = getattr(array, "weak_type", False)
@@ -65,7 +61,7 @@ class Built:
         if is_ragged or needs_emulator:
             # Both change how a program is traced, so they are left to those that need them.
             if is_ragged:
-                _testing.enable()
+                enabling.enable()
             with kernels.emulator(needs_emulator):
                 closed, names = self._trace()
         closed, rounding = widening.widened(kernels.interpreted(closed))
@@ -76,20 +72,10 @@ class Built:
         )
 
     def _trace(self) -> tuple[Any, list[str]]:
-        names: list[str] = []
-
-        def call(*tracers: Any) -> list[Any]:
-            given = dict(zip(self._places, tracers, strict=True))
-            leaves = [given.get(k, leaf) for k, leaf in enumerate(self._leaves)]
-            results = jax.tree.leaves_with_path(self.fn(*jax.tree.unflatten(self._tree, leaves)))
-            kept = [(path, x) for path, x in results if is_array(x) or isinstance(x, int | float)]
-            names.extend(f"result{jax.tree_util.keystr(path)}" for path, _ in kept)
-            return [x for _, x in kept]
-
         with self.entered():
-            closed = jax.make_jaxpr(call)(*self.types)
-            current_mesh.require_no_other(closed.jaxpr)
-        return closed, names
+            step = self._call.trace()
+            current_mesh.require_no_other(step.jaxpr.jaxpr)
+        return step.jaxpr, step.result_names
 
 
 @dataclass
@@ -163,10 +149,6 @@ class Program:
         alike = (x for x in known if isinstance(x, Mesh) and x.shape_tuple == mesh.shape_tuple)
         devices = self.mesh.devices.flat[: mesh.size].reshape(mesh.axis_sizes)
         return next(alike, None) or Mesh(devices, mesh.axis_names, mesh.axis_types)
-
-
-def is_array(leaf: Any) -> bool:
-    return hasattr(leaf, "shape") and hasattr(leaf, "dtype") and not isinstance(leaf, type)
 
 
 def _on(mesh: Mesh, sharding: Any) -> NamedSharding | None:

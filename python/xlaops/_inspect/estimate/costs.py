@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from xlaops._diagnostics.locations import Location
 from xlaops._inspect.estimate.network import Network, Route
 from xlaops._inspect.lines import Lines
 from xlaops._inspect.partitioner.summary import Summary, Transfer, Work
@@ -41,7 +42,7 @@ def runs(collective: Collective) -> int:
 def by_line(
     summary: Summary, lines: Lines, traffic: Sequence[Collective], *, is_timed: bool
 ) -> tuple[Cost, ...]:
-    found: defaultdict[tuple[str | None, Phase], tuple[list[Work], list[Collective]]]
+    found: defaultdict[tuple[Location | None, Phase], tuple[list[Work], list[Collective]]]
     found = defaultdict(lambda: ([], []))
     for work in summary.work:
         found[lines.source(work.place[0]), work.place[1]][0].append(work)

@@ -72,6 +72,13 @@ def parameters(lowered: jax.stages.Lowered) -> list[Parameter]:
     return tokens + [Parameter(math.prod(getattr(a, "shape", ())), _axes(s)) for a, s in pairs]
 
 
+def argument_names(lowered: jax.stages.Lowered, inputs: list[str]) -> list[str]:
+    """Names the module's parameters after the step's inputs. A token or a constant gets ''."""
+    known, own = _known(lowered), jax.tree.leaves(lowered.args_info)
+    every = [""] * (len(known["all_args_info"].in_avals) - len(own)) + inputs
+    return [""] * len(known["ordered_effects"]) + [every[k] for k in sorted(known["kept_var_idx"])]
+
+
 def _axes(sharding: Any) -> frozenset[str] | None:
     if not isinstance(sharding, NamedSharding) or _is_open(sharding):
         return None

@@ -4,12 +4,12 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from xlaops._diagnostics import source_text, units
+from xlaops._diagnostics import locations, source_text, units
 from xlaops._inspect import inspection
 from xlaops._inspect.partitioner.partitioning import Partitioner, UnsupportedJaxError
 from xlaops._inspect.report.report import Report
 from xlaops._native import InvalidArgumentError
-from xlaops._program import building, failures, meshes
+from xlaops._program import building, meshes
 from xlaops._program.topologies import Topology
 
 OP = "tpu.plan"
@@ -59,7 +59,9 @@ class Attempts(ExitStack):
             if not _depends_on_mesh(error):
                 raise
             self.first_error = self.first_error or error
-            return Rejection(sizes, _reason(error), failures.user_source(error))
+            return Rejection(
+                sizes, _reason(error), locations.locate(locations.stack_of_error(error)) or None
+            )
 
 
 def _depends_on_mesh(error: BaseException) -> bool:

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from xlaops._diagnostics import source_text, units
-from xlaops._diagnostics.progress import progress_bar
+from xlaops._diagnostics import progress, units
+from xlaops._diagnostics.locations import Location
 from xlaops._inspect.plan import workers as plan_workers
 from xlaops._inspect.plan.attempts import OP, Attempts, Rejection, Sizes
 from xlaops._inspect.report import totals
@@ -36,7 +36,7 @@ def plan(
         raise refusal(OP, "jobs", f"jobs must be a positive integer, got {repr(jobs)[:60]}")
     workers = min(jobs or num_threads(), len(candidates)) - 1
     with (
-        progress_bar(len(candidates), "meshes") as bar,
+        progress.shown("meshes", len(candidates)) as bar,
         Attempts(build, topology, explicit) as attempts,
     ):
         outcomes = plan_workers.shared(attempts, candidates, workers, bar, for_workers or build)
@@ -77,7 +77,7 @@ def _rejection(report: Report) -> Rejection | None:
         return None
     reason, source = f"needs an estimated {totals.memory_need(report)}", None
     for buffer, copies in totals.alike_buffers(report)[:1]:
-        source = buffer.source if source_text.split(buffer.source) else None
+        source = buffer.source if isinstance(buffer.source, Location) else None
         name = buffer.shape if source or not buffer.source else buffer.source
         reason += f", with {units.size(buffer.bytes * copies)} in {name}"
     return Rejection(report.mesh, reason, source)

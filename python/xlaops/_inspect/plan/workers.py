@@ -18,7 +18,7 @@ from typing import IO, Any
 import cloudpickle
 import jax
 
-from xlaops._diagnostics.progress import Bar
+from xlaops._diagnostics.progress import Progress
 from xlaops._inspect.plan.attempts import Attempts, Outcome, Sizes
 from xlaops._inspect.report.report import Report
 
@@ -36,7 +36,7 @@ class WorkerError(Exception):
 
 
 def shared(
-    attempts: Attempts, candidates: Sequence[Sizes], workers: int, bar: Bar, build: object
+    attempts: Attempts, candidates: Sequence[Sizes], workers: int, bar: Progress, build: object
 ) -> list[Outcome]:
     """The outcome of each candidate, in order. In a worker, `build` unpickles as the function."""
     if _is_worker:
@@ -50,7 +50,7 @@ def shared(
 
 
 class _Sharing(ExitStack):
-    def __init__(self, candidates: Sequence[Sizes], bar: Bar) -> None:
+    def __init__(self, candidates: Sequence[Sizes], bar: Progress) -> None:
         super().__init__()
         self._candidates, self._bar = candidates, bar
         #: Positions among the candidates, and then None when all have their outcome.

@@ -5,8 +5,9 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from xlaops._diagnostics import source_text, units
+from xlaops._diagnostics import units
 from xlaops._diagnostics.findings import Finding
+from xlaops._diagnostics.locations import Location
 from xlaops._inspect.report import saved, totals
 from xlaops._inspect.report.report import Report
 from xlaops._inspect.report.saved import Saved, SavedBuffer, SavedCollective
@@ -134,13 +135,13 @@ def _more_memory(report: Report, before: Saved, tolerance: float) -> Iterator[Fi
     rows, source = saved.buffer_rows(report), None
     if most := max(_matched(rows, before.buffers, BUFFER_KEYS), key=added, default=None):
         buffer = rows[most.now]
-        source = buffer.source if source_text.split(buffer.source) else None
+        source = buffer.source if isinstance(buffer.source, Location) else None
         where = " made here" if source else f" of {buffer.source}" if buffer.source else ""
         message += f". At the peak, the {buffer.shape}{where} adds most, {units.size(added(most))}"
     yield Finding("more_memory", "error", message, source or _line_at_peak(report))
 
 
-def _line_at_peak(report: Report) -> str | None:
+def _line_at_peak(report: Report) -> Location | None:
     placed = [moment for moment in report.timeline if moment.source]
     return max(placed, key=lambda moment: moment.bytes).source if placed else None
 

@@ -9,6 +9,7 @@ import jinja2
 
 from xlaops._diagnostics import source_text, units
 from xlaops._diagnostics.findings import Finding
+from xlaops._diagnostics.locations import Location
 from xlaops._inspect.report import totals
 from xlaops._inspect.report.report import Phase, Report
 
@@ -71,8 +72,9 @@ def render(report: Report, title: str, gate_outcome: str | None = None) -> str:
         return f"file{paths.index(path)}-{number}"
 
     def link(source: str | None) -> str | None:
-        place = source_text.split(source)
-        return f"#{anchor(*place)}" if place and place in noted else None
+        if isinstance(source, Location) and (source.path, source.line) in noted:
+            return f"#{anchor(source.path, source.line)}"
+        return None
 
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "templates"),
@@ -112,8 +114,9 @@ def _noted_lines(report: Report) -> dict[tuple[str, int], Line]:
     noted: dict[tuple[str, int], Line] = {}
 
     def line(source: str | None) -> Line:
-        place = source_text.split(source)
-        return noted.setdefault(place, Line(*place)) if place else Line("", 0)
+        if not isinstance(source, Location):
+            return Line("", 0)
+        return noted.setdefault((source.path, source.line), Line(source.path, source.line))
 
     for cost in report.costs:
         at = line(cost.source)

@@ -1,9 +1,10 @@
 """What is known of a program on a slice of TPUs. Every size is that of one device."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from xlaops._diagnostics.findings import Finding
+from xlaops._diagnostics.findings import Finding, Findings
+from xlaops._diagnostics.locations import Location
 
 Phase = Literal["forward", "backward", "recomputed"]
 
@@ -25,9 +26,9 @@ class Collective:
     #: How often it runs in one call. None in a loop of unknown length.
     count: int | None = None
     #: `path:line` in the user's code.
-    source: str | None = None
+    source: Location | None = None
     #: The `path:line` of each caller of that line, innermost first.
-    stack: tuple[str, ...] = ()
+    stack: tuple[Location, ...] = ()
     phase: Phase = "forward"
     #: An estimate for one run. None for a chip whose links have no published speed.
     seconds: float | None = None
@@ -69,7 +70,7 @@ class Moment:
     """The memory in use while one op runs."""
 
     bytes: int
-    source: str | None
+    source: Location | None
     phase: Phase
 
 
@@ -77,7 +78,7 @@ class Moment:
 class Cost:
     """What one line costs in one pass of one call. A loop of unknown length counts once."""
 
-    source: str | None
+    source: Location | None
     phase: Phase
     flops: int
     #: The sum of `bytes` times `count` of its collectives.
@@ -126,3 +127,11 @@ class Report:
     #: 512 moments, each the highest of its stretch, so the highest of all is `memory.total`.
     timeline: tuple[Moment, ...] = field(default=(), repr=False)
     unseen: tuple[Unseen, ...] = ()
+    #: The findings that a comment on their line accepts.
+    accepted: tuple[Finding, ...] = field(default=(), repr=False)
+
+
+def with_findings(report: Report, *more: Finding) -> Report:
+    """Adds findings to a report, or to its `accepted` where a comment accepts them."""
+    findings = Findings((*report.findings, *report.accepted, *more))
+    return replace(report, findings=tuple(findings), accepted=findings.accepted)

@@ -15,7 +15,8 @@ import reprlib
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, get_args, get_origin, get_type_hints
 
-from xlaops._diagnostics import source_text, units
+from xlaops._diagnostics import units
+from xlaops._diagnostics.locations import Location
 from xlaops._inspect.report import totals
 
 if TYPE_CHECKING:
@@ -122,9 +123,10 @@ def _counted(groups: dict[Any, list[Any]]) -> dict[Any, Any]:
 
 
 def _place(source: str | None) -> tuple[str, str]:
-    place = source_text.split(source)
     file, code = (
-        (os.path.basename(place[0]), source_text.code_at(source)) if place else ("", source)
+        (os.path.basename(source.path), source.code)
+        if isinstance(source, Location)
+        else ("", source)
     )
     return file, ABSOLUTE_PATH.sub("...", code or "")
 

@@ -24,8 +24,4 @@ RULES = (
 
 
 def waste(evidence: Evidence) -> list[Finding]:
-    return [
-        Finding(rule.RULE, "warning", message, source)
-        for rule in RULES
-        for source, message in rule.find(evidence)
-    ]
+    return [finding for rule in RULES for finding in rule.find(evidence)]

@@ -1,18 +1,16 @@
 """What the rules look at, and what they agree is too small to mention."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from xlaops._diagnostics import units
+from xlaops._diagnostics.locations import Location
 from xlaops._inspect.estimate import costs
 from xlaops._inspect.lines import Lines
 from xlaops._inspect.partitioner.lowered import Parameter
 from xlaops._inspect.partitioner.summary import Summary, Transfer
 from xlaops._inspect.report.report import Collective, Report
-
-#: A line and a message for each finding.
-Warnings = Iterator[tuple[str | None, str]]
 
 MIN_BYTES = 128 << 10
 #: Of the step's time, or of its traffic where there is no time.
@@ -29,7 +27,7 @@ class Evidence(NamedTuple):
 
     def collectives_by_line(
         self, is_wanted: Callable[[Transfer], bool]
-    ) -> dict[str | None, list[Collective]]:
+    ) -> dict[Location | None, list[Collective]]:
         """Each line's, largest first."""
         found = defaultdict(list)
         for each, transfer in zip(self.report.collectives, self.summary.transfers, strict=True):

@@ -5,10 +5,13 @@ gathered before the loop.
 """
 
 from collections import defaultdict
+from collections.abc import Iterator
 
 from xlaops._diagnostics import units
+from xlaops._diagnostics.findings import Finding
+from xlaops._diagnostics.locations import Location
 from xlaops._inspect.partitioner.summary import Array
-from xlaops._inspect.rules.evidence import Evidence, Warnings
+from xlaops._inspect.rules.evidence import Evidence
 
 RULE = "gathered_weights_kept"
 
@@ -20,8 +23,8 @@ def _layers(alike: list[Array]) -> int:
     return sum(each.gathered_layers for each in alike)
 
 
-def find(evidence: Evidence) -> Warnings:
-    by_weight: defaultdict[tuple[str | None, str], list[Array]] = defaultdict(list)
+def find(evidence: Evidence) -> Iterator[Finding]:
+    by_weight: defaultdict[tuple[Location | None, str], list[Array]] = defaultdict(list)
     for each in evidence.summary.temporaries:
         # Single ones that are gathered again for the backward pass are those of one checkpoint.
         if each.gathered_layers > (each.place[1] != "forward"):
@@ -30,9 +33,12 @@ def find(evidence: Evidence) -> Warnings:
     sizes = {key: sum(each.bytes for each in alike) for key, alike in kept.items()}
     if evidence.is_much_memory(size := sum(sizes.values())):
         largest = max(sizes, key=sizes.__getitem__)
-        message = (
+        problem = (
             f"{sum(map(_layers, kept.values()))} gathered weights are alive at once, and take "
-            f"{units.size(size)} on each device. Gather each layer's inside the layer, and wrap "
-            "it in jax.checkpoint so that the backward pass gathers them again"
+            f"{units.size(size)} on each device"
         )
-        yield largest[0], message
+        fix = (
+            "gather each layer's inside the layer, and wrap it in jax.checkpoint so that the "
+            "backward pass gathers them again"
+        )
+        yield Finding(RULE, "warning", problem, largest[0], fix)

@@ -10,9 +10,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from xlaops._diagnostics import units
+from xlaops._diagnostics.findings import Finding
+from xlaops._diagnostics.locations import Location
 from xlaops._inspect.estimate import memory
 from xlaops._inspect.partitioner.summary import Argument
-from xlaops._inspect.rules.evidence import Evidence, Warnings, along, some
+from xlaops._inspect.rules.evidence import Evidence, along, some
 
 RULE = "replicated_state"
 
@@ -46,7 +48,7 @@ def _arguments(evidence: Evidence) -> Iterator[_Copies]:
             yield _Copies(memory.name_of(k, argument), argument, elements, copies, axes)
 
 
-def find(evidence: Evidence) -> Warnings:
+def find(evidence: Evidence) -> Iterator[Finding]:
     everything = list(_arguments(evidence))
     state = [each for each in everything if each.argument.updated_by is not None]
     fewest = {each.elements: each.copies for each in sorted(state, key=lambda each: -each.copies)}
@@ -56,15 +58,15 @@ def find(evidence: Evidence) -> Warnings:
         found = everything
     found = sorted((each for each in found if each.copies > 1), key=lambda each: -each.spare_bytes)
     if evidence.is_much_memory(spare := sum(each.spare_bytes for each in found)):
-        message = (
+        problem = (
             f"{found[0].copies} devices along {along(found[0].axes)} hold the same copy of "
-            f"{some([each.name for each in found])}. Shard it along {along(found[0].axes)} to "
-            f"free {units.size(spare)} on each"
+            f"{some([each.name for each in found])}"
         )
-        yield _line(evidence, found[0].argument), message
+        fix = f"shard it along {along(found[0].axes)} to free {units.size(spare)} on each"
+        yield Finding(RULE, "warning", problem, _line(evidence, found[0].argument), fix)
 
 
-def _line(evidence: Evidence, argument: Argument) -> str | None:
+def _line(evidence: Evidence, argument: Argument) -> Location | None:
     """That of its update, or else the dearest of the program."""
     if argument.updated_by is None:
         return next((each.source for each in evidence.report.costs), None)

@@ -1,0 +1,50 @@
+"""The stacks of the user's calls that JAX records with the equations of a jaxpr."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
+
+from xlaops._diagnostics import locations
+from xlaops._diagnostics.locations import Location, Locator, Stack
+from xlaops._jaxpr import jaxprs
+
+
+def stack_of(equation: JaxprEqn, caller: Stack = ()) -> Stack:
+    """An equation's frames end at the function that JAX traced. `caller` is where that is run."""
+    return locations.stack_of_traceback(equation.source_info.traceback) + caller
+
+
+def locator_for(program: ClosedJaxpr | Jaxpr) -> Locator:
+    """Returns the locator that all commands use for the lines of this program."""
+    return Locator(lambda: _all_stacks(program, (), set()))
+
+
+def _all_stacks(program: ClosedJaxpr | Jaxpr, caller: Stack, seen: set[int]) -> Iterator[Stack]:
+    """A function that is traced once and called often counts under its first caller alone."""
+    for equation in jaxprs.opened(program)[0].eqns:
+        stack = stack_of(equation, caller)
+        yield stack
+        for body in jaxprs.bodies(equation.params):
+            if id(body) not in seen:
+                seen.add(id(body))
+                yield from _all_stacks(body, stack, seen)
+
+
+def definition_of(traced: object) -> Location:
+    """Returns where the function of a jaxpr is defined, or one that JAX has wrapped to trace."""
+    # JAX keeps this only as text: `name at path:line`.
+    text = getattr(getattr(traced, "debug_info", None), "func_src_info", None) or ""
+    path, _, line = text.partition(" at ")[2].rpartition(":")
+    return Location(path, int(line)) if line.isdecimal() else locations.NOWHERE
+
+
+def is_made_by(equation: JaxprEqn, function: str) -> bool:
+    """Tells whether the equation, or the one that it transposes, came from JAX's `function`."""
+    traceback: Any = equation.source_info.traceback
+    for code in traceback.raw_frames()[0] if traceback else ():
+        if not locations.is_in_jax(code.co_filename):
+            break
+        if function in code.co_qualname.split("."):
+            return True
+    return False
