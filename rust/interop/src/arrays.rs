@@ -10,6 +10,8 @@ use pyo3::{Bound, PyResult};
 use smallvec::SmallVec;
 use xlaops_copy::Source;
 
+use crate::reuse;
+
 type Array<'py> = Bound<'py, PyUntypedArray>;
 type Few<T> = SmallVec<[T; 2]>;
 
@@ -42,13 +44,15 @@ fn extent(array: &Array) -> (*mut u8, Range<isize>) {
     (first, bytes)
 }
 
-/// A new C-contiguous array. NumPy asks for huge pages and touches none, so each thread of a copy
-/// faults in its own part.
+/// Allocates a C-contiguous array, every byte of which the caller must then write.
+///
+/// A large one takes the memory of the last that was freed, if that has its size. Otherwise NumPy
+/// asks for huge pages and touches none, so each thread of a copy faults in its own part.
 pub fn allocate<'py>(shape: &[usize], dtype: &Bound<'py, PyArrayDescr>) -> PyResult<Array<'py>> {
     let (py, rank) = (dtype.py(), shape.len().try_into()?);
     // SAFETY: NumPy only reads the sizes, refuses any that look negative, and takes over the new
     // reference to the dtype. It gives an array or sets an error.
-    unsafe {
+    let empty = || unsafe {
         let array = PY_ARRAY_API.PyArray_Empty(
             py,
             rank,
@@ -57,7 +61,9 @@ pub fn allocate<'py>(shape: &[usize], dtype: &Bound<'py, PyArrayDescr>) -> PyRes
             0,
         );
         Ok(Bound::from_owned_ptr_or_err(py, array)?.cast_into_unchecked())
-    }
+    };
+    let bytes = shape.iter().fold(dtype.itemsize(), |bytes, &size| bytes.saturating_mul(size));
+    if bytes < reuse::LEAST_BYTES { empty() } else { reuse::with_reuse(py, empty) }
 }
 
 /// Whether the array's memory is its own, and so not that of a file or of another object.

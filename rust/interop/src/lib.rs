@@ -3,3 +3,6 @@
 #[cfg(feature = "arrays")]
 pub mod arrays;
 pub mod ffi;
+mod pages;
+#[cfg(feature = "arrays")]
+mod reuse;

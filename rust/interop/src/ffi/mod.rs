@@ -6,7 +6,6 @@
 pub mod abi;
 mod dense;
 mod frame;
-mod pages;
 mod ragged;
 mod workers;
 
@@ -99,7 +98,7 @@ unsafe fn answer(
         }
         (Call::read(frame)?, Workers::new(sized(frame.start.api)?, frame.context))
     };
-    pages::ask_for_huge_pages(call.result.bytes);
+    crate::pages::ask_for_huge_pages(call.result.bytes);
     let invite = &|invitation| workers.invite(invitation);
     kernel(call, Threads::Lent { helpers: workers.helpers(), invite })?;
     if workers.any_panicked() { Err(panicked()) } else { Ok(()) }
