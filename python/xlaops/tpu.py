@@ -1,7 +1,6 @@
 """What a program would do on a slice of TPUs, with none attached."""
 
 import math as _math
-import re as _re
 from collections import abc as _abc
 from typing import Any as _Any
 
@@ -30,14 +29,12 @@ __all__ = ["Buffer", "Collective", "Memory", "Ranking", "Rejection", "Report"]
 __all__ += ["compile", "inspect", "mesh", "plan"]
 
 _OP = "tpu.compile"
-#: More than any pod has.
-_MAX_CHIPS = 16384
 
 
 def mesh(
     topology: str, axes: _abc.Mapping[str, int], *, slices: int = 1, explicit: bool = False
 ) -> _jax.sharding.Mesh:
-    """A mesh on a TPU slice such as `"v5e:4x4"`, with no TPU and no libtpu.
+    """Makes a mesh on a TPU slice such as `"v5e:4x4"` or `"v5p-128"`, with no TPU or libtpu.
 
     A program is traced and lowered for its devices as for real ones, but no array can be put on
     them: describe arguments with `jax.ShapeDtypeStruct`. `axes` gives each axis's size, and the
@@ -148,16 +145,7 @@ def _known_shape(spec: _Any) -> tuple[int, ...]:
 
 
 def _devices(topology: str) -> list[_Any]:
-    def unknown(cause: str) -> Exception:
-        examples = "v4:2x2x2, v5e:2x4, v5p:2x2x2, v6e:2x4 and tpu7x:2x2x1"
-        message = f"unknown topology {str(topology)[:60]!r}: {cause}. Examples are {examples}"
-        return _refusal(_OP, "topology", message)
-
-    form = r"[a-z0-9]{1,16}:([1-9][0-9]{0,3}(?:x[1-9][0-9]{0,3}){1,2})"
-    if not (parts := isinstance(topology, str) and _re.fullmatch(form, topology)):
-        raise unknown("write a generation, a colon and the chips along each side")
-    if _math.prod(map(int, parts[1].split("x"))) > _MAX_CHIPS:
-        raise unknown(f"it is past the limit of {_MAX_CHIPS} chips")
+    name = str(_slices.parse(topology, op=_OP))
     if not _libtpu.has_libtpu():
         raise ImportError(
             "xlaops.tpu needs libtpu, which exists for Linux on x86-64: install xlaops with its "
@@ -165,11 +153,12 @@ def _devices(topology: str) -> list[_Any]:
         )
     _libtpu.prepare_for_compiling()
     try:
-        return list(_topologies.get_topology_desc(topology, "tpu").devices)
+        return list(_topologies.get_topology_desc(name, "tpu").devices)
     except RuntimeError as error:
         if "lockfile" in str(error) or "already in use" in str(error):
             raise RuntimeError("libtpu serves one process at a time, and another has it") from error
-        raise unknown(str(error).split("\n")[0][:300].rstrip(".")) from error
+        cause = str(error).split("\n")[0][:300].rstrip(".")
+        raise _slices.unknown(topology, cause, op=_OP) from error
 
 
 def _memory(analysis: _Any) -> Memory:

@@ -11,6 +11,7 @@ from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import xlaops
+from xlaops._program import topologies
 
 
 @pytest.mark.parametrize(
@@ -33,6 +34,25 @@ def test_every_device_of_the_slices_is_there_once(topology, sides, axes, slices)
     assert sorted(places) == list(itertools.product(*map(range, (slices, *sides))))
     assert sorted(mesh.device_ids.flat) == list(range(slices * math.prod(sides)))
     assert mesh == xlaops.tpu.mesh(topology, axes, slices=slices)
+
+
+@pytest.mark.parametrize(
+    ("rented", "sides"),
+    [
+        ("v4-8", "v4:2x2x1"),
+        ("v4-1536", "v4:8x8x12"),
+        ("v5litepod-16", "v5e:4x4"),
+        ("v5e-1", "v5e:1x1"),
+        ("v5p-128", "v5p:4x4x4"),
+        ("v5p-12288", "v5p:16x16x24"),
+        ("v6e-128", "v6e:8x16"),
+        ("tpu7x-2", "tpu7x:1x1x1"),
+        ("tpu7x-512", "tpu7x:4x8x8"),
+    ],
+)
+def test_the_name_that_a_slice_is_rented_by(rented, sides):
+    found = topologies.parse(rented, op="test")
+    assert str(found) == sides and found.exists
 
 
 def test_an_axis_that_is_a_side_of_the_slice_lies_along_it():
@@ -73,7 +93,10 @@ def test_the_first_axis_spans_the_slices():
         ("v9:2x2", {"x": 4}, 1, "must be one of v4, v5e"),
         ("v5p:2x2", {"x": 4}, 1, "has 3 sides"),
         ("v5e:2x2x2", {"x": 8}, 1, "has 2 sides"),
-        ("v5p-128", {"x": 64}, 1, "a generation, a colon"),
+        ("v5p_128", {"x": 64}, 1, "a generation, a colon"),
+        ("v5p-100", {"x": 50}, 1, "the nearest is v5p-64 or v5p-128"),
+        ("v6e-512", {"x": 512}, 1, "the nearest is v6e-256\\."),
+        ("v4-1", {"x": 1}, 1, "the nearest is v4-8\\."),
         (None, {"x": 4}, 1, "unknown topology 'None'"),
         ("v5p:99x99x99", {"x": 4}, 1, "16384 chips"),
         ("v5e:2x2", {"x": 4}, 10**9, "65536 devices"),
