@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import references
 import xlaops
 from helpers import scratch_bytes
-from xlaops._jaxpr.rewriting import equations
+from xlaops._jaxpr.walk import equations
 
 VAST = 2**31 - 1
 

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import xlaops
 from xlaops._jax.versions import HAS_FAULTY_YNN
-from xlaops._jaxpr.rewriting import equations
+from xlaops._jaxpr.walk import equations
 
 LAYOUTS = "NCW", "OIW", "NCW"
 OURS = {

@@ -11,7 +11,7 @@ from typing import Any
 
 from jax.extend.core import primitives as p
 
-from xlaops._jaxpr.primitives import ELEMENTWISE, REDUCTIONS, RUNNING, SCATTERS, names
+from xlaops._jaxpr.primitives import CUMULATIVE, ELEMENTWISE, REDUCTIONS, SCATTERS, Family
 
 Shape = Sequence[Any]
 #: From a dimension of an operand to that of the results, where an index means the same in both.
@@ -32,9 +32,9 @@ def is_static(*shapes: Shape) -> bool:
 def links(equation: Any) -> list[Links] | None:
     """Those of each operand. None for a primitive that is not listed here."""
     shapes, result = list(map(shape_of, equation.invars)), shape_of(equation.outvars[0])
-    if equation.primitive.name in ELEMENTWISE:
+    if equation.primitive in ELEMENTWISE:
         return [{d: d for d in range(-len(shape), 0)} for shape in shapes]
-    rule = _RULES.get(equation.primitive.name)
+    rule = _RULES.get(equation.primitive) or _RULES.get(equation.primitive.name)
     if rule is None or not is_static(result, *shapes):
         return None
     given = itertools.chain(rule(equation.params, shapes, result), itertools.repeat(()))
@@ -124,26 +124,26 @@ def _bitcast(_: Any, shapes: Sequence[Shape], result: Shape) -> _Pairs:
 
 
 _Rule = Callable[[Any, Sequence[Shape], Shape], _Pairs]
-_FAMILIES: list[tuple[frozenset[str], _Rule]] = [
-    (names(p.bitcast_convert_type_p), _bitcast),
-    (names(p.broadcast_in_dim_p), lambda a, _, __: [enumerate(a["broadcast_dimensions"])]),
-    (names(p.concatenate_p), lambda a, shapes, _: _along_others(shapes, a["dimension"])),
-    (names(p.dot_general_p), _dot),
-    (names(p.dynamic_update_slice_p), lambda _, shapes, out: [_same_size(shapes[1], out)] * 2),
-    (names(p.gather_p), _gather),
-    (names(p.pad_p), _pad),
-    (names(p.reshape_p), _reshape),
+_FAMILIES: list[tuple[Family, _Rule]] = [
+    (Family(p.bitcast_convert_type_p), _bitcast),
+    (Family(p.broadcast_in_dim_p), lambda a, _, __: [enumerate(a["broadcast_dimensions"])]),
+    (Family(p.concatenate_p), lambda a, shapes, _: _along_others(shapes, a["dimension"])),
+    (Family(p.dot_general_p), _dot),
+    (Family(p.dynamic_update_slice_p), lambda _, shapes, out: [_same_size(shapes[1], out)] * 2),
+    (Family(p.gather_p), _gather),
+    (Family(p.pad_p), _pad),
+    (Family(p.reshape_p), _reshape),
     (
-        names(p.rev_p),
+        Family(p.rev_p),
         lambda a, shapes, _: [[(d, d) for d, _ in _without(shapes[0], a["dimensions"])]],
     ),
-    (names(p.slice_p, p.dynamic_slice_p, "tile"), lambda _, s, out: [_same_size(s[0], out)]),
-    (names(p.squeeze_p), lambda a, shapes, _: [_without(shapes[0], a["dimensions"])]),
-    (names(p.transpose_p), lambda a, _, __: [[(d, k) for k, d in enumerate(a["permutation"])]]),
-    (names("stack"), _stack),
-    (names("unstack"), lambda a, shapes, _: [_without(shapes[0], [a["axis"]])]),
+    (Family(p.slice_p, p.dynamic_slice_p, "tile"), lambda _, s, out: [_same_size(s[0], out)]),
+    (Family(p.squeeze_p), lambda a, shapes, _: [_without(shapes[0], a["dimensions"])]),
+    (Family(p.transpose_p), lambda a, _, __: [[(d, k) for k, d in enumerate(a["permutation"])]]),
+    (Family("stack"), _stack),
+    (Family("unstack"), lambda a, shapes, _: [_without(shapes[0], [a["axis"]])]),
     (REDUCTIONS, lambda a, shapes, _: [_without(shapes[0], a["axes"])]),
-    (RUNNING | names("split"), lambda a, shapes, _: _along_others(shapes, a["axis"])),
+    (CUMULATIVE | Family("split"), lambda a, shapes, _: _along_others(shapes, a["axis"])),
     (SCATTERS, _scatter),
 ]
-_RULES = {name: rule for family, rule in _FAMILIES for name in family}
+_RULES = {member: rule for family, rule in _FAMILIES for member in family.members}

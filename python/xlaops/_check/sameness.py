@@ -44,7 +44,7 @@ def _recipe(atom: Any, makers: Mapping[Any, Any], given: Mapping[Any, Any], dept
     if maker is None or maker.effects or not depth:
         return atom
     position = maker.outvars.index(atom)
-    if maker.primitive.name in IDENTITIES:
+    if maker.primitive in IDENTITIES:
         return _recipe(maker.invars[position], makers, given, depth - 1)
     inputs = [_recipe(each, makers, given, depth - 1) for each in maker.invars]
     return maker.primitive, position, maker.params, inputs

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from jax.extend.core import Primitive
+
 from xlaops._check import dimensions
 from xlaops._check.collectives import Axes, Collective, Members
 from xlaops._diagnostics.locations import Location, Locator, Stack
@@ -75,6 +77,7 @@ class Step:
 
     def __init__(self, equation: Any, operands: Sequence[Facts], region: Region) -> None:
         self.equation, self.operands, self.region = equation, operands, region
+        self.primitive: Primitive = equation.primitive
         self.name: str = equation.primitive.name
         #: What it leaves in the references among its operands, by their positions.
         self.written: dict[int, Facts] = {}

@@ -72,7 +72,7 @@ class Walker:
         return self._regions[key]
 
     def _results(self, step: Step) -> Sequence[Facts]:
-        if step.name in ELEMENTWISE:
+        if step.primitive in ELEMENTWISE:
             return transfer.results(step)
         if id(step.equation) not in self._views:
             self._views[id(step.equation)] = step.equation, views.view(step.equation)

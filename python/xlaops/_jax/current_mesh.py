@@ -11,7 +11,7 @@ import numpy as np
 from jax.sharding import AbstractMesh, Mesh
 
 from xlaops._jax import patching
-from xlaops._jaxpr.rewriting import equations
+from xlaops._jaxpr.walk import equations
 
 _SetMesh: Any = patching.own(jax, "set_mesh")
 _NO_MESH = Mesh(np.empty((), object), ())

@@ -9,19 +9,24 @@ from typing import Any
 
 import jax
 from jax.extend import source_info_util
+from jax.extend.core import JaxprEqn
 from jax.sharding import AbstractMesh, AxisType
 
 from xlaops._jaxpr import jaxprs
 
 
-def as_scan(equation: Any) -> Any:
-    """The operation, if it is the scan of `jax_scan3`, whose expansion would hide its length."""
+def is_high(equation: JaxprEqn) -> bool:
+    return "_prim" in equation.params
+
+
+def as_scan(equation: JaxprEqn) -> Any:
+    """Returns the operation if it is `jax_scan3`'s scan, whose expansion would hide its length."""
     operation = equation.params["_prim"]
     return operation if type(operation).__name__ == "Scan3" else None
 
 
-def with_wrapped_rules(equation: Any, wrap: Callable[[Any], Any]) -> Any:
-    """The equation, with `wrap` round each rule if it has a custom derivative."""
+def with_wrapped_rules(equation: JaxprEqn, wrap: Callable[[Any], Any]) -> Any:
+    """Puts `wrap` round each rule of an equation that has a custom derivative."""
     parameters = getattr(equation.params.get("_prim"), "params", {})
     names = parameters.keys() & {"fwd", "bwd", "jvp_rule"}
     if not (rules := {name: wrap(parameters[name]) for name in names}):
@@ -31,8 +36,8 @@ def with_wrapped_rules(equation: Any, wrap: Callable[[Any], Any]) -> Any:
     return equation.replace(params=equation.params | {"_prim": operation})
 
 
-def expanded(equation: Any) -> Any:
-    """The closed jaxpr that the equation is lowered to, or None if it has none out of context."""
+def expanded(equation: JaxprEqn) -> Any:
+    """Returns the closed jaxpr that the equation lowers to, or None if it has none by itself."""
     avals, traced = [atom.aval for atom in equation.invars], []
     types = [*avals, *(atom.aval for atom in equation.outvars)]
     meshes = (aval.sharding.mesh for aval in types if hasattr(aval, "sharding"))
@@ -58,7 +63,7 @@ def expanded(equation: Any) -> Any:
 
 
 def _inside_shard_map(function: Any, mesh: Any, check_vma: bool) -> None:
-    """Only a `shard_map` binds the axes, and says whether types tell what varies."""
+    """Calls `function` in a `shard_map`, since nothing else binds the axes and `check_vma`."""
     types = tuple(AxisType.Auto if each is AxisType.Manual else each for each in mesh.axis_types)
     outer = AbstractMesh(
         mesh.axis_sizes, mesh.axis_names, types, abstract_device=mesh.abstract_device

@@ -8,8 +8,6 @@ from jax.extend.core import primitives
 
 from xlaops._jaxpr import jaxprs
 
-PRIMITIVES = ("pallas_call", "core_map", "mpmd_map")
-
 
 @dataclass(frozen=True)
 class Kernel:

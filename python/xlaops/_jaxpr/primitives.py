@@ -1,16 +1,28 @@
-"""The families of primitives that more than one lattice tells apart."""
+"""The one table of primitive families: `equation.primitive in ELEMENTWISE`.
+
+A primitive that JAX exports is listed as that object, so a rename fails at import. The others,
+which some version lacks or keeps private, are listed by name.
+"""
 
 from jax.extend.core import Primitive
 from jax.extend.core import primitives as p
 
 
-def names(*primitives: Primitive | str) -> frozenset[str]:
-    """A string stands for a primitive that some version of JAX lacks, or does not export."""
-    return frozenset(each if isinstance(each, str) else each.name for each in primitives)
+class Family:
+    """A set of primitives. A string stands for the primitive with that name."""
+
+    def __init__(self, *members: Primitive | str) -> None:
+        self.members = frozenset(members)
+
+    def __contains__(self, primitive: Primitive) -> bool:
+        return primitive in self.members or primitive.name in self.members
+
+    def __or__(self, other: "Family") -> "Family":
+        return Family(*self.members, *other.members)
 
 
 #: Each result is the operand at its position.
-IDENTITIES = names(
+IDENTITIES = Family(
     *(p.copy_p, p.device_put_p, p.name_p, p.sharding_constraint_p, p.stop_gradient_p),
     *("optimization_barrier", "stage", "xla_metadata_value", "xlaops_keep_whole"),
     *("layout_constraint", "mesh_cast", "relayout", "reshard", "shard_alike"),
@@ -19,14 +31,14 @@ IDENTITIES = names(
     *("all_gather_done", "all_to_all_done", "pbroadcast_done", "ppermute_done", "psum_done"),
     *("reduce_scatter_done", "compute_on_done", "new_ref", "freeze"),
 )
-#: These use code or state that is not in the trace, and that may be another on each device.
-FOREIGN = names(
+#: These use code or state that is not in the trace, and that may differ among devices.
+FOREIGN = Family(
     *("buffer_callback", "io_callback", "pure_callback", "xlaops_call_host"),
     *("ffi_call", "tpu_custom_call", p.rng_uniform_p),
 )
-COMPARISONS = names(p.eq_p, p.ne_p, p.ge_p, p.gt_p, p.le_p, p.lt_p)
-#: An operand has the result's shape, but for sizes of 1, or is a scalar.
-ELEMENTWISE = COMPARISONS | names(
+COMPARISONS = Family(p.eq_p, p.ne_p, p.ge_p, p.gt_p, p.le_p, p.lt_p)
+#: Each operand is a scalar, or has the result's shape but for sizes of 1.
+ELEMENTWISE = COMPARISONS | Family(
     *(p.add_p, p.add_jaxvals_p, p.sub_p, p.mul_p, p.div_p, p.rem_p, p.pow_p, p.integer_pow_p),
     *(p.max_p, p.min_p, p.clamp_p, p.select_n_p, p.nextafter_p, p.atan2_p, p.complex_p),
     *(p.and_p, p.or_p, p.xor_p, p.not_p, p.clz_p, p.population_count_p),
@@ -40,24 +52,39 @@ ELEMENTWISE = COMPARISONS | names(
     *(p.convert_element_type_p, p.reduce_precision_p),
     *("fma", "fmuladd", "log2", "one_minus_square", "polynomial"),
 )
-REDUCTIONS = names(
+REDUCTIONS = Family(
     *(p.reduce_sum_p, p.reduce_prod_p, p.reduce_max_p, p.reduce_min_p),
     *(p.reduce_and_p, p.reduce_or_p, p.reduce_xor_p, p.argmax_p, p.argmin_p),
 )
-RUNNING = names(p.cumsum_p, p.cumprod_p, p.cummax_p, p.cummin_p, p.cumlogsumexp_p)
-#: These give a part of their first operand. Any other operands say which.
-SLICES = names(p.slice_p, p.dynamic_slice_p, p.gather_p, "split", "unstack")
-JOINS = names(p.concatenate_p, "stack")
+CUMULATIVE = Family(p.cumsum_p, p.cumprod_p, p.cummax_p, p.cummin_p, p.cumlogsumexp_p)
+#: These return a part of their first operand. Any other operands are indices.
+SLICES = Family(p.slice_p, p.dynamic_slice_p, p.gather_p, "split", "unstack")
+JOINS = Family(p.concatenate_p, "stack")
 #: These overwrite a part of their first operand.
-OVERWRITES = names(p.dynamic_update_slice_p, p.scatter_p)
-SCATTERS = names(
+OVERWRITES = Family(p.dynamic_update_slice_p, p.scatter_p)
+SCATTERS = Family(
     *(p.scatter_p, p.scatter_add_p, p.scatter_mul_p, p.scatter_min_p, p.scatter_max_p),
     *("scatter-sub", "scatter_sub"),
 )
 #: The last result of each is random.
-DRAWS = names(
+DRAWS = Family(
     *(p.random_bits_p, p.random_gamma_p, p.rng_bit_generator_p),
     *("random_poisson", "xlaops_rng_bit_generator"),
 )
-#: These give unrelated results for different operands.
-HASHES = DRAWS | names(p.random_seed_p, p.random_fold_in_p, p.random_split_p, p.threefry2x32_p)
+#: These return unrelated results for different operands.
+HASHES = DRAWS | Family(p.random_seed_p, p.random_fold_in_p, p.random_split_p, p.threefry2x32_p)
+#: Each holds one jaxpr, which takes all of its operands.
+CALLS = Family(
+    *(p.jit_p, p.call_p, p.closed_call_p, p.remat_p, p.custom_jvp_call_p, p.custom_vjp_call_p),
+    *("eval_jaxpr", "remat_opt", "composite", "custom_vmap_call", "linear_call"),
+    *("compute_on", "xla_metadata_call", "program_order"),
+    *("fused_call", "fusible", "custom_fusion"),
+)
+#: The jaxpr that each holds only combines or compares two elements.
+WITH_COMBINER = SCATTERS | Family(
+    p.reduce_p, p.reduce_window_p, p.select_and_scatter_p, "xlaops_sort"
+)
+#: These launch a Pallas kernel.
+KERNELS = Family("pallas_call", "core_map", "mpmd_map")
+#: These read or write a mutable reference, which is their first operand.
+REFERENCE_ACCESSES = Family(p.get_p, p.swap_p, "addupdate")

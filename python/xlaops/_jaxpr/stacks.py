@@ -7,7 +7,7 @@ from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
 
 from xlaops._diagnostics import locations
 from xlaops._diagnostics.locations import Location, Locator, Stack
-from xlaops._jaxpr import jaxprs
+from xlaops._jaxpr import walk
 
 
 def stack_of(equation: JaxprEqn, caller: Stack = ()) -> Stack:
@@ -17,18 +17,14 @@ def stack_of(equation: JaxprEqn, caller: Stack = ()) -> Stack:
 
 def locator_for(program: ClosedJaxpr | Jaxpr) -> Locator:
     """Returns the locator that all commands use for the lines of this program."""
-    return Locator(lambda: _all_stacks(program, (), set()))
 
+    def all_stacks() -> Iterator[Stack]:
+        return (
+            stack_of(equation, caller)
+            for equation, caller in walk.with_context(program, (), stack_of)
+        )
 
-def _all_stacks(program: ClosedJaxpr | Jaxpr, caller: Stack, seen: set[int]) -> Iterator[Stack]:
-    """A function that is traced once and called often counts under its first caller alone."""
-    for equation in jaxprs.opened(program)[0].eqns:
-        stack = stack_of(equation, caller)
-        yield stack
-        for body in jaxprs.bodies(equation.params):
-            if id(body) not in seen:
-                seen.add(id(body))
-                yield from _all_stacks(body, stack, seen)
+    return Locator(all_stacks)
 
 
 def definition_of(traced: object) -> Location:

@@ -14,6 +14,7 @@ from jax.sharding import PartitionSpec
 from xlaops._diagnostics.locations import installed_package, is_in_jax
 from xlaops._jaxpr import hijax, jaxprs, kernels, stacks
 from xlaops._jaxpr.kernels import Kernel as Kernel
+from xlaops._jaxpr.primitives import CALLS, KERNELS, WITH_COMBINER
 
 
 @dataclass(frozen=True)
@@ -89,31 +90,13 @@ class Unknown:
 
 View = Call | Cond | Scan | While | ShardMap | RunState | Kernel | Unknown
 
-#: Each holds one jaxpr, of all its operands. JAX exports few of these, so they go by name.
-_CALLS = frozenset(
-    (
-        *("jit", "call", "closed_call", "eval_jaxpr", "remat2", "remat_opt", "composite"),
-        *("custom_jvp_call", "custom_vjp_call", "custom_vmap_call", "linear_call"),
-        *("compute_on", "xla_metadata_call", "program_order"),
-        *("fused_call", "fusible", "custom_fusion"),
-    )
-)
-#: The jaxpr of each only combines or compares two elements.
-_COMBINING = frozenset(
-    (
-        *("reduce", "reduce_window", "select_and_scatter", "xlaops_sort"),
-        *("scatter", "scatter-add", "scatter-sub", "scatter-mul", "scatter-min", "scatter-max"),
-        *("scatter_add", "scatter_sub", "scatter_mul", "scatter_min", "scatter_max"),
-    )
-)
-
 
 def view(equation: Any) -> View | None:
     """None for an equation that holds no program. A hijax primitive is traced on each call."""
     primitive = equation.primitive
-    if reader := _READERS.get(primitive) or _READERS_BY_NAME.get(primitive.name):
+    if reader := _READERS.get(primitive) or _READERS.get(primitive.name):
         return reader(equation)
-    if primitive.name in _COMBINING or not (bodies := jaxprs.bodies(equation.params)):
+    if primitive in WITH_COMBINER or not (bodies := jaxprs.bodies(equation.params)):
         return None
     return Unknown(tuple(bodies))
 
@@ -204,10 +187,8 @@ _READERS: dict[Any, Callable[[Any], View]] = {
     primitives.linear_solve_p: _linear_solve,
     primitives.scan_p: _scan,
     primitives.while_p: _while,
-}
-_READERS_BY_NAME: dict[str, Callable[[Any], View]] = {
-    **dict.fromkeys(_CALLS, _call),
-    **dict.fromkeys(kernels.PRIMITIVES, kernels.read),
+    **dict.fromkeys(CALLS.members, _call),
+    **dict.fromkeys(KERNELS.members, kernels.read),
     **dict.fromkeys(("call_exported", "call_tf"), lambda _: Unknown(())),
     "call_hi_primitive": _high_primitive,
     "custom_partitioning": _custom_partitioning,

@@ -11,7 +11,7 @@ from jax.extend.core import primitives as p
 from xlaops._check import dimensions
 from xlaops._check.collectives import SAME_FOR_ALL, Collective, Kind, SizedAxis
 from xlaops._check.steps import Step
-from xlaops._jaxpr.primitives import ELEMENTWISE, REDUCTIONS, SCATTERS, names
+from xlaops._jaxpr.primitives import ELEMENTWISE, REDUCTIONS, SCATTERS, Family
 from xlaops._jaxpr.views import Kernel
 
 #: Pairs of an axis and a dimension that is cut along it.
@@ -22,13 +22,13 @@ LOST = 0
 #: A kernel may pad a dimension to a multiple of one of these.
 TILES = tuple(2**k for k in range(3, 13))
 #: A dimension that these do not link is summed over, or looked up in.
-CONSUMING = REDUCTIONS | names(p.dot_general_p, p.gather_p)
+CONSUMING = REDUCTIONS | Family(p.dot_general_p, p.gather_p)
 
 
 def after(step: Step) -> Cuts:
-    if step.name in ELEMENTWISE:
+    if step.primitive in ELEMENTWISE:
         return NONE.union(*(operand.cuts for operand in step.operands))
-    if step.name != p.dynamic_slice_p.name and not any(each.cuts for each in step.operands):
+    if step.primitive is not p.dynamic_slice_p and not any(each.cuts for each in step.operands):
         return NONE
     if step.links is None:
         return guessed(step, 0)
@@ -38,7 +38,7 @@ def after(step: Step) -> Cuts:
         for axis, old in operand.cuts
         if (new := _followed(step, position, step.links[position], old)) is not None
     }
-    return frozenset(found) | (by_position(step) if step.name == p.dynamic_slice_p.name else NONE)
+    return frozenset(found) | (by_position(step) if step.primitive is p.dynamic_slice_p else NONE)
 
 
 def by_position(step: Step) -> Cuts:
@@ -54,12 +54,12 @@ def _followed(step: Step, position: int, links: dimensions.Links, dimension: int
         return LOST
     if dimension in links:
         return links[dimension]
-    if step.name == p.reshape_p.name:
+    if step.primitive is p.reshape_p:
         return next(iter(dimensions.reshaped(old, new, dimension)), None)
-    if step.name == p.gather_p.name and len(old) == len(new) and not position:
+    if step.primitive is p.gather_p and len(old) == len(new) and not position:
         # Its rows are put in another order.
         return dimension if old[dimension] == new[dimension] else None
-    if step.name in CONSUMING or (step.name in SCATTERS and position):
+    if step.primitive in CONSUMING or (step.primitive in SCATTERS and position):
         return None
     if len(old) == len(new):
         return dimension
@@ -100,12 +100,12 @@ def guessed(step: Step, result: int) -> Cuts:
 
 def summed_over(step: Step, result: int) -> set[SizedAxis]:
     """The axes that cut a dimension which two operands share, and which the result lacks."""
-    if step.name in ELEMENTWISE or sum(bool(operand.cuts) for operand in step.operands) < 2:
+    if step.primitive in ELEMENTWISE or sum(bool(operand.cuts) for operand in step.operands) < 2:
         return set()
     if step.links is None:
         shared = (pair for pair in _places(step, result) if len(pair[1]) > 1)
         return {axis for axis, each in shared if None in each or len(set(each)) > 1}
-    if step.name != p.dot_general_p.name:
+    if step.primitive is not p.dot_general_p:
         return set()
     sides = zip(step.operands, step.links, strict=True)
     left, right = ({axis for axis, d in x.cuts if d not in (LOST, *links)} for x, links in sides)

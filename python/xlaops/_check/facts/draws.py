@@ -13,19 +13,19 @@ from xlaops._check.facts import differences, repeats
 from xlaops._check.facts.cuts import LOST
 from xlaops._check.facts.differences import Differences
 from xlaops._check.steps import Origin, Step
-from xlaops._jaxpr.primitives import DRAWS, ELEMENTWISE, JOINS, RUNNING, SCATTERS, SLICES, names
+from xlaops._jaxpr.primitives import CUMULATIVE, DRAWS, ELEMENTWISE, JOINS, SCATTERS, SLICES, Family
 from xlaops._jaxpr.views import Kernel
 
 #: After these a draw is still one.
 MOVING = (
     JOINS
     | SLICES
-    | RUNNING
-    | names(p.dot_general_p, p.pad_p, p.reshape_p, p.rev_p)
-    | names(p.bitcast_convert_type_p, p.broadcast_in_dim_p, p.squeeze_p, p.transpose_p, "tile")
+    | CUMULATIVE
+    | Family(p.dot_general_p, p.pad_p, p.reshape_p, p.rev_p)
+    | Family(p.bitcast_convert_type_p, p.broadcast_in_dim_p, p.squeeze_p, p.transpose_p, "tile")
 )
 #: These combine elements of their operands along the dimensions that both have in the result.
-COMBINING = SCATTERS | names(p.dot_general_p)
+COMBINING = SCATTERS | Family(p.dot_general_p)
 
 
 class Draw(NamedTuple):
@@ -48,7 +48,7 @@ NONE: Draws = frozenset()
 
 
 def after(step: Step, result: int) -> Draws:
-    if step.name in DRAWS:
+    if step.primitive in DRAWS:
         rank = len(step.result_shape(result))
         if not rank or result != len(step.equation.outvars) - 1:
             return NONE
@@ -56,16 +56,16 @@ def after(step: Step, result: int) -> Draws:
         return frozenset([Draw(step.origin("the draw"), frozenset(range(-rank, 0)), key)])
     if not any(operand.draws for operand in step.operands):
         return NONE
-    if step.name in ELEMENTWISE:
+    if step.primitive in ELEMENTWISE:
         used = {each.draw for each in meetings(step) if each.is_sure}
         return frozenset(d for d in _arriving(step) if d not in used and not _is_applied(step, d))
-    if step.links is None or step.name not in MOVING:
+    if step.links is None or step.primitive not in MOVING:
         return NONE
-    if step.name == p.dot_general_p.name and any(
+    if step.primitive is p.dot_general_p and any(
         x.differences and not x.draws for x in step.operands
     ):
         return NONE
-    if step.name not in SLICES:
+    if step.primitive not in SLICES:
         return frozenset(_arriving(step))
     start = differences.join(*(index.differences for index in step.operands[1:]))
     return taken(_arriving(step), start)
@@ -92,7 +92,7 @@ def meetings(step: Step) -> Iterator[Meeting]:
         for position, operand in enumerate(step.operands):
             cuts = {cut for k, x in data if step.shape(k) == step.shape(position) for cut in x.cuts}
             yield from _along(cuts, operand.draws)
-    elif (step.name in ELEMENTWISE or step.name in COMBINING) and (links := step.links):
+    elif (step.primitive in ELEMENTWISE or step.primitive in COMBINING) and (links := step.links):
         moves = [{LOST: LOST, **each} for each in links]
         cuts = {(axis, moves[k][d]) for k, x in data for axis, d in x.cuts if d in moves[k]}
         yield from _along(cuts, _arriving(step))
@@ -108,8 +108,8 @@ def _arriving(step: Step) -> Iterator[Draw]:
     """The operands' draws, with the dimensions that they have in the result."""
     for position, operand in enumerate(step.operands):
         # Random indices into a table that all devices hold make a draw, as in `random.choice`.
-        is_choice = step.name == p.gather_p.name and not step.operands[0].differences
-        if step.name in SLICES and position and not is_choice:
+        is_choice = step.primitive is p.gather_p and not step.operands[0].differences
+        if step.primitive in SLICES and position and not is_choice:
             break
         for draw in operand.draws:
             moved = frozenset(new for d in draw.dimensions for new in _followed(step, position, d))
@@ -121,9 +121,9 @@ def _followed(step: Step, position: int, dimension: int) -> list[int]:
     old, new = step.shape(position), step.result_shape()
     if step.links and (linked := step.links[position].get(dimension)) is not None:
         return [linked] if old[dimension] == new[linked] else []
-    if step.name == p.reshape_p.name:
+    if step.primitive is p.reshape_p:
         return dimensions.reshaped(old, new, dimension) if old[dimension] != 1 else []
-    is_gone = step.name in COMBINING or (step.name == p.gather_p.name and position)
+    is_gone = step.primitive in COMBINING or (step.primitive is p.gather_p and position)
     return [dimension] if len(old) == len(new) and not is_gone else []
 
 

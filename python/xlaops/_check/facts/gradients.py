@@ -9,18 +9,18 @@ from jax.extend.core import primitives as p
 from xlaops._check.collectives import Collective, SizedAxis
 from xlaops._check.facts import repeats
 from xlaops._check.steps import Origin, Step
-from xlaops._jaxpr.primitives import JOINS, SLICES, names
+from xlaops._jaxpr.primitives import JOINS, SLICES, Family
 from xlaops._jaxpr.stacks import is_made_by
 
 #: After these a gradient is still a gradient: it has been moved, added up or clipped.
 KEEPING = (
     JOINS
     | SLICES
-    | names(p.broadcast_in_dim_p, p.pad_p, p.reshape_p, p.squeeze_p, p.transpose_p)
-    | names(p.convert_element_type_p, p.reduce_precision_p, p.reduce_sum_p, p.add_jaxvals_p)
-    | names(p.neg_p, p.clamp_p, p.max_p, p.min_p, p.select_n_p)
+    | Family(p.broadcast_in_dim_p, p.pad_p, p.reshape_p, p.squeeze_p, p.transpose_p)
+    | Family(p.convert_element_type_p, p.reduce_precision_p, p.reduce_sum_p, p.add_jaxvals_p)
+    | Family(p.neg_p, p.clamp_p, p.max_p, p.min_p, p.select_n_p)
 )
-SCALING, ADDING = names(p.mul_p, p.div_p), names(p.add_p, p.sub_p)
+SCALING, ADDING = Family(p.mul_p, p.div_p), Family(p.add_p, p.sub_p)
 
 
 class Gradient(NamedTuple):
@@ -41,11 +41,11 @@ def after(step: Step) -> Gradients:
     if not (marks := NONE.union(*(operand.gradients for operand in step.operands))):
         return NONE
     others = [k for k, operand in enumerate(step.operands) if not operand.gradients]
-    if step.name in ADDING:
+    if step.primitive in ADDING:
         # Gradients may pile up on zeros. Added to weights, they make weights.
         stays = all(_is_filled(step, position) for position in others)
     else:
-        stays = step.name in KEEPING or (step.name in SCALING and len(others) == 1)
+        stays = step.primitive in KEEPING or (step.primitive in SCALING and len(others) == 1)
     return marks if stays or step.is_backward else NONE
 
 

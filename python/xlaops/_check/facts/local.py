@@ -17,13 +17,13 @@ from xlaops._check.facts.differences import (
     weakened,
 )
 from xlaops._check.steps import Step
-from xlaops._jaxpr.primitives import COMPARISONS, ELEMENTWISE, HASHES, OVERWRITES, names
+from xlaops._jaxpr.primitives import COMPARISONS, ELEMENTWISE, HASHES, OVERWRITES, Family
 
 #: Of two operands that depend on the position, these may give what does not.
-CANCELLING = COMPARISONS | names(p.add_p, p.sub_p, p.xor_p, p.div_p, p.rem_p)
-EQUALITIES = names(p.eq_p, p.ne_p)
+CANCELLING = COMPARISONS | Family(p.add_p, p.sub_p, p.xor_p, p.div_p, p.rem_p)
+EQUALITIES = Family(p.eq_p, p.ne_p)
 #: Given different operands, these give different results.
-KEEPING_APART = HASHES | names(p.broadcast_in_dim_p, "random_wrap", "random_unwrap")
+KEEPING_APART = HASHES | Family(p.broadcast_in_dim_p, "random_wrap", "random_unwrap")
 
 
 def after(step: Step, result: int) -> Differences:
@@ -31,13 +31,15 @@ def after(step: Step, result: int) -> Differences:
     given = [operand.differences for operand in step.operands]
     if not any(given):
         return AGREED
-    if step.name == p.sort_p.name:
+    if step.primitive is p.sort_p:
         keys = step.equation.params["num_keys"]
         given = [each if k < keys or k == result else AGREED for k, each in enumerate(given)]
-    found = _elementwise(step, given) if step.name in ELEMENTWISE else _moved(step, given, result)
-    if step.name in HASHES:
+    found = (
+        _elementwise(step, given) if step.primitive in ELEMENTWISE else _moved(step, given, result)
+    )
+    if step.primitive in HASHES:
         return merged(each._replace(is_positional=False) for each in found)
-    if step.name not in KEEPING_APART and all(operand.table for operand in step.operands):
+    if step.primitive not in KEEPING_APART and all(operand.table for operand in step.operands):
         return weakened(found, Belief.DOUBTFUL, step.origin(f"a {step.name} of the position"))
     return found
 
@@ -49,9 +51,9 @@ def _elementwise(step: Step, given: list[Differences]) -> Differences:
         if not jnp.issubdtype(step.equation.outvars[0].aval.dtype, jnp.inexact):
             return AGREED
         return weakened(found, Belief.IF_NOT_FINITE, step.origin("zero times a value"))
-    if step.name in CANCELLING and all(given):
+    if step.primitive in CANCELLING and all(given):
         found = _cancelled(step, found, *given)
-    if step.name in EQUALITIES or step.name == p.is_finite_p.name or _is_cast_to_bool(step):
+    if step.primitive in EQUALITIES or step.primitive is p.is_finite_p or _is_cast_to_bool(step):
         found = _tested_for_nan(step, found)
     return found
 
@@ -76,7 +78,7 @@ def _gives_a_constant(step: Step) -> bool:
     if primitive is p.or_p:
         rows = [each.table.rows for each in step.operands if each.table]
         return any(each.dtype == bool and each.all() for each in rows)
-    if step.name in COMPARISONS and _is_of_itself(step):
+    if step.primitive in COMPARISONS and _is_of_itself(step):
         return not jnp.issubdtype(step.equation.invars[0].aval.dtype, jnp.inexact)
     return primitive in (p.sub_p, p.xor_p) and _is_of_itself(step)
 
@@ -102,11 +104,11 @@ def _tested_for_nan(step: Step, found: Differences) -> Differences:
 
 
 def _moved(step: Step, given: list[Differences], result: int) -> Differences:
-    if step.name not in parts.PLACING and not any(d.part for each in given for d in each):
+    if step.primitive not in parts.PLACING and not any(d.part for each in given for d in each):
         return join(*given)
     found: list[Difference] = []
-    if step.name in OVERWRITES:
-        found.extend(_in_both(given[0], given[1 if step.name != p.scatter_p.name else 2]))
+    if step.primitive in OVERWRITES:
+        found.extend(_in_both(given[0], given[1 if step.primitive is not p.scatter_p else 2]))
     for position, differences in enumerate(given):
         for each in differences:
             part = parts.after(step, position, each.part, result)

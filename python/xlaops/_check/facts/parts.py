@@ -10,7 +10,15 @@ from jax.extend.core import primitives as p
 
 from xlaops._check.dimensions import is_static
 from xlaops._check.steps import Step
-from xlaops._jaxpr.primitives import JOINS, OVERWRITES, REDUCTIONS, RUNNING, SCATTERS, SLICES
+from xlaops._jaxpr.primitives import (
+    CUMULATIVE,
+    JOINS,
+    OVERWRITES,
+    REDUCTIONS,
+    SCATTERS,
+    SLICES,
+    Family,
+)
 
 MAX_RANGES = 16
 #: The first index and the one past the last.
@@ -29,7 +37,7 @@ SOMEWHERE = Part(0, ())
 #: These two are only answers of `after`.
 NOWHERE, PERHAPS = Part(1, ()), Part(2, ())
 #: These make a part of what was whole.
-PLACING = JOINS | OVERWRITES | SCATTERS | {p.pad_p.name}
+PLACING = JOINS | OVERWRITES | SCATTERS | Family(p.pad_p)
 
 
 def union(one: Part, other: Part) -> Part:
@@ -62,18 +70,26 @@ def within(part: Part | None, rank: int) -> Part | None:
 
 def after(step: Step, position: int, part: Part | None, result: int) -> Part | None:
     """Where this part of an operand is in a result. None stands for the whole, in both."""
-    name = step.name
-    if name in PLACING:
+    if step.primitive in PLACING:
         return _placed(step, position, part) if step.links else SOMEWHERE
-    if part is None or (name in SLICES and position):
+    if part is None or (step.primitive in SLICES and position):
         return None
     if step.links and part.dimension in step.links[position]:
         return part._replace(dimension=step.links[position][part.dimension])
-    if name in SLICES:
+    if step.primitive in SLICES:
         return _sliced(step, part, result) if step.links and part.ranges else PERHAPS
-    if part.ranges and step.links and (name in REDUCTIONS or name == p.dot_general_p.name):
+    if (
+        part.ranges
+        and step.links
+        and (step.primitive in REDUCTIONS or step.primitive is p.dot_general_p)
+    ):
         return None
-    if part.ranges and step.links and name in RUNNING and not step.equation.params["reverse"]:
+    if (
+        part.ranges
+        and step.links
+        and step.primitive in CUMULATIVE
+        and not step.equation.params["reverse"]
+    ):
         return _part(part.dimension, [(part.ranges[0][0], step.shape(0)[part.dimension])])
     return SOMEWHERE
 
@@ -96,11 +112,11 @@ def _window_read(step: Step, dimension: int, result: int) -> Range | None:
         return result, result + 1
     if step.name == "split":
         return sum(parameters["sizes"][:result]), sum(parameters["sizes"][: result + 1])
-    if step.name == p.slice_p.name:
+    if step.primitive is p.slice_p:
         start, stop = (parameters[each][dimension] for each in ("start_indices", "limit_indices"))
         return (start, stop) if stop - start == step.result_shape()[dimension] else None
     position = 1 + len(shape) + dimension
-    if step.name == p.gather_p.name:
+    if step.primitive is p.gather_p:
         if parameters["dimension_numbers"].start_index_map != (len(shape) + dimension,):
             return None
         position = 1
@@ -121,11 +137,11 @@ def _placed(step: Step, position: int, part: Part | None) -> Part | None:
     if step.name == "stack":
         slot = _part(parameters["axis"] - len(shape), [(position, position + 1)])
         return SOMEWHERE if part else slot
-    if step.name == p.concatenate_p.name:
+    if step.primitive is p.concatenate_p:
         dimension = parameters["dimension"] - len(shape)
         start = sum(step.shape(k)[dimension] for k in range(position))
         return _shifted(part, dimension, start, step.shape(position)[dimension])
-    if step.name == p.pad_p.name:
+    if step.primitive is p.pad_p:
         padded = [(d, x) for d, x in enumerate(parameters["padding_config"], -len(shape)) if any(x)]
         if (
             position
@@ -148,11 +164,11 @@ def _shifted(part: Part | None, dimension: int, start: int, size: int) -> Part:
 
 
 def _updated(step: Step, position: int, part: Part | None) -> Part | None:
-    update = 2 if step.name in SCATTERS else 1
+    update = 2 if step.primitive in SCATTERS else 1
     if position not in (0, update):
         # Where the indices differ, any element may.
         return None
-    if position == 0 and step.name not in OVERWRITES:
+    if position == 0 and step.primitive not in OVERWRITES:
         return part
     if (written := _window_written(step, update)) is None:
         return SOMEWHERE
@@ -171,7 +187,7 @@ def _window_written(step: Step, update: int) -> tuple[int, Range] | None:
     shape, rank = step.shape(0), len(step.shape(0))
     if not shape or not is_static(shape) or not math.prod(shape):
         return None
-    if step.name in SCATTERS:
+    if step.primitive in SCATTERS:
         indexed = step.equation.params["dimension_numbers"].scatter_dims_to_operand_dims
         narrow, position = [d - rank for d in indexed], 1
     else:

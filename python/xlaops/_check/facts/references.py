@@ -7,13 +7,10 @@ from jax.extend.core import primitives as p
 from xlaops._check.facts import Facts, differences, parts
 from xlaops._check.facts.differences import Belief, Differences
 from xlaops._check.steps import Step
-from xlaops._jaxpr.primitives import names
-
-ACCESSES = names(p.get_p, p.swap_p, "addupdate")
 
 
 def accessed(step: Step) -> Sequence[Facts]:
-    writes = step.name != p.get_p.name
+    writes = step.primitive is not p.get_p
     indices = step.operands[1 + writes :]
     is_whole = not indices and step.shape(0) == (step.shape(1) if writes else step.result_shape())
     place = differences.join(*(index.differences for index in indices))
@@ -26,7 +23,7 @@ def accessed(step: Step) -> Sequence[Facts]:
 
 def _written(step: Step, is_whole: bool, place: Differences) -> Facts:
     held, new = step.operands[:2]
-    overwrites = step.name == p.swap_p.name
+    overwrites = step.primitive is p.swap_p
     if overwrites and is_whole:
         return new
     old, added = held.differences, new.differences

@@ -16,13 +16,13 @@ from numpy.typing import NDArray
 from xlaops._check import sameness
 from xlaops._check.dimensions import Shape, is_static
 from xlaops._check.steps import Step
-from xlaops._jaxpr.primitives import JOINS, names
+from xlaops._jaxpr.primitives import JOINS, Family
 
 #: Pairs of a dimension and the number of elements after which it starts again.
 Repeats = frozenset[tuple[int, int]]
 NONE: Repeats = frozenset()
 #: These can make an array that repeats itself from operands that do not.
-MAKERS = JOINS | names(p.broadcast_in_dim_p, "tile")
+MAKERS = JOINS | Family(p.broadcast_in_dim_p, "tile")
 
 
 def period(repeats: Repeats, shape: Shape, dimension: int) -> int | None:
@@ -49,20 +49,20 @@ def join(sets: Sequence[Repeats]) -> Repeats:
 
 
 def after(step: Step) -> Repeats:
-    if step.name not in MAKERS and not any(operand.repeats for operand in step.operands):
+    if step.primitive not in MAKERS and not any(operand.repeats for operand in step.operands):
         return NONE
-    if step.name == p.broadcast_in_dim_p.name and not step.shape(0):
+    if step.primitive is p.broadcast_in_dim_p and not step.shape(0):
         return frozenset((d, 1) for d in range(-len(step.result_shape()), 0))
     if step.links is None:
         return NONE
-    if step.name == p.reshape_p.name:
+    if step.primitive is p.reshape_p:
         return _reshaped(step) if step.equation.params["dimensions"] is None else NONE
     periods: dict[int, list[int | None]] = {}
     for position, (operand, links) in enumerate(zip(step.operands, step.links, strict=True)):
         shape = step.shape(position)
         for old, new in links.items():
             periods.setdefault(new, []).append(period(operand.repeats, shape, old))
-    made = _made(step) if step.name in MAKERS else {}
+    made = _made(step) if step.primitive in MAKERS else {}
     kept = {d: math.lcm(*filter(None, each)) for d, each in periods.items() if all(each)}
     return frozenset((made | kept).items())
 
@@ -70,7 +70,7 @@ def after(step: Step) -> Repeats:
 def _made(step: Step) -> dict[int, int]:
     parameters, shape, own = step.equation.params, step.shape(0), step.operands[0].repeats
     rank = len(step.result_shape())
-    if step.name == p.broadcast_in_dim_p.name:
+    if step.primitive is p.broadcast_in_dim_p:
         return {d - rank: 1 for d in range(rank) if d not in parameters["broadcast_dimensions"]}
     if step.name == "tile":
         tiled = (d for d, count in enumerate(parameters["reps"], -rank) if count > 1)

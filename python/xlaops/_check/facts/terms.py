@@ -24,7 +24,7 @@ NONE: Terms = frozenset()
 
 def after(step: Step, result: int) -> Terms:
     found = NONE.union(*(operand.terms for operand in step.operands))
-    if found and step.name == p.dynamic_slice_p.name:
+    if found and step.primitive is p.dynamic_slice_p:
         own, origin = {axis for axis, _ in cuts.by_position(step)}, step.origin("the slice")
         return frozenset(x._replace(sliced_at=origin) if x.axis in own else x for x in found)
     if summed := cuts.summed_over(step, result):

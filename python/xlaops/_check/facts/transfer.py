@@ -25,35 +25,44 @@ from xlaops._check.facts import (
 from xlaops._check.facts.tables import Table
 from xlaops._check.steps import Step
 from xlaops._jaxpr import jaxprs
-from xlaops._jaxpr.primitives import DRAWS, ELEMENTWISE, FOREIGN, IDENTITIES, names
+from xlaops._jaxpr.primitives import (
+    DRAWS,
+    ELEMENTWISE,
+    FOREIGN,
+    IDENTITIES,
+    REFERENCE_ACCESSES,
+    Family,
+)
 from xlaops._jaxpr.views import Kernel
 
 #: These say something about their results even if nothing is known about their operands.
-INFORMATIVE = DRAWS | repeats.MAKERS | names(p.iota_p)
+INFORMATIVE = DRAWS | repeats.MAKERS | Family(p.iota_p)
 #: The facts about each result of these are not those about the first.
-UNLIKE_RESULTS = DRAWS | names(p.sort_p, "split", "unstack")
-ONLY_NAMING_AN_AXIS = names("xlaops_arrivals")
+UNLIKE_RESULTS = DRAWS | Family(p.sort_p, "split", "unstack")
+ONLY_NAMING_AN_AXIS = Family("xlaops_arrivals")
 
 
 def results(step: Step) -> Sequence[Facts]:
     name, count = step.name, len(step.equation.outvars)
     if name == "pvary":
         return [step.operands[0]._replace(gradients=gradients.after_pvary(step))]
-    if name in IDENTITIES and count == len(step.operands):
+    if step.primitive in IDENTITIES and count == len(step.operands):
         return step.operands
-    if name in references.ACCESSES:
+    if step.primitive in REFERENCE_ACCESSES:
         return references.accessed(step)
-    if name in FOREIGN:
+    if step.primitive in FOREIGN:
         return unseen(step, step.region.axes)
     if axes := _named_axes(step):
-        if name == p.axis_index_p.name:
+        if step.primitive is p.axis_index_p:
             positions = Table(np.arange(axes[0][1], dtype=np.int32), axes)
             return [facts.known(positions, step.origin("the axis_index"))]
-        if name not in ONLY_NAMING_AN_AXIS:
+        if step.primitive not in ONLY_NAMING_AN_AXIS:
             return _talked(step, axes)
-    if not count or (name not in INFORMATIVE and all(each is PLAIN for each in step.operands)):
+    if not count or (
+        step.primitive not in INFORMATIVE and all(each is PLAIN for each in step.operands)
+    ):
         return [PLAIN] * count
-    if name in UNLIKE_RESULTS:
+    if step.primitive in UNLIKE_RESULTS:
         return [_local(step, k) for k in range(count)]
     if count > 1 and any(step.result_shape(k) != step.result_shape() for k in range(1, count)):
         return _guessed(step, _from_all_operands(step))
@@ -78,7 +87,7 @@ def _local(step: Step, result: int) -> Facts:
     else:
         found, table = local.after(step, result), None
     blocks = None
-    if step.name in ELEMENTWISE and any(operand.blocks for operand in operands):
+    if step.primitive in ELEMENTWISE and any(operand.blocks for operand in operands):
         every = range(-len(step.result_shape()), 0)
         constant = [
             {d for d in every if repeats.is_constant(operand.repeats, step.shape(k), d)}
@@ -90,7 +99,7 @@ def _local(step: Step, result: int) -> Facts:
         table,
         repeats.after(step),
         blocks,
-        cuts.after(step) if found and step.name not in DRAWS else cuts.NONE,
+        cuts.after(step) if found and step.primitive not in DRAWS else cuts.NONE,
         draws.after(step, result),
         gradients.after(step),
         terms.after(step, result) if found else terms.NONE,
@@ -101,7 +110,7 @@ def _local(step: Step, result: int) -> Facts:
 def _chosen(step: Step) -> Facts | None:
     """The operand that a `select_n` takes everywhere."""
     which, *options = step.operands
-    if step.name != p.select_n_p.name or not which.table:
+    if step.primitive is not p.select_n_p or not which.table:
         return None
     first = which.table.rows.flat[0]
     is_same = (which.table.rows == first).all()

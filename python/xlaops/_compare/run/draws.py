@@ -11,7 +11,7 @@ from jax.interpreters import mlir
 
 from xlaops._compare.run.programs import Program
 from xlaops._jaxpr import jaxprs
-from xlaops._jaxpr.rewriting import rewritten
+from xlaops._jaxpr.walk import rewritten
 
 #: Those that make random numbers from a key.
 DRAWS = frozenset(("random_bits", "random_gamma", "threefry2x32", "rng_bit_generator"))

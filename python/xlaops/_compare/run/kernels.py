@@ -9,7 +9,7 @@ from typing import Any
 
 from xlaops._jaxpr import jaxprs
 from xlaops._jaxpr.kernels import PRIMITIVES
-from xlaops._jaxpr.rewriting import equations, rewritten
+from xlaops._jaxpr.walk import equations, rewritten
 
 _EMULATED = ("dma_", "semaphore_", "get_barrier_semaphore", "prng_")
 

@@ -14,7 +14,7 @@ from jax.sharding import AbstractMesh, Mesh, NamedSharding
 from xlaops._compare import keys
 from xlaops._compare.run import kernels, lost_lines, widening
 from xlaops._jax import current_mesh
-from xlaops._jaxpr.rewriting import equations
+from xlaops._jaxpr.walk import equations
 from xlaops._program import building, tracing
 from xlaops._testing import enabling
 

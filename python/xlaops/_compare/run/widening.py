@@ -9,7 +9,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, DropVar, Jaxpr, Literal, Var, new_jaxpr_eqn, primitives
 
 from xlaops._jaxpr import jaxprs
-from xlaops._jaxpr.rewriting import equations
+from xlaops._jaxpr.walk import equations
 
 WIDE = np.dtype("float32")
 #: These read a float's bits, or run code that was written for its type.

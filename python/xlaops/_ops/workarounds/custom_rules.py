@@ -9,7 +9,7 @@ from jax.extend import linear_util
 from jax.extend.core import jaxpr_as_fun
 
 from xlaops._jaxpr import hijax
-from xlaops._jaxpr.rewriting import rewritten
+from xlaops._jaxpr.walk import rewritten
 
 #: The parameters of their equations that give a jaxpr when they are called.
 THUNKS = ("fwd_jaxpr_thunk", "jvp_jaxpr_fun")

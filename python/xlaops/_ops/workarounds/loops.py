@@ -13,12 +13,12 @@ from jax import Array, lax
 from jax.extend.core import jaxprs_in_params
 
 from xlaops._jax import scans
-from xlaops._jaxpr import rewriting
+from xlaops._jaxpr import walk
 from xlaops._jaxpr.jaxprs import scan_counts
 
 
 def has_loops(jaxpr: Any) -> bool:
-    return any(equation.primitive.name == "while" for equation in rewriting.equations(jaxpr))
+    return any(equation.primitive.name == "while" for equation in walk.equations(jaxpr))
 
 
 def only_if(is_wanted: Array, function: Callable[..., Any], *operands: Any) -> Any:
@@ -34,7 +34,7 @@ def _run(is_wanted: Array, jaxpr: Any, *operands: Any) -> Any:
             return None
         return functools.partial(RULES[name], is_wanted, parameters)
 
-    return rewriting.evaluate(jaxpr, instead, *operands)
+    return walk.evaluate(jaxpr, instead, *operands)
 
 
 def _cut(operands: Sequence[Any], first: int, second: int) -> tuple[list[Any], ...]:

@@ -6,7 +6,7 @@ from typing import Any
 from jax import lax
 from jax.extend.core import Primitive, primitives
 
-from xlaops._jaxpr.rewriting import equations
+from xlaops._jaxpr.walk import equations
 from xlaops._ops.arguments.functions import Traced
 
 #: These loop even over a scalar.

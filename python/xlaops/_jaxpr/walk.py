@@ -1,0 +1,111 @@
+"""The one recursive walk over a jaxpr, and the one rewrite.
+
+The walk sees into hijax primitives, which hold a Python function in place of a jaxpr. The rewrite
+leaves them whole, with their custom derivatives.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+import jax
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Primitive
+
+from xlaops._jaxpr import hijax, jaxprs
+
+Context = TypeVar("Context")
+Value = TypeVar("Value")
+
+
+def bodies(equation: JaxprEqn) -> list[Jaxpr]:
+    """Returns the jaxprs that the equation runs."""
+    hidden = hijax.expanded(equation) if hijax.is_high(equation) else None
+    held = [hidden] if hidden else jaxprs.bodies(equation.params)
+    return [jaxprs.opened(body)[0] for body in held]
+
+
+def with_context(
+    program: ClosedJaxpr | Jaxpr, context: Context, enter: Callable[[JaxprEqn, Context], Context]
+) -> Iterator[tuple[JaxprEqn, Context]]:
+    """Yields each equation at any depth, in order, with the context of the jaxpr that it is in.
+
+    `enter` gives the context of an equation's bodies. JAX traces a function once however often it
+    is called, so a body comes once for each context in which it runs.
+    """
+    seen: set[tuple[Jaxpr, Context]] = set()
+
+    def visit(jaxpr: Jaxpr, context: Context) -> Iterator[tuple[JaxprEqn, Context]]:
+        for equation in jaxpr.eqns:
+            yield equation, context
+            if inner_jaxprs := bodies(equation):
+                inner = enter(equation, context)
+                for body in inner_jaxprs:
+                    if (body, inner) not in seen:
+                        seen.add((body, inner))
+                        yield from visit(body, inner)
+
+    return visit(jaxprs.opened(program)[0], context)
+
+
+def equations(program: ClosedJaxpr | Jaxpr) -> Iterator[JaxprEqn]:
+    """Yields each equation at any depth, in order. A body that is called twice comes once."""
+    return (equation for equation, _ in with_context(program, None, lambda *_: None))
+
+
+def rewritten(value: Value, edit: Callable[[JaxprEqn], JaxprEqn]) -> Value:
+    """Applies `edit` to each equation of each jaxpr in `value`, at any depth, innermost first.
+
+    What does not change stays the same object, since JAX's caches go by identity.
+    """
+    done: dict[int, Any] = {}
+
+    def rewrite(old: Any) -> Any:
+        if type(old) in (tuple, list):
+            items = list(map(rewrite, old))
+            return old if _are_same(items, old) else type(old)(items)
+        if isinstance(old, Jaxpr | ClosedJaxpr) and id(old) not in done:
+            done[id(old)] = rewrite_jaxpr(old)
+        return done.get(id(old), old)
+
+    def rewrite_jaxpr(old: Any) -> Any:
+        if not isinstance(old, Jaxpr):
+            inner = rewrite(old.jaxpr)
+            return old if inner is old.jaxpr else old.replace(jaxpr=inner)
+        edited = [edit(with_rewritten_parameters(equation)) for equation in old.eqns]
+        return old if _are_same(edited, old.eqns) else old.replace(eqns=edited)
+
+    def with_rewritten_parameters(equation: JaxprEqn) -> JaxprEqn:
+        parameters = {name: rewrite(old) for name, old in equation.params.items()}
+        is_same = _are_same(parameters.values(), equation.params.values())
+        return equation if is_same else equation.replace(params=parameters)
+
+    result: Value = rewrite(value)
+    return result
+
+
+def _are_same(these: Iterable[Any], those: Iterable[Any]) -> bool:
+    return all(this is that for this, that in zip(these, those, strict=True))
+
+
+class _Interception(Primitive):
+    multiple_results = True
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__("xlaops_interception")
+        self.function = function
+
+    def bind(self, *operands: Any, **_: Any) -> Any:
+        return self.function(*operands)
+
+
+def evaluate(
+    jaxpr: Any, instead: Callable[[Any], Callable[..., Any] | None], *operands: Any
+) -> Any:
+    """Runs a closed jaxpr. `instead` may return a function that replaces an outer equation."""
+    edited = [
+        equation.replace(primitive=_Interception(other), params={})
+        if (other := instead(equation))
+        else equation
+        for equation in jaxpr.eqns
+    ]
+    opened = jaxpr if isinstance(jaxpr, Jaxpr) else jaxpr.jaxpr
+    return jax.core.eval_jaxpr(opened.replace(eqns=edited), jaxpr.consts, *operands)
