@@ -97,6 +97,8 @@ class Parameter:
     default: Default | None
     #: The earlier parameter named by `like` or `indices`.
     partner: str | None
+    #: The names that a caller may give in place of an int, each with its value.
+    names: tuple[tuple[str, int], ...] = ()
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ __all__ = [
     "RaggedDot",
     "XlaAllReduce",
     "XlaBroadcastHelper",
+    "XlaConcatND",
     "XlaConv",
     "XlaConvV2",
     "XlaDequantize",
@@ -43,6 +44,7 @@ __all__ = [
     "XlaSend",
     "XlaSharding",
     "XlaSort",
+    "XlaSplitND",
     "XlaSvd",
     "XlaVariadicReduce",
     "XlaVariadicReduceV2",
@@ -384,13 +386,16 @@ def RaggedDot(
     and so on. Rows past the last group give zeros. Sizes are data, so they are clamped: a negative
     one counts as 0, and no group goes past the last row.
 
+    With a `preferred_element_type` the two dtypes may differ, so `rhs` can hold quantized weights.
+
     Args:
         lhs: The rows, as `[m, k]`.
         rhs: A matrix for each group, as `[groups, k, n]`.
         group_sizes: The number of rows in each group.
         precision_config: How precisely each factor is multiplied. Empty for the default. Default:
             empty.
-        preferred_element_type: A wider dtype for the result, of the same family. Default: none.
+        preferred_element_type: The dtype of the result, which must hold the values of both factors.
+            Default: none.
 
     Returns:
         output: The products, as `[m, n]`.
@@ -459,6 +464,26 @@ def XlaBroadcastHelper(
         rhs_output: `rhs`, reshaped if it is the lower.
     """
     return _run.for_arrays("XlaBroadcastHelper", lhs, rhs, broadcast_dims)
+
+
+def XlaConcatND(
+    inputs: _types.Tensors,
+    num_concats: _types.Ints,
+    paddings: _types.Ints | None = None,
+) -> _types.Array:
+    """Joins a grid of equal pieces, and then drops the padding at the end of each dimension.
+
+    This is the inverse of XlaSplitND.
+
+    Args:
+        inputs: The pieces in row-major order, all of one dtype and shape.
+        num_concats: For each dimension, how many pieces lie along it.
+        paddings: For each dimension, how many elements to drop from the end. Default: empty.
+
+    Returns:
+        output: The joined tensor.
+    """
+    return _run.for_array("XlaConcatND", inputs, num_concats, paddings)
 
 
 def XlaConv(
@@ -968,8 +993,8 @@ def XlaRngBitGenerator(
     The same state gives the same bits on one kind of device. `AUTO_SELECT` may differ between kinds.
 
     Args:
-        algorithm: As in `tf.random.Algorithm`, 1 for `PHILOX`, 2 for `THREEFRY` and 3 for
-            `AUTO_SELECT`.
+        algorithm: 1 or `\"philox\"`, 2 or `\"threefry\"`, 3 or `\"auto_select\"`, or a member of
+            `tf.random.Algorithm` or of `lax.RandomAlgorithm`.
         initial_state: Two uint64, or three but for `THREEFRY`. Without `jax_enable_x64`, give each
             as two uint32, the low half first.
         shape: The shape of the bits.
@@ -1130,6 +1155,28 @@ def XlaSort(input: _types.Tensor) -> _types.Array:
         output: The sorted tensor.
     """
     return _run.for_array("XlaSort", input)
+
+
+def XlaSplitND(
+    input: _types.Tensor,
+    N: _types.Int | None,
+    num_splits: _types.Ints,
+    paddings: _types.Ints | None = None,
+) -> tuple[_types.Array, ...]:
+    """Cuts a tensor into a grid of equal pieces, after adding zeros at the end of each dimension.
+
+    The pieces come in row-major order. XlaConcatND is the inverse.
+
+    Args:
+        input: The tensor to cut.
+        N: The number of pieces, which must be the product of `num_splits`. Default: none.
+        num_splits: For each dimension, into how many parts it is cut.
+        paddings: For each dimension, how many zeros to add after the last element. Default: empty.
+
+    Returns:
+        outputs: The pieces, in row-major order.
+    """
+    return _run.for_arrays("XlaSplitND", input, N, num_splits, paddings)
 
 
 def XlaSvd(

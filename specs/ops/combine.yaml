@@ -53,5 +53,5 @@ constraints:
 
 outputs:
   result:
-    spec: tensor(T, order.shape + without(processed.shape, [0]))
+    spec: tensor(T, order.shape + processed.shape[1:])
     doc: The rows, back where they started.

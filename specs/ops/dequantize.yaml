@@ -38,9 +38,7 @@ constraints:
     require: input.rank >= 1
     error: input must have rank 1 or more, got a scalar
 
-  - let: >-
-      unpacked_shape = [size * 4 if d == input.rank - 1 else size
-                        for d, size in enumerate(input.shape)]
+  - let: unpacked_shape = input.shape[:-1] + [input.shape[-1] * 4]
 
 outputs:
   output:

@@ -40,7 +40,7 @@ constraints:
 
 outputs:
   received:
-    spec: tensor(T, [capacity] + without(rows.shape, [0]))
+    spec: tensor(T, [capacity] + rows.shape[1:])
     doc: The rows that arrived.
   count:
     spec: tensor(int32, [])

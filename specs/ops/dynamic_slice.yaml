@@ -36,9 +36,12 @@ constraints:
     require: 0 <= size <= limit
     error: size_indices {size_indices} must lie between zero and input's shape {input.shape}
 
+  # If `infer` is not told how many sizes there are, `zip` takes the count from input.
+  - let: sizes = [size for size, limit in zip(size_indices, input.shape)]
+
 outputs:
   output:
-    spec: tensor(T, size_indices)
+    spec: tensor(T, sizes)
     doc: The slice.
 
 example: |

@@ -51,7 +51,7 @@ constraints:
 
 outputs:
   result:
-    spec: tensor(T, [tokens] + without(rows.shape, [0]))
+    spec: tensor(T, [tokens] + rows.shape[1:])
     doc: For each token, the weighted sum over its choices.
 
 example: |

@@ -30,7 +30,7 @@ attrs:
 
 constraints:
   - use: plan
-  - let: trips = [tokens, min(product(without(order.shape, [0])), group_size)]
+  - let: trips = [tokens, min(product(order.shape[1:]), group_size)]
 
 outputs:
   are_made:

@@ -56,7 +56,7 @@ constraints:
 
 outputs:
   rows:
-    spec: tensor(T, [capacity] + without(x.shape, [0]))
+    spec: tensor(T, [capacity] + x.shape[1:])
     doc: The rows that arrived, by expert and then by sender. Unused rows are zero.
 
 example: |

@@ -49,5 +49,5 @@ constraints:
 
 outputs:
   sums:
-    spec: tensor(T, copies.shape + without(rows.shape, [0]))
+    spec: tensor(T, copies.shape + rows.shape[1:])
     doc: For MoeCombine, with the plan of the trips.

@@ -1,6 +1,6 @@
 op: XlaOptimizationBarrier
 traits: [opaque]
-function: {name: optimization_barrier}
+function: optimization_barrier
 stablehlo: optimization_barrier
 doc: |
   Gives back its tensors, and keeps the compiler from moving or merging work across this point.
@@ -16,5 +16,5 @@ outputs:
     doc: The same tensors.
 
 example: |
-  >>> [x.tolist() for x in xlaops.optimization_barrier([[1, 2], 0.5])]
+  >>> [x.tolist() for x in xlaops.optimization_barrier([1, 2], 0.5)]
   [[1, 2], 0.5]

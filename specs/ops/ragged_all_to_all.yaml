@@ -50,9 +50,9 @@ constraints:
     require: operand.rank >= 1 and output.rank >= 1
     error: operand {operand.shape} and output {output.shape} must have rank 1 or more
 
-  - let: row_shapes = [without(output.shape, [0]), without(operand.shape, [0])]
+  - let: row_shapes = [output.shape[1:], operand.shape[1:]]
   - id: same_rows
-    require: without(operand.shape, [0]) == without(output.shape, [0])
+    require: operand.shape[1:] == output.shape[1:]
     error: operand {operand.shape} and output {output.shape} may differ only in dimension 0
 
   - let: >-

@@ -9,15 +9,15 @@ doc: |
   and so on. Rows past the last group give zeros. Sizes are data, so they are clamped: a negative
   one counts as 0, and no group goes past the last row.
 
-dtypes:
-  T: numeric
+  With a `preferred_element_type` the two dtypes may differ, so `rhs` can hold quantized weights.
 
 inputs:
   lhs:
-    type: tensor[T]
+    type: tensor[numeric]
     doc: The rows, as `[m, k]`.
   rhs:
-    type: tensor[T]
+    type: tensor[numeric]
+    like: lhs
     doc: A matrix for each group, as `[groups, k, n]`.
   group_sizes:
     type: tensor[integer]
@@ -31,9 +31,16 @@ attrs:
   preferred_element_type:
     type: dtype
     default: absent
-    doc: A wider dtype for the result, of the same family.
+    doc: The dtype of the result, which must hold the values of both factors.
 
 constraints:
+  - let: result_dtype = first_known(preferred_element_type, lhs.dtype)
+  - id: dtype
+    require: result_dtype == first_known(preferred_element_type, rhs.dtype)
+    error: >-
+      lhs and rhs must have the same dtype unless there is a preferred_element_type, got
+      {lhs.dtype} and {rhs.dtype}
+
   - id: lhs_rank
     require: lhs.rank == 2
     error: lhs must be [m, k], got shape {lhs.shape}
@@ -59,14 +66,17 @@ constraints:
     error: lhs may have at most 2147483647 rows, got {lhs.shape[0]}
 
   - use: precision_without_algorithm
-  - let: result_dtype = first_known(preferred_element_type, T)
   - id: result_widens
+    for: dtype in [lhs.dtype, rhs.dtype]
     require: >-
-      result_dtype == T
-      or (bits(result_dtype) > bits(T)
-          and (result_dtype in integer) == (T in integer)
-          and (result_dtype in complex) == (T in complex))
-    error: preferred_element_type must be {T} or a wider dtype of its family, got {result_dtype}
+      result_dtype == dtype
+      or (dtype in integer and result_dtype in floating)
+      or (bits(result_dtype) > bits(dtype)
+          and (result_dtype in integer) == (dtype in integer)
+          and (result_dtype in complex) == (dtype in complex))
+    error: >-
+      preferred_element_type must be {dtype}, a wider dtype of its family, or a float for an
+      integer, got {result_dtype}
 
 outputs:
   output:
@@ -76,3 +86,6 @@ outputs:
 example: |
   >>> xlaops.ragged_dot([[1], [2], [3], [4]], [[[10]], [[100]]], [1, 2]).tolist()
   [[10], [200], [300], [0]]
+  >>> rows, weights = jnp.full((2, 1), 0.5, "bfloat16"), np.int8([[[10]], [[100]]])
+  >>> xlaops.ragged_dot(rows, weights, [1, 1], preferred_element_type="float32").tolist()
+  [[5.0], [50.0]]

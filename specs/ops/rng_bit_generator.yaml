@@ -12,7 +12,10 @@ dtypes:
 inputs:
   algorithm:
     type: int
-    doc: As in `tf.random.Algorithm`, 1 for `PHILOX`, 2 for `THREEFRY` and 3 for `AUTO_SELECT`.
+    names: {PHILOX: 1, THREEFRY: 2, AUTO_SELECT: 3, RNG_PHILOX: 1, RNG_THREE_FRY: 2, RNG_DEFAULT: 3}
+    doc: >-
+      1 or `"philox"`, 2 or `"threefry"`, 3 or `"auto_select"`, or a member of `tf.random.Algorithm`
+      or of `lax.RandomAlgorithm`.
   initial_state:
     type: tensor[T]
     doc: >-
@@ -36,7 +39,7 @@ constraints:
   - let: words = [2] if algorithm == 2 else [2, 3]
   - let: shapes = [[count * (1 if T == uint64 else 2)] for count in words]
   - id: state_size  # C2
-    require: initial_state.shape in shapes
+    require: initial_state.rank == 1 and initial_state.shape in shapes
     error: >-
       initial_state of dtype {T} must have one of the shapes {shapes}, got {initial_state.shape};
       without jax_enable_x64, give each uint64 as two uint32
@@ -52,7 +55,7 @@ constraints:
 
 outputs:
   output_key:  # C1
-    spec: initial_state
+    spec: tensor(T, [initial_state.shape[0]])
     doc: The state after this draw.
   output:
     spec: tensor(dtype, shape)

@@ -33,7 +33,7 @@ def signature(path, function):
             yield f"{path}({each.name}) is {each.default!r} by default"
     # A new parameter with no default would break every call.
     parameters = inspect.signature(function).parameters.values()
-    required = [each for each in parameters if each.default is each.empty]
+    required = [p for p in parameters if p.default is p.empty and p.kind is not p.VAR_POSITIONAL]
     yield f"{path}() needs {', '.join(each.name for each in required) or 'nothing'}"
 
 

@@ -1,12 +1,14 @@
 """An unknown dimension costs only the sizes that depend on it."""
 
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
 import xlaops
 from cases import t
 from every_op import CASES, OPS, typical_call
 from fuzzing.breakage import tensors_of
+from helpers import refused
 from xlaops._cli.syntax import format_tensor
 
 HIDDEN = [(op, *each) for op in OPS for each in CASES[op].hidden]
@@ -31,3 +33,42 @@ def test_a_function_that_needs_the_hidden_size_is_not_refused():
     call = dict(cond=t("pred[]"), then_branch=branch, else_branch=branch)
     results = xlaops.infer("XlaIf", inputs=[t("f32[?]"), t("f32[4]")], **call)
     assert [spec.dtype for spec in results] == ["float32", "float32"]
+
+
+def with_unknown_integers(value):
+    """Each way to hide compile-time integers in an argument: all of them, or the first."""
+    if type(value) not in (int, list) or np.asarray(value).dtype.kind != "i":
+        return
+    yield xlaops.TensorSpec(np.shape(value), "int32")
+    yield xlaops.TensorSpec(None, "int64")
+    if np.ndim(value):
+        partly = np.array(value, object)
+        partly.flat[0] = None
+        yield partly.tolist()
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_unknown_integers_contradict_nothing(op):
+    call = typical_call(op)
+    exact = xlaops.infer(op, **call)
+    for name in call.keys() - {"num_replicas"}:
+        for hidden in with_unknown_integers(call[name]):
+            results = xlaops.infer(op, **{**call, name: hidden})
+            for got, expected in zip(results, exact, strict=True):
+                pairs = zip(got.shape or expected.shape, expected.shape, strict=True)
+                assert all(size in (None, true) for size, true in pairs), (name, hidden)
+
+
+@pytest.mark.parametrize("sizes", [None, t("f32[2]"), t("s32[]"), [[None, 1]], [None, 1.5]])
+def test_only_integers_of_the_right_rank_can_be_unknown(sizes):
+    with refused("type", "size_indices"):
+        xlaops.infer("XlaDynamicSlice", **typical_call("XlaDynamicSlice") | {"size_indices": sizes})
+
+
+def test_what_is_known_is_still_checked_and_a_run_takes_no_unknowns():
+    with refused("slice_fits"):
+        xlaops.infer(
+            "XlaDynamicSlice", input=t("f32[2,2]"), start_indices=[0, 0], size_indices=[3, None]
+        )
+    with refused("type", "size_indices[0]"):
+        xlaops.dynamic_slice([1, 2], [0], [None])

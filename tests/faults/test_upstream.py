@@ -244,7 +244,7 @@ def test_always_stable():
     """`lax` has no sort by any comparator, so this is ours with the other platforms' lowering."""
     run_apart("""
 import xlaops
-from xlaops._lowerings import sort_primitive
+from xlaops._ops.lowerings import sort_primitive
 jax.interpreters.mlir.register_lowering(sort_primitive.sort_p, sort_primitive._lower, "cpu")
 sort = jax.jit(lambda x: xlaops.variadic_sort([x], 0, jnp.equal, is_stable=False)[0])
 sort = sort.lower(jnp.ones(1 << 20)).compile()

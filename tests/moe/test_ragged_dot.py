@@ -30,8 +30,8 @@ def with_gradients(product, lhs, rhs, sizes):
 
 
 def assert_agree(transform, *arrays):
-    ours, dense = (jax.jit(transform(f))(*arrays) for f in (xlaops.ragged_dot, one_hot_product))
-    jax.tree.map(np.testing.assert_array_equal, ours, dense)
+    ragged, dense = (jax.jit(transform(f))(*arrays) for f in (xlaops.ragged_dot, one_hot_product))
+    jax.tree.map(np.testing.assert_array_equal, ragged, dense)
 
 
 def test_groups_of_every_length_around_a_tile():
@@ -92,6 +92,42 @@ def test_the_kernel_for_tpu_and_gpu_agrees_with_that_for_cpu(form):
         for f in (kernels.with_xla, kernels.in_tiles)
     )
     np.testing.assert_array_equal(*results, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("rows", "weights", "result"),
+    [
+        ("bfloat16", "int4", "float32"),
+        ("bfloat16", "float8_e4m3fn", "bfloat16"),
+        ("int32", "float16", "float32"),
+        ("uint8", "int8", "int32"),
+    ],
+)
+def test_factors_of_two_dtypes_in_both_kernels(rows, weights, result):
+    lhs, rhs = whole_numbers((9, 3), (2, 3, 2))
+    lhs, rhs = (abs(lhs) / 2).astype(rows), (rhs / 2).astype(weights)
+    sizes = np.int32([3, 4])
+    expected = one_hot_product(lhs.astype("f4"), rhs.astype("f4"), sizes).astype(result)
+    on_cpu = xlaops.ragged_dot(lhs, rhs, sizes, preferred_element_type=result)
+    elsewhere = jax.jit(kernels.with_xla, static_argnums=(3, 4, 5))
+    np.testing.assert_array_equal(on_cpu, expected, strict=True)
+    np.testing.assert_array_equal(
+        elsewhere(lhs, rhs, sizes, kernels.Form.ROWS, np.dtype(result), None), expected, strict=True
+    )
+
+
+def test_rows_have_a_gradient_through_quantized_weights():
+    lhs, rhs = whole_numbers((5, 3), (2, 3, 2))
+    sizes = np.int32([1, 3])
+    product = functools.partial(xlaops.ragged_dot, preferred_element_type="float32")
+    got = jax.grad(lambda x: product(x, rhs.astype("int8"), sizes).sum())(jnp.bfloat16(lhs))
+    expected = jax.grad(lambda x: one_hot_product(x, rhs, sizes).sum())(lhs)
+    np.testing.assert_array_equal(got, expected.astype("bfloat16"), strict=True)
+
+
+def test_python_numbers_in_either_factor_take_the_dtype_of_the_other():
+    assert xlaops.ragged_dot([[1]], np.ones((1, 1, 1), "float16"), [1]).dtype == "float16"
+    assert xlaops.ragged_dot(np.ones((1, 1), "float16"), [[[1]]], [1]).dtype == "float16"
 
 
 def test_on_cpu_the_rows_multiplied_do_not_follow_the_number_of_groups(monkeypatch):

@@ -247,3 +247,11 @@ def test_a_dot_algorithm_is_passed_on_or_refused():
     assert "num_primitive_operations = 3" in lowered.as_text()
     with refused("algorithm_supported", "TF32"):
         xlaops.dot_general(x, x, contract, lax.DotAlgorithmPreset.TF32_TF32_F32)
+
+
+@pytest.mark.parametrize("use_v2", [False, True])
+def test_tensorflows_use_v2_changes_nothing(use_v2):
+    x = np.float32([[1, 2]])
+    assert xlaops.dot_general(x, x, (([1], [1]), ([], [])), use_v2=use_v2).tolist() == [[5]]
+    window = [1], [(0, 0)], [1], [1], ("NCW", "OIW", "NCW")
+    assert xlaops.conv(x[None], x[None], *window, use_v2=use_v2).tolist() == [[[5]]]

@@ -1,6 +1,7 @@
 import itertools
 
 import jax
+import numpy as np
 
 import xlaops
 from cases import Case, t
@@ -86,3 +87,10 @@ def test_a_barrier_keeps_the_compiler_from_cancelling_a_rounding():
 
     assert "optimization_barrier" in jax.jit(rounded).lower(0.5).as_text()
     assert jax.jit(rounded)(0.5) == 0
+
+
+def test_a_barrier_takes_its_tensors_one_by_one_or_in_a_list():
+    a, b = np.ones(2, "float32"), np.arange(3, dtype="int32")
+    for given in ((a, b), ([a, b],)):
+        assert [x.tolist() for x in xlaops.optimization_barrier(*given)] == [[1, 1], [0, 1, 2]]
+    assert [x.tolist() for x in xlaops.optimization_barrier(b)] == [[0, 1, 2]]

@@ -85,12 +85,13 @@ class RaggedDot(Case):
 
     def draw(self):
         (m, g, k, n), dtype, result = (self.size() for _ in range(4)), self.choice(NUMERIC), {}
+        weights = dtype
         if self.random() < 0.3:
             dtype, wider = self.choice([("int8", "int32"), ("bfloat16", "float32")])
-            result = dict(preferred_element_type=wider)
+            weights, result = self.choice([dtype, "int8"]), dict(preferred_element_type=wider)
         return dict(
             lhs=TensorSpec([m, k], dtype),
-            rhs=TensorSpec([g, k, n], dtype),
+            rhs=TensorSpec([g, k, n], weights),
             group_sizes=TensorSpec([g], self.choice(INTEGERS)),
             precision_config=self.precision(),
             **result,

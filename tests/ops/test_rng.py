@@ -1,3 +1,5 @@
+import enum
+
 import jax
 import numpy as np
 import pytest
@@ -11,7 +13,7 @@ from xlaops import TensorSpec
 
 class XlaRngBitGenerator(Case):
     example = dict(algorithm=1, initial_state=t("u32[6]"), shape=[2, 3], dtype="int32")
-    hidden = ((dict(initial_state=t("u32[?]")), "u32[?] s32[2,3]"),)
+    hidden = ((dict(initial_state=t("u32[*]")), "u32[?] s32[2,3]"),)
     #: How bits are laid out is XLA's choice. The tests below tie them to the algorithms.
     reference = None
 
@@ -44,8 +46,13 @@ def test_philox_takes_a_key_and_a_whole_counter(dtype, x64):
 @pytest.mark.parametrize(("number", "name"), [(1, "PHILOX"), (2, "THREE_FRY"), (3, "DEFAULT")])
 def test_tensorflows_numbers_name_xlas_algorithms(number, name):
     state = np.arange(4, dtype="uint32")
-    theirs = lax.rng_bit_generator(state, (5,), "uint32", lax.RandomAlgorithm[f"RNG_{name}"])
-    jax.tree.map(assert_same_bits, xlaops.rng_bit_generator(number, state, [5]), theirs)
+    in_lax = lax.RandomAlgorithm[f"RNG_{name}"]
+    in_tensorflow = enum.Enum("Algorithm", "PHILOX THREEFRY AUTO_SELECT")(number)
+    expected = lax.rng_bit_generator(state, (5,), "uint32", in_lax)
+    for algorithm in (number, in_lax, in_tensorflow, in_tensorflow.name.lower()):
+        jax.tree.map(assert_same_bits, xlaops.rng_bit_generator(algorithm, state, [5]), expected)
+    with refused("type", "PHILOX", "filox"):
+        xlaops.rng_bit_generator("filox", state, [5])
 
 
 def test_a_narrowed_state_is_not_misread():

@@ -1,4 +1,4 @@
-"""The guard rule: no division or index without an earlier check that makes it safe."""
+"""The guard rule: no division, index or slice without an earlier check that makes it safe."""
 
 from collections.abc import Mapping
 
@@ -9,6 +9,7 @@ from opgen.types import INT, ListOf
 #: An expression with its `let` names expanded. Equal spellings get the same number.
 Term = int
 Bindings = Mapping[str, Term]
+GUARDED = ("//", "%", "index", "index_from_end", "slice", "slice_from")
 
 
 class Terms:
@@ -28,12 +29,20 @@ class Terms:
         head = self.forms[term][0]
         return head.value if isinstance(head, Constant) and isinstance(head.value, int) else None
 
+    def length(self, items: Term) -> Term:
+        """Returns `len(items)`. Reversing a list, or mapping over it, keeps its length."""
+        while self.forms[items][0] in ("reversed", "each"):
+            items = self.forms[items][1][-1]
+        return self.make("len", items)
+
     def of(self, expression: Expression, bindings: Bindings) -> Term:
         match expression:
             case Variable(name) if name in bindings:
                 return bindings[name]
             case Apply(".rank", (tensor,)):
                 return self.make("len", self.make(".shape", self.of(tensor, bindings)))
+            case Apply("len", (items,)):
+                return self.length(self.of(items, bindings))
             case Apply(function, operands, type_):
                 head = "join" if function == "+" and isinstance(type_, ListOf) else function
                 return self.make(head, *(self.of(operand, bindings) for operand in operands))
@@ -84,6 +93,7 @@ class Facts:
         self.terms = Terms()
         self.least: dict[Term, int] = {}
         self.below: set[tuple[Term, Term]] = set()
+        self.at_most: set[tuple[Term, Term]] = set()
 
     def learn(self, condition: Term) -> None:
         waiting, seen = [condition], set()
@@ -107,8 +117,10 @@ class Facts:
                     self._order(index, count, gap=1)
 
     def _order(self, low: Term, high: Term, gap: int) -> None:
+        pairs = {(member, high) for member in self.terms.members(low)}
+        self.at_most |= pairs
         if gap:
-            self.below.update((member, high) for member in self.terms.members(low))
+            self.below |= pairs
         if (bound := self.terms.literal(low)) is not None:
             for member in self.terms.members(high):
                 self.least[member] = max(self.least.get(member, 0), bound + gap)
@@ -121,19 +133,41 @@ class Facts:
         return all(least(member) >= bound for member in self.terms.members(term))
 
     def is_index(self, term: Term, items: Term) -> bool:
-        length = self.terms.make("len", items)
+        """Whether `0 <= term < len(items)`."""
+        length = self.terms.length(items)
 
         def fits(member: Term) -> bool:
-            if member == self.terms.make("position", items):
-                return True
-            if (literal := self.terms.literal(member)) is not None:
-                return self.is_at_least(length, literal + 1)
+            match self.terms.forms[member]:
+                case Constant(int(index)), ():
+                    return self.is_at_least(length, index + 1)
+                case "position", (looped,) if self.terms.length(looped) == length:
+                    return True
+                case "-", (left, right) if left == length and self._is_count(right, length):
+                    return True
             return self.is_at_least(member, 0) and (member, length) in self.below
 
         return all(map(fits, self.terms.members(term)))
 
+    def is_slice_bound(self, term: Term, items: Term) -> bool:
+        """Whether `0 <= term <= len(items)`, or `term` is a negative literal within the list."""
+        length = self.terms.length(items)
+        match self.terms.forms[term]:
+            case Constant(int(bound)), ():
+                return bound == 0 or self.is_at_least(length, bound)
+            case "-", (count,):
+                return self._is_count(count, length)
+            case "+", (index, one) if self.terms.literal(one) == 1 and self.is_index(index, items):
+                return True
+        is_within = self.is_at_least(term, 0) and (term, length) in self.at_most
+        return is_within or term == length or self.is_index(term, items)
+
+    def _is_count(self, term: Term, length: Term) -> bool:
+        """Whether `term` is a literal from 1 to `length`."""
+        count = self.terms.literal(term)
+        return count is not None and count >= 1 and self.is_at_least(length, count)
+
     def guard(self, expression: Expression, bindings: Bindings, location: Location) -> None:
-        """Refuses the first division or index in `expression` that nothing has made safe."""
+        """Refuses the first division, index or slice in `expression` that nothing has made safe."""
         if isinstance(expression, Comprehension):
             self.guard(expression.loop.items, bindings, location)
             self.guard(expression.element, self.terms.inside(expression.loop, bindings), location)
@@ -141,19 +175,38 @@ class Facts:
             return
         for operand in expression.operands:
             self.guard(operand, bindings, location)
-        if expression.function not in ("//", "%", "index"):
+        if expression.function not in GUARDED:
             return
-        left, right = (self.terms.of(operand, bindings) for operand in expression.operands)
-        left_text, right_text = map(_spelling, expression.operands)
-        if expression.function != "index":
-            safe, needed = self.is_at_least(right, 1), f"{right_text} >= 1"
-        elif (literal := self.terms.literal(right)) is not None:
-            safe, needed = self.is_index(right, left), f"len({left_text}) >= {literal + 1}"
-        else:
-            safe, needed = self.is_index(right, left), f"0 <= {right_text} < len({left_text})"
-        if not safe:
-            cause = f"`{expression.spelling}` is not guarded"
-            raise SpecError(location, f"{cause}: an earlier check must require `{needed}`")
+        left, *others = expression.operands
+        for right in others:
+            if needed := self._missing_check(expression.function, left, right, bindings):
+                cause = f"`{expression.spelling}` is not guarded"
+                raise SpecError(location, f"{cause}: an earlier check must require `{needed}`")
+
+    def _missing_check(
+        self, function: str, left: Expression, right: Expression, bindings: Bindings
+    ) -> str | None:
+        """Returns the condition that would make `right` safe as a divisor or a subscript of `left`.
+
+        Returns None if it is safe already.
+        """
+        items, term = self.terms.of(left, bindings), self.terms.of(right, bindings)
+        length, text = f"len({_spelling(left)})", _spelling(right)
+        if function in ("//", "%"):
+            return None if self.is_at_least(term, 1) else f"{text} >= 1"
+        if function == "index_from_end":
+            return None if self._is_count(term, self.terms.length(items)) else f"{length} >= {text}"
+        is_slice = function != "index"
+        if (self.is_slice_bound if is_slice else self.is_index)(term, items):
+            return None
+        match self.terms.forms[term]:
+            case Constant(int(position)), ():
+                return f"{length} >= {position if is_slice else position + 1}"
+            case "-", (count,) if is_slice and self.terms.literal(count):
+                return f"{length} >= {self.terms.literal(count)}"
+            case "-", (end, count) if end == self.terms.length(items) and self.terms.literal(count):
+                return f"{length} >= {self.terms.literal(count)}"
+        return f"0 <= {text} {'<=' if is_slice else '<'} {length}"
 
 
 def _spelling(expression: Expression) -> str:

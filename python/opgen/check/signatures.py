@@ -19,8 +19,8 @@ from opgen.types import (
 )
 
 BUILT_INS = (
-    *("len", "max", "min", "sum", "product", "enumerate", "zip", "reversed", "interleave"),
-    *("tensor", "bits", "distinct_indexes", "is_sorted", "without", "place"),
+    *("len", "max", "min", "sum", "product", "enumerate", "zip", "reversed", "range"),
+    *("interleave", "tensor", "bits", "distinct_indexes", "is_sorted", "without", "place"),
     *("first_known", "merged", "einsum_shape", "negative_hint", "split_hint"),
 )
 #: The names of the last arguments, for built-ins that take them by keyword.
@@ -42,6 +42,7 @@ _FIXED: dict[tuple[str, tuple[Type, ...]], Type] = {
     (".values", (Simple.INT_ARRAY,)): INTS,
     (".rows", (Simple.INT_ARRAY,)): ListOf(INTS),
     (".columns", (Simple.INT_ARRAY,)): ListOf(INTS),
+    ("range", (INT,)): INTS,
     ("sum", (INTS,)): INT,
     ("product", (INTS,)): INT,
     ("tensor", (DTYPE, INTS)): TENSOR,
@@ -83,8 +84,12 @@ def _generic_result(function: str, operands: Sequence[Type]) -> Type | None:
             return left
         case "+" | "interleave", [ListOf() as left, right] if left == right:
             return left
-        case ("index", [ListOf(item), Simple.INT]) | ("merged", [ListOf(item)]):
+        case "index" | "index_from_end", [ListOf(item), Simple.INT]:
             return item
+        case "merged", [ListOf(item)]:
+            return item
+        case "slice" | "slice_from", [ListOf() as items, *bounds] if set(bounds) == {INT}:
+            return items
         case ("reversed", [ListOf() as items]) | (
             "without",
             [ListOf() as items, ListOf(Simple.INT)],

@@ -91,8 +91,8 @@ class Scope:
                 return self._apply(node, f".{attribute}", self.typed(owner))
             case ast.List(elts=items):
                 return self._apply(node, "list", *map(self.typed, items))
-            case ast.Subscript(value=items_node, slice=index):
-                return self._apply(node, "index", self.typed(items_node), self.typed(index))
+            case ast.Subscript():
+                return self._subscript(node)
             case ast.IfExp(test=test, body=then, orelse=otherwise):
                 return self._apply(node, "if", *map(self.typed, (test, then, otherwise)))
             case ast.UnaryOp(op=unary, operand=operand) if type(unary) in OPERATORS:
@@ -111,6 +111,20 @@ class Scope:
                 if is_value(element.type):
                     return Comprehension(element, loop, ListOf(element.type))
         raise self._error(node, "is not in the spec language")
+
+    def _subscript(self, node: ast.Subscript) -> Expression:
+        items = self.typed(node.value)
+        match node.slice:
+            case ast.Slice(lower=lower, upper=upper, step=None):
+                start = self.typed(lower) if lower else Constant(0, INT)
+                if upper is None:
+                    return self._apply(node, "slice_from", items, start)
+                return self._apply(node, "slice", items, start, self.typed(upper))
+            case ast.Slice():
+                raise self._error(node, "has a step, which no slice takes; `reversed` reverses")
+            case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=count) as written) if count:
+                return self._apply(node, "index_from_end", items, self.typed(written))
+        return self._apply(node, "index", items, self.typed(node.slice))
 
     def _join(self, node: ast.expr, joiner: str, parts: list[Expression]) -> Expression:
         if len(parts) > syntax.MAX_EXPRESSION_DEPTH:

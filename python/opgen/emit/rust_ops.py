@@ -105,11 +105,14 @@ def _parameter(parameter: Parameter, op: Op) -> str:
         kind = f"Message {{ schema: {schema}, indices: {partner} }}"
     elif parameter.type == TENSOR:
         variable = f'Some("{parameter.dtypes}")' if parameter.dtypes in op.dtypes else "None"
-        kind = f"Tensor {{ variable: {variable} }}"
+        kind = f"Tensor {{ variable: {variable}, like: {partner} }}"
+    elif parameter.type == TENSORS:
+        kind = f"Tensors {{ like: {partner} }}"
+    elif parameter.type == INT:
+        pairs = ", ".join(f'("{name}", {value})' for name, value in parameter.names)
+        kind = f"Int {{ names: &[{pairs}] }}"
     else:
-        kind = (
-            f"Tensors {{ like: {partner} }}" if parameter.type == TENSORS else KINDS[parameter.type]
-        )
+        kind = KINDS[parameter.type]
     default = "None" if parameter.default is None else f"Some(Fallback::{_fallback(parameter)})"
     return f'Parameter {{ name: "{parameter.name}", kind: Kind::{kind}, default: {default} }}'
 

@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from typing import cast
 
 from opgen.check import syntax
 from opgen.errors import unknown
-from opgen.load.defaults import load_default
+from opgen.load.defaults import load_default, load_literal
 from opgen.load.document import Node
 from opgen.model import Default, Implied, Parameter, Vocabulary
 from opgen.types import (
     DTYPES,
     FAMILIES,
+    INT,
     INTS,
     TENSOR,
     TENSORS,
@@ -19,7 +21,7 @@ from opgen.types import (
     Type,
 )
 
-PARAMETER_KEYS = (("type", "doc"), ("default", "like", "indices"))
+PARAMETER_KEYS = (("type", "doc"), ("default", "like", "indices", "names"))
 PLAIN_TYPES: dict[str, Type] = {
     str(type_): type_
     for type_ in (*Simple, INTS, DTYPES, TENSORS)
@@ -68,6 +70,16 @@ def load_parameter(
         if "default" in fields
         else None,
         partner=_partner(fields, type_, earlier),
+        names=_names(fields["names"], type_) if "names" in fields else (),
+    )
+
+
+def _names(node: Node, type_: Type) -> tuple[tuple[str, int], ...]:
+    if type_ is not INT:
+        raise node.error(f"a parameter of type {type_} takes no `names`")
+    return tuple(
+        (syntax.name(name, value.location), cast(int, load_literal(value, INT, ())))
+        for name, value in node.entries().items()
     )
 
 
@@ -82,7 +94,7 @@ def _default(
 
 def _partner(fields: Mapping[str, Node], type_: Type, earlier: Sequence[Parameter]) -> str | None:
     rules: dict[str, tuple[bool, Type]] = {
-        "like": (type_ == TENSORS, TENSORS),
+        "like": (type_ in (TENSOR, TENSORS), type_),
         "indices": (isinstance(type_, Message), TENSOR),
     }
     partner = None

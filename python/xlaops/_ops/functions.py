@@ -21,8 +21,13 @@ def conv(
     precision_config: Message = None,
     preferred_element_type: DType | None = None,
     batch_group_count: Int = 1,
+    *,
+    use_v2: bool = False,
 ) -> Array:
-    """XLA's general convolution. Operands of two dtypes need a `preferred_element_type`."""
+    """XLA's general convolution. Operands of two dtypes need a `preferred_element_type`.
+
+    `use_v2` is TensorFlow's, and changes nothing: XlaConvV2 runs whenever the call needs it.
+    """
     window = window_strides, padding, lhs_dilation, rhs_dilation
     rest = feature_group_count, dimension_numbers, precision_config
     if preferred_element_type is None:
@@ -38,11 +43,26 @@ def dot_general(
     dimension_numbers: Message,
     precision_config: Message = None,
     preferred_element_type: DType | None = None,
+    *,
+    use_v2: bool = False,
 ) -> Array:
-    """XLA's general product. Operands of two dtypes need a `preferred_element_type`."""
+    """XLA's general product. Operands of two dtypes need a `preferred_element_type`.
+
+    `use_v2` is TensorFlow's, and changes nothing: XlaDotV2 runs whenever the call needs it.
+    """
     if preferred_element_type is None:
         return raw_ops.XlaDot(lhs, rhs, dimension_numbers, precision_config)
     return raw_ops.XlaDotV2(lhs, rhs, dimension_numbers, precision_config, preferred_element_type)
+
+
+def optimization_barrier(input: Tensor, *others: Tensor) -> tuple[Array, ...]:
+    """Returns its tensors, and keeps the compiler from moving or merging work across this point.
+
+    Give the tensors one by one, or as one list or tuple.
+    """
+    if not others and isinstance(input, list | tuple):
+        return raw_ops.XlaOptimizationBarrier(input)
+    return raw_ops.XlaOptimizationBarrier([input, *others])
 
 
 def pad(
@@ -53,7 +73,7 @@ def pad(
     padding_interior: Ints | None = None,
 ) -> Array:
     """Surrounds a tensor with a value. Negative edge padding trims."""
-    interior = _each(padding_interior, 0, like=padding_low)
+    interior = _or_repeated(padding_interior, 0, like=padding_low)
     return raw_ops.XlaPad(input, padding_value, padding_low, padding_high, interior)
 
 
@@ -72,10 +92,10 @@ def reduce_window(
         operand,
         init,
         window_dimensions,
-        _each(window_strides, 1, like=window_dimensions),
-        _each(base_dilations, 1, like=window_dimensions),
-        _each(window_dilations, 1, like=window_dimensions),
-        _each(padding, (0, 0), like=window_dimensions),
+        _or_repeated(window_strides, 1, like=window_dimensions),
+        _or_repeated(base_dilations, 1, like=window_dimensions),
+        _or_repeated(window_dilations, 1, like=window_dimensions),
+        _or_repeated(padding, (0, 0), like=window_dimensions),
         reducer,
     )
 
@@ -90,7 +110,7 @@ def recv(dtype: DType, tensor_name: str, shape: Ints, *, timeout: float | None =
     return raw_ops.XlaRecv(dtype, tensor_name, shape, seconds_to_wait("XlaRecv", timeout))
 
 
-def _each(given: Any, default: object, like: Any) -> Any:
+def _or_repeated(given: Any, default: object, like: Any) -> Any:
     """`given`, or `default` for each entry of `like`. If `like` is no list, the op will say so."""
     if given is not None:
         return given

@@ -164,11 +164,11 @@ def _within_limits(checked: _Checked, program: Program) -> Program:
         if _span(spec) > MAX_EMPTY_SPAN * spec.dtype.itemsize:
             rule = f"its other sizes must multiply to at most {MAX_EMPTY_SPAN}"
             raise refusal(context.op, "limit", f"{spec} is empty, so {rule}")
-    largest = max(map(_span, context.results), default=0)
-    if largest >= IMPOSSIBLE_BYTES:
+    total = sum(map(_span, context.results))
+    if total >= IMPOSSIBLE_BYTES:
         raise _too_large(context)
     precision = checked.arguments.get("precision_config")
-    may_fail = largest >= LARGE_BYTES or (precision and precision.algorithm != "ALG_UNSET")
+    may_fail = total >= LARGE_BYTES or (precision and precision.algorithm != "ALG_UNSET")
     return functools.partial(_guarded, context, program) if may_fail else program
 
 

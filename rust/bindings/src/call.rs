@@ -23,6 +23,7 @@ pub fn set_tracer(py: Python, tracer: Py<PyAny>) {
 /// Checks a call of the op with this name and gives a `TensorSpec` for each of its results.
 ///
 /// The keywords are those of `xlaops.raw_ops`, with a `TensorSpec` or an array for each tensor.
+/// An integer whose value is not known is `None` in a list, or a `TensorSpec` for the whole argument.
 /// `num_replicas` says how many replicas would run a collective.
 #[pyfunction]
 // With exactly this signature, PyO3 hands the keywords over without copying them.
@@ -35,6 +36,7 @@ pub fn infer<'py>(
     let op = op_named(positional).map_err(|error| raised(py, "infer", error))?;
     let tracer = TRACER.get(py).map(|tracer| tracer.bind(py));
     let mut converter = Converter::new(op, tracer);
+    converter.takes_unknowns = true;
     let converted =
         by_position(op, keywords, &mut converter).and_then(|given| converter.convert(&given));
     converted.map_err(|error| raised(py, op.name, error))?;

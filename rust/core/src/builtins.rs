@@ -3,6 +3,7 @@
 use smallvec::SmallVec;
 
 use crate::dtype::{DType, DTypeSet};
+use crate::limits::MAX_INTEGERS;
 use crate::values::Maybe::{self, Failed, Known, Unknown};
 use crate::values::{Fault, Int, List, Tensor, Truth, Value, list};
 
@@ -39,6 +40,12 @@ pub fn is_in(dtype: Maybe<DType>, family: DTypeSet) -> Truth {
 
 pub fn reversed<T: Clone>(items: &List<T>) -> List<T> {
     items.and_then(|items| list(items.iter().rev().cloned()))
+}
+
+pub fn range(count: Int) -> List<Int> {
+    count.and_then(|&count| {
+        if count > MAX_INTEGERS as i64 { Failed(Fault::Range) } else { list((0..count).map(Known)) }
+    })
 }
 
 #[inline]
@@ -208,5 +215,21 @@ mod tests {
         assert_eq!(zip(&ints([1]), &ints([1, 2])), Failed(Fault::Lengths));
         assert_eq!(place(&ints([1]), &ints([2]), &ints([9])), Failed(Fault::Index));
         assert_eq!(ints([1]).at(Known(-1)), Failed(Fault::Index));
+        assert_eq!(ints([1]).at_from_end(Known(2)), Failed(Fault::Index));
+        assert_eq!(ints([1]).slice_from(Known(2)), Failed(Fault::Index));
+        assert_eq!(ints([1]).slice(Known(0), Known(-2)), Failed(Fault::Index));
+        assert_eq!(range(Known(i64::MAX)), Failed(Fault::Range));
+    }
+
+    #[test]
+    fn subscripts_count_from_the_end_as_in_python() {
+        let items = ints([4, 5, 6]);
+        assert_eq!(items.at_from_end(Known(1)), Known(6));
+        assert_eq!(items.slice(Known(0), Known(-1)), ints([4, 5]));
+        assert_eq!(items.slice(Known(-2), Known(2)), ints([5]));
+        assert_eq!(items.slice(Known(2), Known(1)), ints([]));
+        assert_eq!(items.slice_from(Known(3)), ints([]));
+        assert_eq!(items.slice_from(Unknown), Unknown);
+        assert_eq!(List::<Int>::Unknown.at_from_end(Known(1)), Unknown);
     }
 }

@@ -39,15 +39,20 @@ pub struct Parameter {
 
 #[derive(Clone, Copy)]
 pub enum Kind {
-    /// Tensors with the same `variable` have the same dtype.
+    /// Tensors with the same `variable` have the same dtype. `like` is an earlier tensor whose
+    /// dtype may differ, but Python's numbers in either of the two take the dtype of the other.
     Tensor {
         variable: Option<&'static str>,
+        like: Option<usize>,
     },
     /// `like` is an earlier list whose dtypes these have, one for one.
     Tensors {
         like: Option<usize>,
     },
-    Int,
+    /// A caller may give one of the `names` in place of its value.
+    Int {
+        names: &'static [(&'static str, i64)],
+    },
     Ints,
     IntArray,
     Bool,
@@ -93,7 +98,7 @@ impl Parameter {
             (Fallback::Float(value), _) => Argument::Float(Known(value.to_bits())),
             (Fallback::Text(value), _) => Argument::Text(text(value)),
             (Fallback::DType(value), _) => Argument::DType(Known(value)),
-            (Fallback::Absent, Kind::Int) => Argument::Int(Unknown),
+            (Fallback::Absent, Kind::Int { .. }) => Argument::Int(Unknown),
             (Fallback::Absent, Kind::Float) => Argument::Float(Unknown),
             (Fallback::Absent, Kind::DType) => Argument::DType(Unknown),
             (Fallback::Absent, _) => Argument::Tensor(Tensor::ABSENT),

@@ -34,13 +34,22 @@ class Form(Enum):
         return a.shape[0], b.shape[3 - self.value[1]]
 
 
+def _widest(*dtypes: Any) -> Any:
+    """Returns the dtype of the most bits. Any float counts as wider than any integer."""
+    return max(dtypes, key=lambda d: (jnp.issubdtype(d, np.inexact), jax.dtypes.itemsize_bits(d)))
+
+
 def with_xla(a: Array, b: Array, sizes: Array, form: Form, dtype: Any, precision: Any) -> Array:
     numbers = lax.RaggedDotDimensionNumbers(
         (([form.value[0]], [form.value[1]]), ([], [])), [0], [] if form is Form.MATRICES else [0]
     )
-    widest = max(a.dtype, b.dtype, dtype, key=jax.dtypes.itemsize_bits)
+    widest = _widest(a.dtype, b.dtype, dtype)
+    narrow, wide = sorted((a.dtype, b.dtype), key=jax.dtypes.itemsize_bits)
+    if narrow.itemsize == 1 and wide == jnp.bfloat16:
+        # bfloat16 holds every quantized weight exactly, and keeps the product at full speed.
+        a, b = a.astype(wide), b.astype(wide)
     # JAX refuses signed factors for an unsigned product.
-    loses_sign = jnp.issubdtype(a.dtype, np.signedinteger) and jnp.iinfo(widest).min == 0
+    loses_sign = jnp.issubdtype(a, np.signedinteger) and jnp.issubdtype(widest, np.unsignedinteger)
     if a.dtype != b.dtype or loses_sign:
         a, b = a.astype(widest), b.astype(widest)
     product = lax.ragged_dot_general(a, b, sizes, numbers, precision, widest).astype(dtype)
@@ -60,7 +69,7 @@ def in_tiles(a: Array, b: Array, sizes: Array, form: Form, dtype: Any, precision
     mean = MOST_TILE // 2 if is_symbolic_dim(rows) else rows // len(sizes)
     tile = min_dim(rows, max(LEAST_TILE, min(MOST_TILE, 1 << (mean // 4).bit_length())))
     # On CPU a loop over narrow floats would widen its whole operand in each step.
-    working = max(map(summing_dtype, (a.dtype, b.dtype, dtype)), key=lambda each: each.itemsize)
+    working = _widest(*map(summing_dtype, (a.dtype, b.dtype, dtype)))
     a, b, sizes, zeros = with_shared_axes(
         [a.astype(working), b.astype(working), sizes, jnp.zeros(shape, working)]
     )
@@ -72,18 +81,18 @@ def in_tiles(a: Array, b: Array, sizes: Array, form: Form, dtype: Any, precision
         first = firsts[group] + (number - tile_ends[group] + tile_counts[group]) * tile
         start = jnp.minimum(first, rows - tile)
         places = start + jnp.arange(tile, dtype=np.int32)
-        is_ours = (places >= first) & (places < firsts[group] + sizes[group])
+        is_in_group = (places >= first) & (places < firsts[group] + sizes[group])
 
         def tile_of(x: Array) -> Array:
             return lax.dynamic_slice_in_dim(x, start, tile)
 
         if form is Form.MATRICES:
-            left, right = (by_row(is_ours, x, jnp.zeros_like(x)) for x in map(tile_of, (a, b)))
+            left, right = (by_row(is_in_group, x, jnp.zeros_like(x)) for x in map(tile_of, (a, b)))
             total = result[group] + lax.dot_general(left, right, (([0], [0]), ([], [])), precision)
             return lax.dynamic_update_index_in_dim(result, total, group, 0)
         numbers: Any = ([1], [form.value[1] - 1]), ([], [])
         product = lax.dot_general(tile_of(a), b[group], numbers, precision)
-        merged = by_row(is_ours, product, tile_of(result))
+        merged = by_row(is_in_group, product, tile_of(result))
         return lax.dynamic_update_slice_in_dim(result, merged, start, 0)
 
     result: Array = lax.fori_loop(np.int32(0), tile_ends[-1], one_tile, zeros)

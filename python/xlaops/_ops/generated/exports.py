@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from xlaops._ops.functions import conv
     from xlaops._ops.functions import dot_general
+    from xlaops._ops.functions import optimization_barrier
     from xlaops._ops.functions import pad
     from xlaops._ops.functions import recv
     from xlaops._ops.functions import reduce_window
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from xlaops._ops.generated.functions import all_to_all_tuple
     from xlaops._ops.generated.functions import broadcast_helper
     from xlaops._ops.generated.functions import collective_permute
+    from xlaops._ops.generated.functions import concat_nd
     from xlaops._ops.generated.functions import cond
     from xlaops._ops.generated.functions import cross_replica_sum
     from xlaops._ops.generated.functions import dequantize
@@ -24,7 +26,6 @@ if TYPE_CHECKING:
     from xlaops._ops.generated.functions import einsum
     from xlaops._ops.generated.functions import gather
     from xlaops._ops.generated.functions import key_value_sort
-    from xlaops._ops.generated.functions import optimization_barrier
     from xlaops._ops.generated.functions import ragged_all_to_all
     from xlaops._ops.generated.functions import ragged_dot
     from xlaops._ops.generated.functions import reduce
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from xlaops._ops.generated.functions import self_adjoint_eig
     from xlaops._ops.generated.functions import sharding
     from xlaops._ops.generated.functions import sort
+    from xlaops._ops.generated.functions import split_nd
     from xlaops._ops.generated.functions import svd
     from xlaops._ops.generated.functions import variadic_reduce
     from xlaops._ops.generated.functions import variadic_sort
@@ -49,6 +51,7 @@ __all__ = [
     "all_to_all_tuple",
     "broadcast_helper",
     "collective_permute",
+    "concat_nd",
     "cond",
     "conv",
     "cross_replica_sum",
@@ -76,6 +79,7 @@ __all__ = [
     "send",
     "sharding",
     "sort",
+    "split_nd",
     "svd",
     "variadic_reduce",
     "variadic_sort",
@@ -89,6 +93,7 @@ HOMES = {
     "all_to_all_tuple": "_ops.generated.functions",
     "broadcast_helper": "_ops.generated.functions",
     "collective_permute": "_ops.generated.functions",
+    "concat_nd": "_ops.generated.functions",
     "cond": "_ops.generated.functions",
     "conv": "_ops.functions",
     "cross_replica_sum": "_ops.generated.functions",
@@ -99,7 +104,7 @@ HOMES = {
     "einsum": "_ops.generated.functions",
     "gather": "_ops.generated.functions",
     "key_value_sort": "_ops.generated.functions",
-    "optimization_barrier": "_ops.generated.functions",
+    "optimization_barrier": "_ops.functions",
     "pad": "_ops.functions",
     "ragged_all_to_all": "_ops.generated.functions",
     "ragged_dot": "_ops.generated.functions",
@@ -116,6 +121,7 @@ HOMES = {
     "send": "_ops.functions",
     "sharding": "_ops.generated.functions",
     "sort": "_ops.generated.functions",
+    "split_nd": "_ops.generated.functions",
     "svd": "_ops.generated.functions",
     "variadic_reduce": "_ops.generated.functions",
     "variadic_sort": "_ops.generated.functions",

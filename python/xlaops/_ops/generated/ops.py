@@ -186,6 +186,14 @@ OPS = {
         effectful=False,
         opaque=False,
     ),
+    "XlaConcatND": Op(
+        ["inputs", "num_concats", "paddings"],
+        has_functions=False,
+        collective=False,
+        per_replica=False,
+        effectful=False,
+        opaque=False,
+    ),
     "XlaConv": Op(
         [
             "lhs",
@@ -435,6 +443,14 @@ OPS = {
     ),
     "XlaSort": Op(
         ["input"],
+        has_functions=False,
+        collective=False,
+        per_replica=False,
+        effectful=False,
+        opaque=False,
+    ),
+    "XlaSplitND": Op(
+        ["input", "N", "num_splits", "paddings"],
         has_functions=False,
         collective=False,
         per_replica=False,

@@ -1,5 +1,6 @@
 """Ops that cut, pad or reshape."""
 
+import numpy as np
 from jax import Array, lax
 
 from xlaops._native import TensorSpec
@@ -31,6 +32,29 @@ def dynamic_slice(input: Array, start_indices: Array, size_indices: Sizes) -> Ar
 def dynamic_update_slice(input: Array, update: Array, indices: Array) -> Array:
     starts = clamped_starts(indices, input.shape, update.shape)
     return lax.dynamic_update_slice(input, update, starts, allow_negative_indices=False)
+
+
+@lowers("XlaSplitND", ignores=["N"])
+def split_nd(input: Array, num_splits: Sizes, paddings: Sizes) -> list[Array]:
+    if any(paddings):
+        input = lax.pad(input, np.zeros((), input.dtype), [(0, high, 0) for high in paddings])
+    pieces = [input]
+    for d, count in enumerate(num_splits):
+        sizes = [input.shape[d] // count] * count
+        pieces = [part for piece in pieces for part in lax.split(piece, sizes, d)]
+    return pieces
+
+
+@lowers("XlaConcatND")
+def concat_nd(inputs: list[Array], num_concats: Sizes, paddings: Sizes) -> Array:
+    for d, count in reversed(list(enumerate(num_concats))):
+        starts = range(0, len(inputs), count)
+        inputs = [lax.concatenate(inputs[start : start + count], d) for start in starts]
+    (joined,) = inputs
+    if not any(paddings):
+        return joined
+    limits = [size - extra for size, extra in zip(joined.shape, paddings, strict=True)]
+    return lax.slice(joined, [0] * joined.ndim, limits)
 
 
 @lowers("XlaBroadcastHelper")

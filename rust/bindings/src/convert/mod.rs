@@ -12,7 +12,8 @@ use pyo3::types::{PyBytes, PyList, PyString, PyTuple};
 use smallvec::SmallVec;
 use xlaops_core::limits::{MAX_OPERANDS, MAX_TEXT_BYTES};
 use xlaops_core::{
-    Argument, DType, Error, Int, Items, Kind, Known, List, Op, Parameter, Result, Text, Unknown,
+    Argument, DType, Error, Int, IntArray, Items, Kind, Known, List, Op, Parameter, Result, Text,
+    Unknown,
 };
 
 use crate::errors::{passing, past_limit, wrong_type};
@@ -28,6 +29,8 @@ pub struct Converter<'a, 'py> {
     pub narrow: bool,
     /// Whether tensors must have data.
     pub will_run: bool,
+    /// Whether compile-time integers may be unknown, as they may in `infer`.
+    pub takes_unknowns: bool,
     tracer: Option<&'a Bound<'py, PyAny>>,
     pub arguments: SmallVec<[Argument; 5]>,
     pub operands: SmallVec<[Operand<'py>; 4]>,
@@ -41,6 +44,7 @@ impl<'a, 'py> Converter<'a, 'py> {
             num_replicas: Unknown,
             narrow: false,
             will_run: false,
+            takes_unknowns: false,
             tracer,
             arguments,
             operands,
@@ -85,9 +89,17 @@ impl<'a, 'py> Converter<'a, 'py> {
                     tensors.try_map(|item, tensor| self.tensor(name, item, &tensor))?,
                 ))
             }
-            Kind::Int => Argument::Int(numbers::int(name, value)?),
-            Kind::Ints => Argument::Ints(numbers::ints(name, value)?),
-            Kind::IntArray => Argument::IntArray(numbers::int_array(name, value)?),
+            Kind::Int { names } => Argument::Int(
+                numbers::named_int(name, value, names)
+                    .or_else(|error| self.partly_known(value, Known(0), error).map(|_| Unknown))?,
+            ),
+            Kind::Ints => Argument::Ints(numbers::ints(name, value).or_else(|error| {
+                self.partly_known(value, Known(1), error).map(|array| array.values)
+            })?),
+            Kind::IntArray => Argument::IntArray(
+                numbers::int_array(name, value)
+                    .or_else(|error| self.partly_known(value, Unknown, error))?,
+            ),
             Kind::Bool => Argument::Bool(Known(numbers::boolean(name, value)?)),
             Kind::Float => Argument::Float(Known(numbers::float(name, value)?.to_bits())),
             Kind::Text => Argument::Text(Known(text(name, value)?)),
@@ -104,6 +116,15 @@ impl<'a, 'py> Converter<'a, 'py> {
                 Argument::Message(messages::read(name, value, schema, indices)?)
             }
         })
+    }
+
+    /// Reads integers of this rank that have unknown values, or else gives back `error`.
+    #[cold]
+    fn partly_known(&self, value: &Bound<PyAny>, rank: Int, error: Error) -> Result<IntArray> {
+        let array = self.takes_unknowns.then(|| numbers::partly_known(value)).flatten();
+        array
+            .filter(|array| rank == Unknown || [rank, Unknown].contains(&array.rank()))
+            .ok_or(error)
     }
 
     fn narrowed(&self, dtype: DType) -> DType {

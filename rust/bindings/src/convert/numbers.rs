@@ -5,13 +5,14 @@ use std::fmt::Display;
 use pyo3::exceptions::PyOverflowError;
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyComplex, PyInt, PyRange, PyTuple};
+use pyo3::types::{PyBool, PyComplex, PyInt, PyRange, PyString, PyTuple};
 use smallvec::SmallVec;
 use xlaops_core::limits::{MAX_INTEGERS, MAX_RANK, MAX_REPLICAS};
-use xlaops_core::{Error, Int, IntArray, Items, Known, List, Result, Unknown, list};
+use xlaops_core::{Error, Family, Int, IntArray, Items, Known, List, Result, Unknown, list};
 
 use super::Sequence;
 use crate::errors::{describe, instead, passing, past_limit, wrong_type};
+use crate::spec::TensorSpec;
 
 #[inline]
 pub fn int(name: impl Display, value: &Bound<PyAny>) -> Result<Int> {
@@ -30,6 +31,28 @@ fn not_an_int(name: &dyn Display, value: &Bound<PyAny>, error: PyErr) -> Error {
         );
     }
     instead(value.py(), error, wrong_type(name, "an integer", value))
+}
+
+/// An integer, or one of `names` as a string or as a member of an enum. Case and underscores do not
+/// matter. A member is read by its name, since libraries number the same things differently.
+#[inline]
+pub fn named_int(name: &str, value: &Bound<PyAny>, names: &[(&str, i64)]) -> Result<Int> {
+    if names.is_empty() {
+        return int(name, value);
+    }
+    let label = value.getattr(intern!(value.py(), "_name_")).unwrap_or_else(|_| value.clone());
+    let Ok(label) = label.cast::<PyString>() else { return int(name, value) };
+    fn letters(text: &str) -> impl Iterator<Item = char> {
+        text.chars().filter(|&letter| letter != '_').map(|letter| letter.to_ascii_uppercase())
+    }
+    let label = label.to_str().unwrap_or_default();
+    match names.iter().find(|(known, _)| letters(known).eq(letters(label))) {
+        Some(&(_, number)) => Ok(Known(number)),
+        None => {
+            let known: Vec<_> = names.iter().map(|(known, _)| *known).collect();
+            Err(wrong_type(name, &format!("an integer or one of {}", known.join(", ")), value))
+        }
+    }
 }
 
 pub fn replica_count(value: &Bound<PyAny>) -> Result<Int> {
@@ -73,7 +96,28 @@ pub fn ints(name: impl Display, value: &Bound<PyAny>) -> Result<List<Int>> {
 }
 
 pub fn int_array(name: &str, value: &Bound<PyAny>) -> Result<IntArray> {
-    let mut reader = Nested { name, shape: SmallVec::new(), rank: None, values: SmallVec::new() };
+    nested(Nested { name, ..Nested::default() }, value)
+}
+
+/// Lists that hold `None` for each unknown value, or the `TensorSpec` of an array of integers.
+pub fn partly_known(value: &Bound<PyAny>) -> Option<IntArray> {
+    let Ok(spec) = value.cast_exact::<TensorSpec>() else {
+        Sequence::of(value)?;
+        return nested(Nested { takes_none: true, ..Nested::default() }, value).ok();
+    };
+    let tensor = &spec.get().0;
+    let sizes: Option<Vec<_>> =
+        tensor.shape.known().and_then(|sizes| sizes.iter().map(|size| size.to_usize()).collect());
+    let values = match sizes {
+        Some(sizes) if !within_limit(&sizes) => return None,
+        Some(sizes) => list(vec![Unknown; sizes.iter().product()]),
+        None => Unknown,
+    };
+    let is_integer = tensor.dtype.known()?.family() == Family::Integer;
+    is_integer.then(|| IntArray { shape: tensor.shape.clone(), values })
+}
+
+fn nested(mut reader: Nested, value: &Bound<PyAny>) -> Result<IntArray> {
     reader.read(value, 0)?;
     let Nested { shape, values, .. } = reader;
     let mut shape: SmallVec<_> = shape.into_iter().map(|size| Known(size as i64)).collect();
@@ -122,8 +166,11 @@ fn within_limit(shape: &[usize]) -> bool {
 }
 
 /// Reads lists of lists. The first row at each depth says how long the others must be.
+#[derive(Default)]
 struct Nested<'a> {
     name: &'a str,
+    /// Whether `None` stands for an unknown value.
+    takes_none: bool,
     shape: SmallVec<[usize; 4]>,
     rank: Option<usize>,
     values: SmallVec<[Int; 5]>,
@@ -147,7 +194,11 @@ impl Nested<'_> {
                 return self.expect_rank(depth + sizes.len());
             }
         }
-        self.values.push(int(format_args!("each entry of {name}"), value)?);
+        self.values.push(if self.takes_none && value.is_none() {
+            Unknown
+        } else {
+            int(format_args!("each entry of {name}"), value)?
+        });
         self.expect_rank(depth)
     }
 

@@ -81,8 +81,14 @@ impl<'py> Converter<'_, 'py> {
 
     fn goes_with(&self, weak: &Operand, other: &Operand) -> bool {
         match (self.op.parameters[weak.parameter].kind, self.op.parameters[other.parameter].kind) {
-            (Kind::Tensor { variable: Some(own) }, Kind::Tensor { variable }) => {
-                variable == Some(own)
+            (
+                Kind::Tensor { variable, like },
+                Kind::Tensor { variable: other_variable, like: other_like },
+            ) => {
+                (variable.is_some() && variable == other_variable)
+                    || like == Some(other.parameter)
+                    || other_like == Some(weak.parameter)
+                    || weak.parameter == other.parameter
             }
             (Kind::Tensors { like }, _) => like == Some(other.parameter) && weak.item == other.item,
             _ => false,

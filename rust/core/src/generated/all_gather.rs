@@ -5,13 +5,17 @@ use crate::prelude::*;
 pub(super) static OP: Op = Op {
     name: "AllGather",
     parameters: &[
-        Parameter { name: "input", kind: Kind::Tensor { variable: Some("T") }, default: None },
+        Parameter {
+            name: "input",
+            kind: Kind::Tensor { variable: Some("T"), like: None },
+            default: None,
+        },
         Parameter {
             name: "group_assignment",
             kind: Kind::IntArray,
             default: Some(Fallback::OneGroup),
         },
-        Parameter { name: "concat_dimension", kind: Kind::Int, default: None },
+        Parameter { name: "concat_dimension", kind: Kind::Int { names: &[] }, default: None },
     ],
     public: true,
     check,

@@ -5,15 +5,23 @@ use crate::prelude::*;
 pub(super) static OP: Op = Op {
     name: "AllToAll",
     parameters: &[
-        Parameter { name: "input", kind: Kind::Tensor { variable: Some("T") }, default: None },
+        Parameter {
+            name: "input",
+            kind: Kind::Tensor { variable: Some("T"), like: None },
+            default: None,
+        },
         Parameter {
             name: "group_assignment",
             kind: Kind::IntArray,
             default: Some(Fallback::OneGroup),
         },
-        Parameter { name: "concat_dimension", kind: Kind::Int, default: None },
-        Parameter { name: "split_dimension", kind: Kind::Int, default: None },
-        Parameter { name: "split_count", kind: Kind::Int, default: Some(Fallback::GroupSize) },
+        Parameter { name: "concat_dimension", kind: Kind::Int { names: &[] }, default: None },
+        Parameter { name: "split_dimension", kind: Kind::Int { names: &[] }, default: None },
+        Parameter {
+            name: "split_count",
+            kind: Kind::Int { names: &[] },
+            default: Some(Fallback::GroupSize),
+        },
     ],
     public: true,
     check,

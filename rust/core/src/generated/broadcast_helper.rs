@@ -5,8 +5,16 @@ use crate::prelude::*;
 pub(super) static OP: Op = Op {
     name: "XlaBroadcastHelper",
     parameters: &[
-        Parameter { name: "lhs", kind: Kind::Tensor { variable: Some("T") }, default: None },
-        Parameter { name: "rhs", kind: Kind::Tensor { variable: Some("T") }, default: None },
+        Parameter {
+            name: "lhs",
+            kind: Kind::Tensor { variable: Some("T"), like: None },
+            default: None,
+        },
+        Parameter {
+            name: "rhs",
+            kind: Kind::Tensor { variable: Some("T"), like: None },
+            default: None,
+        },
         Parameter { name: "broadcast_dims", kind: Kind::Ints, default: None },
     ],
     public: true,

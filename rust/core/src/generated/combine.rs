@@ -5,16 +5,32 @@ use crate::prelude::*;
 pub(super) static OP: Op = Op {
     name: "Combine",
     parameters: &[
-        Parameter { name: "processed", kind: Kind::Tensor { variable: Some("T") }, default: None },
-        Parameter { name: "order", kind: Kind::Tensor { variable: None }, default: None },
-        Parameter { name: "addresses", kind: Kind::Tensor { variable: None }, default: None },
-        Parameter { name: "slices", kind: Kind::Tensor { variable: None }, default: None },
+        Parameter {
+            name: "processed",
+            kind: Kind::Tensor { variable: Some("T"), like: None },
+            default: None,
+        },
+        Parameter {
+            name: "order",
+            kind: Kind::Tensor { variable: None, like: None },
+            default: None,
+        },
+        Parameter {
+            name: "addresses",
+            kind: Kind::Tensor { variable: None, like: None },
+            default: None,
+        },
+        Parameter {
+            name: "slices",
+            kind: Kind::Tensor { variable: None, like: None },
+            default: None,
+        },
         Parameter {
             name: "group_assignment",
             kind: Kind::IntArray,
             default: Some(Fallback::OneGroup),
         },
-        Parameter { name: "capacity", kind: Kind::Int, default: None },
+        Parameter { name: "capacity", kind: Kind::Int { names: &[] }, default: None },
     ],
     public: false,
     check,
@@ -94,5 +110,5 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
     })?;
 
     // specs/ops/combine.yaml:56
-    results([tensor(T, &order.shape.concat(&without(&processed.shape, &list([Known(0)]))))])
+    results([tensor(T, &order.shape.concat(&processed.shape.slice_from(Known(1))))])
 }

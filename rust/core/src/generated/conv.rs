@@ -5,13 +5,21 @@ use crate::prelude::*;
 pub(super) static OP: Op = Op {
     name: "XlaConv",
     parameters: &[
-        Parameter { name: "lhs", kind: Kind::Tensor { variable: Some("T") }, default: None },
-        Parameter { name: "rhs", kind: Kind::Tensor { variable: Some("T") }, default: None },
+        Parameter {
+            name: "lhs",
+            kind: Kind::Tensor { variable: Some("T"), like: None },
+            default: None,
+        },
+        Parameter {
+            name: "rhs",
+            kind: Kind::Tensor { variable: Some("T"), like: None },
+            default: None,
+        },
         Parameter { name: "window_strides", kind: Kind::Ints, default: None },
         Parameter { name: "padding", kind: Kind::IntArray, default: None },
         Parameter { name: "lhs_dilation", kind: Kind::Ints, default: None },
         Parameter { name: "rhs_dilation", kind: Kind::Ints, default: None },
-        Parameter { name: "feature_group_count", kind: Kind::Int, default: None },
+        Parameter { name: "feature_group_count", kind: Kind::Int { names: &[] }, default: None },
         Parameter {
             name: "dimension_numbers",
             kind: Kind::Message { schema: &messages::CONVOLUTION_DIMENSION_NUMBERS, indices: None },

@@ -5,13 +5,13 @@ use crate::prelude::*;
 pub(super) static OP: Op = Op {
     name: "XlaConvV2",
     parameters: &[
-        Parameter { name: "lhs", kind: Kind::Tensor { variable: None }, default: None },
-        Parameter { name: "rhs", kind: Kind::Tensor { variable: None }, default: None },
+        Parameter { name: "lhs", kind: Kind::Tensor { variable: None, like: None }, default: None },
+        Parameter { name: "rhs", kind: Kind::Tensor { variable: None, like: None }, default: None },
         Parameter { name: "window_strides", kind: Kind::Ints, default: None },
         Parameter { name: "padding", kind: Kind::IntArray, default: None },
         Parameter { name: "lhs_dilation", kind: Kind::Ints, default: None },
         Parameter { name: "rhs_dilation", kind: Kind::Ints, default: None },
-        Parameter { name: "feature_group_count", kind: Kind::Int, default: None },
+        Parameter { name: "feature_group_count", kind: Kind::Int { names: &[] }, default: None },
         Parameter {
             name: "dimension_numbers",
             kind: Kind::Message { schema: &messages::CONVOLUTION_DIMENSION_NUMBERS, indices: None },
@@ -23,7 +23,11 @@ pub(super) static OP: Op = Op {
             default: Some(Fallback::Empty),
         },
         Parameter { name: "preferred_element_type", kind: Kind::DType, default: None },
-        Parameter { name: "batch_group_count", kind: Kind::Int, default: Some(Fallback::Int(1)) },
+        Parameter {
+            name: "batch_group_count",
+            kind: Kind::Int { names: &[] },
+            default: Some(Fallback::Int(1)),
+        },
     ],
     public: true,
     check,

@@ -5,7 +5,11 @@ use crate::prelude::*;
 pub(super) static OP: Op = Op {
     name: "CrossReplicaSum",
     parameters: &[
-        Parameter { name: "input", kind: Kind::Tensor { variable: Some("T") }, default: None },
+        Parameter {
+            name: "input",
+            kind: Kind::Tensor { variable: Some("T"), like: None },
+            default: None,
+        },
         Parameter {
             name: "group_assignment",
             kind: Kind::IntArray,

@@ -5,7 +5,11 @@ use crate::prelude::*;
 pub(super) static OP: Op = Op {
     name: "XlaDequantize",
     parameters: &[
-        Parameter { name: "input", kind: Kind::Tensor { variable: None }, default: None },
+        Parameter {
+            name: "input",
+            kind: Kind::Tensor { variable: None, like: None },
+            default: None,
+        },
         Parameter { name: "min_range", kind: Kind::Float, default: None },
         Parameter { name: "max_range", kind: Kind::Float, default: None },
         Parameter { name: "mode", kind: Kind::Text, default: None },
@@ -40,10 +44,12 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         "input must have rank 1 or more, got a scalar".into()
     })?;
 
-    let unpacked_shape = enumerate(&input.shape)
-        .map(|(d, size)| d.equals(&(input.rank() - Known(1))).choose(&(size * Known(4)), &size));
+    let unpacked_shape = input
+        .shape
+        .slice(Known(0), Known(-1))
+        .concat(&list([input.shape.at_from_end(Known(1)) * Known(4)]));
 
-    // specs/ops/dequantize.yaml:47
+    // specs/ops/dequantize.yaml:45
     results([tensor(
         Known(DType::Bfloat16),
         &transpose_output.choose(&reversed(&unpacked_shape), &unpacked_shape),

@@ -5,14 +5,22 @@ use crate::prelude::*;
 pub(super) static OP: Op = Op {
     name: "Dispatch",
     parameters: &[
-        Parameter { name: "rows", kind: Kind::Tensor { variable: Some("T") }, default: None },
-        Parameter { name: "destinations", kind: Kind::Tensor { variable: None }, default: None },
+        Parameter {
+            name: "rows",
+            kind: Kind::Tensor { variable: Some("T"), like: None },
+            default: None,
+        },
+        Parameter {
+            name: "destinations",
+            kind: Kind::Tensor { variable: None, like: None },
+            default: None,
+        },
         Parameter {
             name: "group_assignment",
             kind: Kind::IntArray,
             default: Some(Fallback::OneGroup),
         },
-        Parameter { name: "capacity", kind: Kind::Int, default: None },
+        Parameter { name: "capacity", kind: Kind::Int { names: &[] }, default: None },
     ],
     public: false,
     check,
@@ -88,7 +96,7 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
 
     // specs/ops/dispatch.yaml:43
     results([
-        tensor(T, &list([capacity]).concat(&without(&rows.shape, &list([Known(0)])))),
+        tensor(T, &list([capacity]).concat(&rows.shape.slice_from(Known(1)))),
         tensor(Known(DType::Int32), &List::<Int>::empty()),
         tensor(Known(DType::Int32), &List::<Int>::empty()),
         tensor(Known(DType::Int32), &destinations.shape),

@@ -5,8 +5,8 @@ use crate::prelude::*;
 pub(super) static OP: Op = Op {
     name: "XlaDotV2",
     parameters: &[
-        Parameter { name: "lhs", kind: Kind::Tensor { variable: None }, default: None },
-        Parameter { name: "rhs", kind: Kind::Tensor { variable: None }, default: None },
+        Parameter { name: "lhs", kind: Kind::Tensor { variable: None, like: None }, default: None },
+        Parameter { name: "rhs", kind: Kind::Tensor { variable: None, like: None }, default: None },
         Parameter {
             name: "dimension_numbers",
             kind: Kind::Message { schema: &messages::DOT_DIMENSION_NUMBERS, indices: None },

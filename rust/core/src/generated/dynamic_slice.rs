@@ -5,10 +5,14 @@ use crate::prelude::*;
 pub(super) static OP: Op = Op {
     name: "XlaDynamicSlice",
     parameters: &[
-        Parameter { name: "input", kind: Kind::Tensor { variable: Some("T") }, default: None },
+        Parameter {
+            name: "input",
+            kind: Kind::Tensor { variable: Some("T"), like: None },
+            default: None,
+        },
         Parameter {
             name: "start_indices",
-            kind: Kind::Tensor { variable: Some("Tindices") },
+            kind: Kind::Tensor { variable: Some("Tindices"), like: None },
             default: None,
         },
         Parameter { name: "size_indices", kind: Kind::Ints, default: None },
@@ -61,6 +65,8 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         })?;
     }
 
-    // specs/ops/dynamic_slice.yaml:41
-    results([tensor(T, size_indices)])
+    let sizes = zip(size_indices, &input.shape).map(|(size, _)| size);
+
+    // specs/ops/dynamic_slice.yaml:44
+    results([tensor(T, &sizes)])
 }

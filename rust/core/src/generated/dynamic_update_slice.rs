@@ -5,11 +5,19 @@ use crate::prelude::*;
 pub(super) static OP: Op = Op {
     name: "XlaDynamicUpdateSlice",
     parameters: &[
-        Parameter { name: "input", kind: Kind::Tensor { variable: Some("T") }, default: None },
-        Parameter { name: "update", kind: Kind::Tensor { variable: Some("T") }, default: None },
+        Parameter {
+            name: "input",
+            kind: Kind::Tensor { variable: Some("T"), like: None },
+            default: None,
+        },
+        Parameter {
+            name: "update",
+            kind: Kind::Tensor { variable: Some("T"), like: None },
+            default: None,
+        },
         Parameter {
             name: "indices",
-            kind: Kind::Tensor { variable: Some("Tindices") },
+            kind: Kind::Tensor { variable: Some("Tindices"), like: None },
             default: None,
         },
     ],

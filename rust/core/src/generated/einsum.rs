@@ -5,8 +5,16 @@ use crate::prelude::*;
 pub(super) static OP: Op = Op {
     name: "XlaEinsum",
     parameters: &[
-        Parameter { name: "a", kind: Kind::Tensor { variable: Some("T") }, default: None },
-        Parameter { name: "b", kind: Kind::Tensor { variable: Some("T") }, default: None },
+        Parameter {
+            name: "a",
+            kind: Kind::Tensor { variable: Some("T"), like: None },
+            default: None,
+        },
+        Parameter {
+            name: "b",
+            kind: Kind::Tensor { variable: Some("T"), like: None },
+            default: None,
+        },
         Parameter { name: "equation", kind: Kind::Text, default: None },
     ],
     public: true,

@@ -5,10 +5,14 @@ use crate::prelude::*;
 pub(super) static OP: Op = Op {
     name: "XlaGather",
     parameters: &[
-        Parameter { name: "operand", kind: Kind::Tensor { variable: Some("T") }, default: None },
+        Parameter {
+            name: "operand",
+            kind: Kind::Tensor { variable: Some("T"), like: None },
+            default: None,
+        },
         Parameter {
             name: "start_indices",
-            kind: Kind::Tensor { variable: Some("Tindices") },
+            kind: Kind::Tensor { variable: Some("Tindices"), like: None },
             default: None,
         },
         Parameter { name: "slice_sizes", kind: Kind::Ints, default: None },

@@ -5,7 +5,11 @@ use crate::prelude::*;
 pub(super) static OP: Op = Op {
     name: "HostReshard",
     parameters: &[
-        Parameter { name: "shard", kind: Kind::Tensor { variable: Some("T") }, default: None },
+        Parameter {
+            name: "shard",
+            kind: Kind::Tensor { variable: Some("T"), like: None },
+            default: None,
+        },
         Parameter { name: "source_mesh", kind: Kind::Ints, default: None },
         Parameter { name: "source_parts", kind: Kind::Ints, default: None },
         Parameter { name: "target_mesh", kind: Kind::Ints, default: None },

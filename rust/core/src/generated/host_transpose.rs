@@ -5,7 +5,11 @@ use crate::prelude::*;
 pub(super) static OP: Op = Op {
     name: "HostTranspose",
     parameters: &[
-        Parameter { name: "x", kind: Kind::Tensor { variable: Some("T") }, default: None },
+        Parameter {
+            name: "x",
+            kind: Kind::Tensor { variable: Some("T"), like: None },
+            default: None,
+        },
         Parameter { name: "axes", kind: Kind::Ints, default: None },
     ],
     public: false,

@@ -5,7 +5,11 @@ use crate::prelude::*;
 pub(super) static OP: Op = Op {
     name: "XlaIf",
     parameters: &[
-        Parameter { name: "cond", kind: Kind::Tensor { variable: None }, default: None },
+        Parameter {
+            name: "cond",
+            kind: Kind::Tensor { variable: None, like: None },
+            default: None,
+        },
         Parameter { name: "inputs", kind: Kind::Tensors { like: None }, default: None },
         Parameter { name: "then_branch", kind: Kind::Function, default: None },
         Parameter { name: "else_branch", kind: Kind::Function, default: None },

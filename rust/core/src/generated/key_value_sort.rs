@@ -5,8 +5,16 @@ use crate::prelude::*;
 pub(super) static OP: Op = Op {
     name: "XlaKeyValueSort",
     parameters: &[
-        Parameter { name: "keys", kind: Kind::Tensor { variable: Some("K") }, default: None },
-        Parameter { name: "values", kind: Kind::Tensor { variable: Some("V") }, default: None },
+        Parameter {
+            name: "keys",
+            kind: Kind::Tensor { variable: Some("K"), like: None },
+            default: None,
+        },
+        Parameter {
+            name: "values",
+            kind: Kind::Tensor { variable: Some("V"), like: None },
+            default: None,
+        },
     ],
     public: true,
     check,

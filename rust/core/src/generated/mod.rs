@@ -10,6 +10,7 @@ mod all_to_all_tuple;
 mod broadcast_helper;
 mod collective_permute;
 mod combine;
+mod concat_nd;
 mod conv;
 mod conv_v2;
 mod cross_replica_sum;
@@ -50,6 +51,7 @@ mod self_adjoint_eig;
 mod send;
 mod sharding;
 mod sort;
+mod split_nd;
 mod svd;
 mod variadic_reduce;
 mod variadic_reduce_v2;
@@ -78,6 +80,7 @@ pub static OPS: &[&Op] = &[
     &ragged_dot::OP,
     &all_reduce::OP,
     &broadcast_helper::OP,
+    &concat_nd::OP,
     &conv::OP,
     &conv_v2::OP,
     &dequantize::OP,
@@ -104,6 +107,7 @@ pub static OPS: &[&Op] = &[
     &send::OP,
     &sharding::OP,
     &sort::OP,
+    &split_nd::OP,
     &svd::OP,
     &variadic_reduce::OP,
     &variadic_reduce_v2::OP,
@@ -132,6 +136,7 @@ pub fn find_op(name: &str) -> Option<&'static Op> {
         "RaggedDot" => &ragged_dot::OP,
         "XlaAllReduce" => &all_reduce::OP,
         "XlaBroadcastHelper" => &broadcast_helper::OP,
+        "XlaConcatND" => &concat_nd::OP,
         "XlaConv" => &conv::OP,
         "XlaConvV2" => &conv_v2::OP,
         "XlaDequantize" => &dequantize::OP,
@@ -158,6 +163,7 @@ pub fn find_op(name: &str) -> Option<&'static Op> {
         "XlaSend" => &send::OP,
         "XlaSharding" => &sharding::OP,
         "XlaSort" => &sort::OP,
+        "XlaSplitND" => &split_nd::OP,
         "XlaSvd" => &svd::OP,
         "XlaVariadicReduce" => &variadic_reduce::OP,
         "XlaVariadicReduceV2" => &variadic_reduce_v2::OP,

@@ -5,14 +5,34 @@ use crate::prelude::*;
 pub(super) static OP: Op = Op {
     name: "MoeCombine",
     parameters: &[
-        Parameter { name: "rows", kind: Kind::Tensor { variable: Some("T") }, default: None },
-        Parameter { name: "kept", kind: Kind::Tensor { variable: None }, default: None },
-        Parameter { name: "order", kind: Kind::Tensor { variable: None }, default: None },
-        Parameter { name: "addresses", kind: Kind::Tensor { variable: None }, default: None },
-        Parameter { name: "slices", kind: Kind::Tensor { variable: None }, default: None },
+        Parameter {
+            name: "rows",
+            kind: Kind::Tensor { variable: Some("T"), like: None },
+            default: None,
+        },
+        Parameter {
+            name: "kept",
+            kind: Kind::Tensor { variable: None, like: None },
+            default: None,
+        },
+        Parameter {
+            name: "order",
+            kind: Kind::Tensor { variable: None, like: None },
+            default: None,
+        },
+        Parameter {
+            name: "addresses",
+            kind: Kind::Tensor { variable: None, like: None },
+            default: None,
+        },
+        Parameter {
+            name: "slices",
+            kind: Kind::Tensor { variable: None, like: None },
+            default: None,
+        },
         Parameter {
             name: "weights",
-            kind: Kind::Tensor { variable: Some("W") },
+            kind: Kind::Tensor { variable: Some("W"), like: None },
             default: Some(Fallback::Absent),
         },
         Parameter {
@@ -20,7 +40,7 @@ pub(super) static OP: Op = Op {
             kind: Kind::IntArray,
             default: Some(Fallback::OneGroup),
         },
-        Parameter { name: "capacity", kind: Kind::Int, default: None },
+        Parameter { name: "capacity", kind: Kind::Int { names: &[] }, default: None },
     ],
     public: true,
     check,
@@ -176,5 +196,5 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
     )?;
 
     // specs/ops/moe_combine.yaml:54
-    results([tensor(T, &list([tokens]).concat(&without(&rows.shape, &list([Known(0)]))))])
+    results([tensor(T, &list([tokens]).concat(&rows.shape.slice_from(Known(1))))])
 }

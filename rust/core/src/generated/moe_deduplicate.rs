@@ -5,15 +5,27 @@ use crate::prelude::*;
 pub(super) static OP: Op = Op {
     name: "MoeDeduplicate",
     parameters: &[
-        Parameter { name: "order", kind: Kind::Tensor { variable: None }, default: None },
-        Parameter { name: "addresses", kind: Kind::Tensor { variable: None }, default: None },
-        Parameter { name: "slices", kind: Kind::Tensor { variable: None }, default: None },
+        Parameter {
+            name: "order",
+            kind: Kind::Tensor { variable: None, like: None },
+            default: None,
+        },
+        Parameter {
+            name: "addresses",
+            kind: Kind::Tensor { variable: None, like: None },
+            default: None,
+        },
+        Parameter {
+            name: "slices",
+            kind: Kind::Tensor { variable: None, like: None },
+            default: None,
+        },
         Parameter {
             name: "group_assignment",
             kind: Kind::IntArray,
             default: Some(Fallback::OneGroup),
         },
-        Parameter { name: "capacity", kind: Kind::Int, default: None },
+        Parameter { name: "capacity", kind: Kind::Int { names: &[] }, default: None },
     ],
     public: false,
     check,
@@ -128,7 +140,7 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
         || format!("capacity must be from 0 to 2147483647, got {capacity}"),
     )?;
 
-    let trips = list([tokens, min(product(&without(&order.shape, &list([Known(0)]))), group_size)]);
+    let trips = list([tokens, min(product(&order.shape.slice_from(Known(1))), group_size)]);
 
     // specs/ops/moe_deduplicate.yaml:37
     results([

@@ -5,16 +5,32 @@ use crate::prelude::*;
 pub(super) static OP: Op = Op {
     name: "MoeDispatch",
     parameters: &[
-        Parameter { name: "x", kind: Kind::Tensor { variable: Some("T") }, default: None },
-        Parameter { name: "order", kind: Kind::Tensor { variable: None }, default: None },
-        Parameter { name: "addresses", kind: Kind::Tensor { variable: None }, default: None },
-        Parameter { name: "slices", kind: Kind::Tensor { variable: None }, default: None },
+        Parameter {
+            name: "x",
+            kind: Kind::Tensor { variable: Some("T"), like: None },
+            default: None,
+        },
+        Parameter {
+            name: "order",
+            kind: Kind::Tensor { variable: None, like: None },
+            default: None,
+        },
+        Parameter {
+            name: "addresses",
+            kind: Kind::Tensor { variable: None, like: None },
+            default: None,
+        },
+        Parameter {
+            name: "slices",
+            kind: Kind::Tensor { variable: None, like: None },
+            default: None,
+        },
         Parameter {
             name: "group_assignment",
             kind: Kind::IntArray,
             default: Some(Fallback::OneGroup),
         },
-        Parameter { name: "capacity", kind: Kind::Int, default: None },
+        Parameter { name: "capacity", kind: Kind::Int { names: &[] }, default: None },
         Parameter { name: "wire_dtype", kind: Kind::DType, default: Some(Fallback::Absent) },
     ],
     public: true,
@@ -160,5 +176,5 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
     )?;
 
     // specs/ops/moe_dispatch.yaml:59
-    results([tensor(T, &list([capacity]).concat(&without(&x.shape, &list([Known(0)]))))])
+    results([tensor(T, &list([capacity]).concat(&x.shape.slice_from(Known(1))))])
 }

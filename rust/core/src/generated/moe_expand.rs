@@ -5,11 +5,27 @@ use crate::prelude::*;
 pub(super) static OP: Op = Op {
     name: "MoeExpand",
     parameters: &[
-        Parameter { name: "arrived", kind: Kind::Tensor { variable: Some("T") }, default: None },
-        Parameter { name: "order", kind: Kind::Tensor { variable: None }, default: None },
-        Parameter { name: "sources", kind: Kind::Tensor { variable: None }, default: None },
-        Parameter { name: "copies", kind: Kind::Tensor { variable: None }, default: None },
-        Parameter { name: "capacity", kind: Kind::Int, default: None },
+        Parameter {
+            name: "arrived",
+            kind: Kind::Tensor { variable: Some("T"), like: None },
+            default: None,
+        },
+        Parameter {
+            name: "order",
+            kind: Kind::Tensor { variable: None, like: None },
+            default: None,
+        },
+        Parameter {
+            name: "sources",
+            kind: Kind::Tensor { variable: None, like: None },
+            default: None,
+        },
+        Parameter {
+            name: "copies",
+            kind: Kind::Tensor { variable: None, like: None },
+            default: None,
+        },
+        Parameter { name: "capacity", kind: Kind::Int { names: &[] }, default: None },
     ],
     public: false,
     check,

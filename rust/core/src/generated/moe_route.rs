@@ -5,10 +5,14 @@ use crate::prelude::*;
 pub(super) static OP: Op = Op {
     name: "MoeRoute",
     parameters: &[
-        Parameter { name: "expert_ids", kind: Kind::Tensor { variable: None }, default: None },
+        Parameter {
+            name: "expert_ids",
+            kind: Kind::Tensor { variable: None, like: None },
+            default: None,
+        },
         Parameter {
             name: "priority",
-            kind: Kind::Tensor { variable: Some("P") },
+            kind: Kind::Tensor { variable: Some("P"), like: None },
             default: Some(Fallback::Absent),
         },
         Parameter {
@@ -16,8 +20,12 @@ pub(super) static OP: Op = Op {
             kind: Kind::IntArray,
             default: Some(Fallback::OneGroup),
         },
-        Parameter { name: "num_experts", kind: Kind::Int, default: None },
-        Parameter { name: "capacity", kind: Kind::Int, default: Some(Fallback::Absent) },
+        Parameter { name: "num_experts", kind: Kind::Int { names: &[] }, default: None },
+        Parameter {
+            name: "capacity",
+            kind: Kind::Int { names: &[] },
+            default: Some(Fallback::Absent),
+        },
     ],
     public: true,
     check,

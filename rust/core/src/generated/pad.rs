@@ -5,10 +5,14 @@ use crate::prelude::*;
 pub(super) static OP: Op = Op {
     name: "XlaPad",
     parameters: &[
-        Parameter { name: "input", kind: Kind::Tensor { variable: Some("T") }, default: None },
+        Parameter {
+            name: "input",
+            kind: Kind::Tensor { variable: Some("T"), like: None },
+            default: None,
+        },
         Parameter {
             name: "padding_value",
-            kind: Kind::Tensor { variable: Some("T") },
+            kind: Kind::Tensor { variable: Some("T"), like: None },
             default: None,
         },
         Parameter { name: "padding_low", kind: Kind::Ints, default: None },

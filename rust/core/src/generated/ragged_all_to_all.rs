@@ -5,12 +5,36 @@ use crate::prelude::*;
 pub(super) static OP: Op = Op {
     name: "RaggedAllToAll",
     parameters: &[
-        Parameter { name: "operand", kind: Kind::Tensor { variable: Some("T") }, default: None },
-        Parameter { name: "output", kind: Kind::Tensor { variable: Some("T") }, default: None },
-        Parameter { name: "input_offsets", kind: Kind::Tensor { variable: None }, default: None },
-        Parameter { name: "send_sizes", kind: Kind::Tensor { variable: None }, default: None },
-        Parameter { name: "output_offsets", kind: Kind::Tensor { variable: None }, default: None },
-        Parameter { name: "recv_sizes", kind: Kind::Tensor { variable: None }, default: None },
+        Parameter {
+            name: "operand",
+            kind: Kind::Tensor { variable: Some("T"), like: None },
+            default: None,
+        },
+        Parameter {
+            name: "output",
+            kind: Kind::Tensor { variable: Some("T"), like: None },
+            default: None,
+        },
+        Parameter {
+            name: "input_offsets",
+            kind: Kind::Tensor { variable: None, like: None },
+            default: None,
+        },
+        Parameter {
+            name: "send_sizes",
+            kind: Kind::Tensor { variable: None, like: None },
+            default: None,
+        },
+        Parameter {
+            name: "output_offsets",
+            kind: Kind::Tensor { variable: None, like: None },
+            default: None,
+        },
+        Parameter {
+            name: "recv_sizes",
+            kind: Kind::Tensor { variable: None, like: None },
+            default: None,
+        },
         Parameter {
             name: "group_assignment",
             kind: Kind::IntArray,
@@ -55,16 +79,12 @@ fn check(arguments: &[Argument], num_replicas: Int) -> Result<Tensors> {
         },
     )?;
 
-    let row_shapes = list([
-        without(&output.shape, &list([Known(0)])),
-        without(&operand.shape, &list([Known(0)])),
-    ]);
+    let row_shapes = list([output.shape.slice_from(Known(1)), operand.shape.slice_from(Known(1))]);
 
     // specs/ops/ragged_all_to_all.yaml:54
     require(
         "same_rows",
-        without(&operand.shape, &list([Known(0)]))
-            .equals(&without(&output.shape, &list([Known(0)]))),
+        operand.shape.slice_from(Known(1)).equals(&output.shape.slice_from(Known(1))),
         || {
             format!(
                 "operand {} and output {} may differ only in dimension 0",

@@ -5,9 +5,17 @@ use crate::prelude::*;
 pub(super) static OP: Op = Op {
     name: "RaggedDot",
     parameters: &[
-        Parameter { name: "lhs", kind: Kind::Tensor { variable: Some("T") }, default: None },
-        Parameter { name: "rhs", kind: Kind::Tensor { variable: Some("T") }, default: None },
-        Parameter { name: "group_sizes", kind: Kind::Tensor { variable: None }, default: None },
+        Parameter { name: "lhs", kind: Kind::Tensor { variable: None, like: None }, default: None },
+        Parameter {
+            name: "rhs",
+            kind: Kind::Tensor { variable: None, like: Some(0) },
+            default: None,
+        },
+        Parameter {
+            name: "group_sizes",
+            kind: Kind::Tensor { variable: None, like: None },
+            default: None,
+        },
         Parameter {
             name: "precision_config",
             kind: Kind::Message { schema: &messages::PRECISION_CONFIG, indices: None },
@@ -36,20 +44,35 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         return Err(wrong_kinds());
     };
     let precision_config = messages::PrecisionConfig::of(precision_config)?;
-    let T = shared_dtype(&[("lhs", lhs), ("rhs", rhs)], DTypeSet::NUMERIC, "numeric")?;
+    shared_dtype(&[("lhs", lhs)], DTypeSet::NUMERIC, "numeric")?;
+    shared_dtype(&[("rhs", rhs)], DTypeSet::NUMERIC, "numeric")?;
     shared_dtype(&[("group_sizes", group_sizes)], DTypeSet::INTEGER, "integer")?;
+    let result_dtype = first_known(&preferred_element_type, &lhs.dtype);
 
-    // specs/ops/ragged_dot.yaml:37
+    // specs/ops/ragged_dot.yaml:38
+    require(
+        "dtype",
+        result_dtype.equals(&first_known(&preferred_element_type, &rhs.dtype)),
+        || {
+            format!(
+                "lhs and rhs must have the same dtype unless there is a \
+             preferred_element_type, got {} and {}",
+                lhs.dtype, rhs.dtype
+            )
+        },
+    )?;
+
+    // specs/ops/ragged_dot.yaml:44
     require("lhs_rank", lhs.rank().equals(&Known(2)), || {
         format!("lhs must be [m, k], got shape {}", lhs.shape)
     })?;
 
-    // specs/ops/ragged_dot.yaml:41
+    // specs/ops/ragged_dot.yaml:48
     require("rhs_rank", rhs.rank().equals(&Known(3)), || {
         format!("rhs must be [groups, k, n], got shape {}", rhs.shape)
     })?;
 
-    // specs/ops/ragged_dot.yaml:45
+    // specs/ops/ragged_dot.yaml:52
     require("contracting_sizes", lhs.shape.at(Known(1)).equals(&rhs.shape.at(Known(1))), || {
         format!(
             "the rows of lhs {} have {} entries, but the matrices of rhs {} take {}",
@@ -60,7 +83,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         )
     })?;
 
-    // specs/ops/ragged_dot.yaml:51
+    // specs/ops/ragged_dot.yaml:58
     require(
         "one_size_per_group",
         group_sizes.shape.equals(&list([rhs.shape.at(Known(0))])),
@@ -74,7 +97,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         },
     )?;
 
-    // specs/ops/ragged_dot.yaml:57
+    // specs/ops/ragged_dot.yaml:64
     require("rows_fit_32_bits", lhs.shape.at(Known(0)).below(Known(2147483648i64)), || {
         format!("lhs may have at most 2147483647 rows, got {}", lhs.shape.at(Known(0)))
     })?;
@@ -94,23 +117,32 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         )
     })?;
 
-    let result_dtype = first_known(&preferred_element_type, &T);
+    // specs/ops/ragged_dot.yaml:69
+    for dtype in each("result_widens", &list([lhs.dtype, rhs.dtype]))? {
+        require(
+            "result_widens",
+            result_dtype
+                .equals(&dtype)
+                .or(is_in(dtype, DTypeSet::INTEGER).and(is_in(result_dtype, DTypeSet::FLOATING)))
+                .or(bits(result_dtype)
+                    .above(bits(dtype))
+                    .and(
+                        is_in(result_dtype, DTypeSet::INTEGER)
+                            .equals(&is_in(dtype, DTypeSet::INTEGER)),
+                    )
+                    .and(
+                        is_in(result_dtype, DTypeSet::COMPLEX)
+                            .equals(&is_in(dtype, DTypeSet::COMPLEX)),
+                    )),
+            || {
+                format!(
+                    "preferred_element_type must be {dtype}, a wider dtype of its family, or a \
+             float for an integer, got {result_dtype}"
+                )
+            },
+        )?;
+    }
 
-    // specs/ops/ragged_dot.yaml:63
-    require(
-        "result_widens",
-        result_dtype.equals(&T).or(bits(result_dtype)
-            .above(bits(T))
-            .and(is_in(result_dtype, DTypeSet::INTEGER).equals(&is_in(T, DTypeSet::INTEGER)))
-            .and(is_in(result_dtype, DTypeSet::COMPLEX).equals(&is_in(T, DTypeSet::COMPLEX)))),
-        || {
-            format!(
-                "preferred_element_type must be {T} or a wider dtype of its family, got \
-             {result_dtype}"
-            )
-        },
-    )?;
-
-    // specs/ops/ragged_dot.yaml:73
+    // specs/ops/ragged_dot.yaml:83
     results([tensor(result_dtype, &list([lhs.shape.at(Known(0)), rhs.shape.at(Known(2))]))])
 }

@@ -5,8 +5,16 @@ use crate::prelude::*;
 pub(super) static OP: Op = Op {
     name: "XlaReduce",
     parameters: &[
-        Parameter { name: "input", kind: Kind::Tensor { variable: Some("T") }, default: None },
-        Parameter { name: "init_value", kind: Kind::Tensor { variable: Some("T") }, default: None },
+        Parameter {
+            name: "input",
+            kind: Kind::Tensor { variable: Some("T"), like: None },
+            default: None,
+        },
+        Parameter {
+            name: "init_value",
+            kind: Kind::Tensor { variable: Some("T"), like: None },
+            default: None,
+        },
         Parameter { name: "dimensions_to_reduce", kind: Kind::Ints, default: None },
         Parameter { name: "reducer", kind: Kind::Function, default: None },
     ],

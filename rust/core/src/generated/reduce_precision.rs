@@ -5,9 +5,13 @@ use crate::prelude::*;
 pub(super) static OP: Op = Op {
     name: "XlaReducePrecision",
     parameters: &[
-        Parameter { name: "operand", kind: Kind::Tensor { variable: Some("T") }, default: None },
-        Parameter { name: "exponent_bits", kind: Kind::Int, default: None },
-        Parameter { name: "mantissa_bits", kind: Kind::Int, default: None },
+        Parameter {
+            name: "operand",
+            kind: Kind::Tensor { variable: Some("T"), like: None },
+            default: None,
+        },
+        Parameter { name: "exponent_bits", kind: Kind::Int { names: &[] }, default: None },
+        Parameter { name: "mantissa_bits", kind: Kind::Int { names: &[] }, default: None },
     ],
     public: true,
     check,

@@ -5,13 +5,17 @@ use crate::prelude::*;
 pub(super) static OP: Op = Op {
     name: "XlaReduceScatter",
     parameters: &[
-        Parameter { name: "input", kind: Kind::Tensor { variable: Some("T") }, default: None },
+        Parameter {
+            name: "input",
+            kind: Kind::Tensor { variable: Some("T"), like: None },
+            default: None,
+        },
         Parameter {
             name: "group_assignment",
             kind: Kind::IntArray,
             default: Some(Fallback::OneGroup),
         },
-        Parameter { name: "scatter_dimension", kind: Kind::Int, default: None },
+        Parameter { name: "scatter_dimension", kind: Kind::Int { names: &[] }, default: None },
         Parameter { name: "reduce_op", kind: Kind::Text, default: None },
     ],
     public: true,

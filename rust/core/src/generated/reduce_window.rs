@@ -5,8 +5,16 @@ use crate::prelude::*;
 pub(super) static OP: Op = Op {
     name: "XlaReduceWindow",
     parameters: &[
-        Parameter { name: "input", kind: Kind::Tensor { variable: Some("T") }, default: None },
-        Parameter { name: "init_value", kind: Kind::Tensor { variable: Some("T") }, default: None },
+        Parameter {
+            name: "input",
+            kind: Kind::Tensor { variable: Some("T"), like: None },
+            default: None,
+        },
+        Parameter {
+            name: "init_value",
+            kind: Kind::Tensor { variable: Some("T"), like: None },
+            default: None,
+        },
         Parameter { name: "window_dimensions", kind: Kind::Ints, default: None },
         Parameter { name: "window_strides", kind: Kind::Ints, default: None },
         Parameter { name: "base_dilations", kind: Kind::Ints, default: None },

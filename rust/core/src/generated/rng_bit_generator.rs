@@ -5,10 +5,23 @@ use crate::prelude::*;
 pub(super) static OP: Op = Op {
     name: "XlaRngBitGenerator",
     parameters: &[
-        Parameter { name: "algorithm", kind: Kind::Int, default: None },
+        Parameter {
+            name: "algorithm",
+            kind: Kind::Int {
+                names: &[
+                    ("PHILOX", 1),
+                    ("THREEFRY", 2),
+                    ("AUTO_SELECT", 3),
+                    ("RNG_PHILOX", 1),
+                    ("RNG_THREE_FRY", 2),
+                    ("RNG_DEFAULT", 3),
+                ],
+            },
+            default: None,
+        },
         Parameter {
             name: "initial_state",
-            kind: Kind::Tensor { variable: Some("T") },
+            kind: Kind::Tensor { variable: Some("T"), like: None },
             default: None,
         },
         Parameter { name: "shape", kind: Kind::Ints, default: None },
@@ -39,7 +52,7 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         "uint32 or uint64",
     )?;
 
-    // specs/ops/rng_bit_generator.yaml:32
+    // specs/ops/rng_bit_generator.yaml:35
     require(
         "algorithm_known",
         Known(1).at_most(algorithm).and(algorithm.at_most(Known(3))),
@@ -55,29 +68,33 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
     let shapes = words
         .map(|count| list([count * T.equals(&Known(DType::Uint64)).choose(&Known(1), &Known(2))]));
 
-    // specs/ops/rng_bit_generator.yaml:38
-    require("state_size", shapes.contains(&initial_state.shape), || {
-        format!(
-            "initial_state of dtype {T} must have one of the shapes {shapes}, got {}; \
+    // specs/ops/rng_bit_generator.yaml:41
+    require(
+        "state_size",
+        initial_state.rank().equals(&Known(1)).and(shapes.contains(&initial_state.shape)),
+        || {
+            format!(
+                "initial_state of dtype {T} must have one of the shapes {shapes}, got {}; \
              without jax_enable_x64, give each uint64 as two uint32",
-            initial_state.shape
-        )
-    })?;
+                initial_state.shape
+            )
+        },
+    )?;
 
-    // specs/ops/rng_bit_generator.yaml:44
+    // specs/ops/rng_bit_generator.yaml:47
     for size in each("shape_not_negative", shape)? {
         require("shape_not_negative", size.at_least(Known(0)), || {
             format!("shape must have no negative size, got {shape}")
         })?;
     }
 
-    // specs/ops/rng_bit_generator.yaml:49
+    // specs/ops/rng_bit_generator.yaml:52
     require(
         "bits_are_integers",
         is_in(dtype, DTypeSet::INTEGER).and(bits(dtype).at_least(Known(8))),
         || format!("dtype must be an integer of 8 bits or more, got {dtype}"),
     )?;
 
-    // specs/ops/rng_bit_generator.yaml:55
-    results([initial_state.clone(), tensor(dtype, shape)])
+    // specs/ops/rng_bit_generator.yaml:58
+    results([tensor(T, &list([initial_state.shape.at(Known(0))])), tensor(dtype, shape)])
 }

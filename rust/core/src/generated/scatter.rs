@@ -5,13 +5,21 @@ use crate::prelude::*;
 pub(super) static OP: Op = Op {
     name: "XlaScatter",
     parameters: &[
-        Parameter { name: "operand", kind: Kind::Tensor { variable: Some("T") }, default: None },
         Parameter {
-            name: "scatter_indices",
-            kind: Kind::Tensor { variable: Some("Tindices") },
+            name: "operand",
+            kind: Kind::Tensor { variable: Some("T"), like: None },
             default: None,
         },
-        Parameter { name: "updates", kind: Kind::Tensor { variable: Some("T") }, default: None },
+        Parameter {
+            name: "scatter_indices",
+            kind: Kind::Tensor { variable: Some("Tindices"), like: None },
+            default: None,
+        },
+        Parameter {
+            name: "updates",
+            kind: Kind::Tensor { variable: Some("T"), like: None },
+            default: None,
+        },
         Parameter { name: "update_computation", kind: Kind::Function, default: None },
         Parameter {
             name: "dimension_numbers",

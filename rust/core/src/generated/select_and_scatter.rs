@@ -5,12 +5,24 @@ use crate::prelude::*;
 pub(super) static OP: Op = Op {
     name: "XlaSelectAndScatter",
     parameters: &[
-        Parameter { name: "operand", kind: Kind::Tensor { variable: Some("T") }, default: None },
+        Parameter {
+            name: "operand",
+            kind: Kind::Tensor { variable: Some("T"), like: None },
+            default: None,
+        },
         Parameter { name: "window_dimensions", kind: Kind::Ints, default: None },
         Parameter { name: "window_strides", kind: Kind::Ints, default: None },
         Parameter { name: "padding", kind: Kind::IntArray, default: None },
-        Parameter { name: "source", kind: Kind::Tensor { variable: Some("T") }, default: None },
-        Parameter { name: "init_value", kind: Kind::Tensor { variable: Some("T") }, default: None },
+        Parameter {
+            name: "source",
+            kind: Kind::Tensor { variable: Some("T"), like: None },
+            default: None,
+        },
+        Parameter {
+            name: "init_value",
+            kind: Kind::Tensor { variable: Some("T"), like: None },
+            default: None,
+        },
         Parameter { name: "select", kind: Kind::Function, default: None },
         Parameter { name: "scatter", kind: Kind::Function, default: None },
     ],

@@ -5,9 +5,13 @@ use crate::prelude::*;
 pub(super) static OP: Op = Op {
     name: "XlaSelfAdjointEig",
     parameters: &[
-        Parameter { name: "a", kind: Kind::Tensor { variable: Some("T") }, default: None },
+        Parameter {
+            name: "a",
+            kind: Kind::Tensor { variable: Some("T"), like: None },
+            default: None,
+        },
         Parameter { name: "lower", kind: Kind::Bool, default: None },
-        Parameter { name: "max_iter", kind: Kind::Int, default: None },
+        Parameter { name: "max_iter", kind: Kind::Int { names: &[] }, default: None },
         Parameter { name: "epsilon", kind: Kind::Float, default: None },
     ],
     public: true,
@@ -31,16 +35,15 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         ])),
         "bfloat16, float16, float32, float64 or complex",
     )?;
-    let last_first = reversed(&a.shape);
 
-    // specs/rules/matrices.yaml:5
-    require("matrix_rank", last_first.length().at_least(Known(2)), || {
+    // specs/rules/matrices.yaml:4
+    require("matrix_rank", a.rank().at_least(Known(2)), || {
         format!("a must have rank 2 or more, got shape {}", a.shape)
     })?;
 
-    let batch_shape = without(&a.shape, &list([a.rank() - Known(2), a.rank() - Known(1)]));
-    let rows = last_first.at(Known(1));
-    let columns = last_first.at(Known(0));
+    let batch_shape = a.shape.slice(Known(0), Known(-2));
+    let rows = a.shape.at_from_end(Known(2));
+    let columns = a.shape.at_from_end(Known(1));
 
     // specs/ops/self_adjoint_eig.yaml:31
     require("square", rows.equals(&columns), || {

@@ -5,7 +5,11 @@ use crate::prelude::*;
 pub(super) static OP: Op = Op {
     name: "XlaSend",
     parameters: &[
-        Parameter { name: "tensor", kind: Kind::Tensor { variable: Some("T") }, default: None },
+        Parameter {
+            name: "tensor",
+            kind: Kind::Tensor { variable: Some("T"), like: None },
+            default: None,
+        },
         Parameter { name: "tensor_name", kind: Kind::Text, default: None },
         Parameter { name: "timeout", kind: Kind::Float, default: Some(Fallback::Absent) },
     ],

@@ -6,7 +6,7 @@ pub(super) static OP: Op = Op {
     name: "XlaSort",
     parameters: &[Parameter {
         name: "input",
-        kind: Kind::Tensor { variable: Some("T") },
+        kind: Kind::Tensor { variable: Some("T"), like: None },
         default: None,
     }],
     public: true,

@@ -5,8 +5,12 @@ use crate::prelude::*;
 pub(super) static OP: Op = Op {
     name: "XlaSvd",
     parameters: &[
-        Parameter { name: "a", kind: Kind::Tensor { variable: Some("T") }, default: None },
-        Parameter { name: "max_iter", kind: Kind::Int, default: None },
+        Parameter {
+            name: "a",
+            kind: Kind::Tensor { variable: Some("T"), like: None },
+            default: None,
+        },
+        Parameter { name: "max_iter", kind: Kind::Int { names: &[] }, default: None },
         Parameter { name: "epsilon", kind: Kind::Float, default: None },
         Parameter {
             name: "precision_config",
@@ -35,16 +39,15 @@ fn check(arguments: &[Argument], _: Int) -> Result<Tensors> {
         DTypeSet::of(&[DType::Bfloat16, DType::Float16, DType::Float32, DType::Float64]),
         "bfloat16, float16, float32 or float64",
     )?;
-    let last_first = reversed(&a.shape);
 
-    // specs/rules/matrices.yaml:5
-    require("matrix_rank", last_first.length().at_least(Known(2)), || {
+    // specs/rules/matrices.yaml:4
+    require("matrix_rank", a.rank().at_least(Known(2)), || {
         format!("a must have rank 2 or more, got shape {}", a.shape)
     })?;
 
-    let batch_shape = without(&a.shape, &list([a.rank() - Known(2), a.rank() - Known(1)]));
-    let rows = last_first.at(Known(1));
-    let columns = last_first.at(Known(0));
+    let batch_shape = a.shape.slice(Known(0), Known(-2));
+    let rows = a.shape.at_from_end(Known(2));
+    let columns = a.shape.at_from_end(Known(1));
     let precisions = precision_config.operand_precision;
 
     // specs/rules/precision.yaml:5

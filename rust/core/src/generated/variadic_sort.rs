@@ -6,7 +6,7 @@ pub(super) static OP: Op = Op {
     name: "XlaVariadicSort",
     parameters: &[
         Parameter { name: "inputs", kind: Kind::Tensors { like: None }, default: None },
-        Parameter { name: "dimension", kind: Kind::Int, default: None },
+        Parameter { name: "dimension", kind: Kind::Int { names: &[] }, default: None },
         Parameter { name: "comparator", kind: Kind::Function, default: None },
         Parameter { name: "is_stable", kind: Kind::Bool, default: None },
     ],

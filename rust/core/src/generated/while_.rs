@@ -8,7 +8,11 @@ pub(super) static OP: Op = Op {
         Parameter { name: "input", kind: Kind::Tensors { like: None }, default: None },
         Parameter { name: "cond", kind: Kind::Function, default: None },
         Parameter { name: "body", kind: Kind::Function, default: None },
-        Parameter { name: "max_iterations", kind: Kind::Int, default: Some(Fallback::Absent) },
+        Parameter {
+            name: "max_iterations",
+            kind: Kind::Int { names: &[] },
+            default: Some(Fallback::Absent),
+        },
     ],
     public: true,
     check,

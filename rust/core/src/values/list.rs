@@ -56,6 +56,24 @@ impl<T: Clone> List<T> {
     pub(crate) fn concat(&self, other: &Self) -> Self {
         self.with(other, |left, right| list(left.iter().chain(right.iter()).cloned()))
     }
+
+    /// `self[start:stop]`. A negative bound counts from the end, and one outside the list fails.
+    pub(crate) fn slice(&self, start: Int, stop: Int) -> Self {
+        self.with(&start.with(&stop, |&start, &stop| Known([start, stop])), |items, bounds| {
+            let length = items.len() as i64;
+            match bounds.map(|bound| if bound < 0 { bound + length } else { bound }) {
+                [start, stop] if start.min(stop) >= 0 && start.max(stop) <= length => {
+                    list(items.iter().take(stop as usize).skip(start as usize).cloned())
+                }
+                _ => Failed(Fault::Index),
+            }
+        })
+    }
+
+    /// `self[start:]`.
+    pub(crate) fn slice_from(&self, start: Int) -> Self {
+        self.slice(start, self.length())
+    }
 }
 
 impl<T: Value> List<T> {
@@ -68,6 +86,11 @@ impl<T: Value> List<T> {
             },
             _ => T::absent(self.fault().or(index.fault())),
         }
+    }
+
+    /// `self[-count]`.
+    pub(crate) fn at_from_end(&self, count: Int) -> T {
+        self.at(self.length() - count)
     }
 
     pub(crate) fn contains(&self, wanted: &T) -> Truth {

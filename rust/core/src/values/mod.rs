@@ -36,6 +36,8 @@ pub enum Fault {
     Index,
     #[error("lists do not fit together")]
     Lengths,
+    #[error("a range is too long")]
+    Range,
 }
 
 impl<T> Maybe<T> {

@@ -82,7 +82,7 @@ impl IntArray {
 
     /// The entries under each index of the last dimension.
     pub(crate) fn columns(&self) -> List<List<Int>> {
-        self.shape.at(self.rank() - Known(1)).with(&self.values, |&count, values| {
+        self.shape.at_from_end(Known(1)).with(&self.values, |&count, values| {
             let column = |first| list(values.iter().copied().skip(first).step_by(count as usize));
             list((0..count as usize).map(column))
         })
