@@ -9,11 +9,12 @@ from jax.experimental import checkify, jet, pallas, sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import xlaops
+from helpers import run_python
 from xlaops._jax.versions import HAS_FAULTY_YNN
 from xlaops._jaxpr.walk import equations
 
 LAYOUTS = "NCW", "OIW", "NCW"
-OURS = {
+OPS = {
     "dot_general": lambda x: xlaops.einsum(x, x, "ij,kj->ik"),
     "reduce_sum": lambda x: xlaops.reduce(x, 0.0, [1], jnp.add),
     "conv_general_dilated": lambda x: xlaops.conv(
@@ -31,9 +32,9 @@ def matrix(size):
 
 
 @sizes
-@pytest.mark.parametrize("name", OURS)
+@pytest.mark.parametrize("name", OPS)
 def test_a_program_and_its_gradient_hold_no_primitive_of_ours(name, size):
-    gradient = jax.grad(lambda x: (jax.vmap(OURS[name])(x[None]) ** 2).sum())
+    gradient = jax.grad(lambda x: (jax.vmap(OPS[name])(x[None]) ** 2).sum())
     names = {each.primitive.name for each in equations(jax.make_jaxpr(gradient)(matrix(size)))}
     assert name in names
     assert not [each for each in names if each.startswith("xlaops")]
@@ -43,7 +44,7 @@ def test_a_program_and_its_gradient_hold_no_primitive_of_ours(name, size):
 @products_and_sums
 def test_checkify_finds_a_nan(name, size):
     x = matrix(size).at[0, :2].set(jnp.array([np.inf, -np.inf]))
-    error, _ = checkify.checkify(OURS[name], checkify.nan_checks)(x)
+    error, _ = checkify.checkify(OPS[name], checkify.nan_checks)(x)
     assert name in error.get()
 
 
@@ -51,7 +52,7 @@ def test_checkify_finds_a_nan(name, size):
 @pytest.mark.parametrize("name", ["dot_general", "conv_general_dilated"])
 def test_a_policy_that_saves_dots_saves_ours(name, size):
     def count(policy):
-        loss = jax.checkpoint(lambda x: jnp.sin(OURS[name](x)).sum(), policy=policy)
+        loss = jax.checkpoint(lambda x: jnp.sin(OPS[name](x)).sum(), policy=policy)
         program = jax.make_jaxpr(jax.grad(loss))(matrix(size))
         return sum(each.primitive.name == name for each in equations(program))
 
@@ -76,7 +77,7 @@ def on_sparse(fn):
 @products_and_sums
 @pytest.mark.parametrize(("transform", "size"), [(in_a_kernel, 96), (by_jet, 96), (on_sparse, 4)])
 def test_other_transforms_know_our_ops(transform, name, size):
-    assert_allclose(transform(OURS[name])(matrix(size)), transform(PLAIN[name])(matrix(size)))
+    assert_allclose(transform(OPS[name])(matrix(size)), transform(PLAIN[name])(matrix(size)))
 
 
 def smallest(x):
@@ -118,4 +119,21 @@ def test_the_same_op_in_plain_jax_is_left_alone():
 
 @products_and_sums
 def test_the_mark_does_not_reach_xla(name):
-    assert "xlaops =" not in lowered(OURS[name], matrix(96))
+    assert "xlaops =" not in lowered(OPS[name], matrix(96))
+
+
+def test_a_jax_without_its_private_tables_still_runs_ops_and_says_what_is_lost():
+    source = """
+        import warnings, jax, numpy as np
+        del jax.interpreters.mlir._lowerings, jax.interpreters.mlir._platform_specific_lowerings
+        import xlaops
+        with warnings.catch_warnings(action="error"):
+            print(xlaops.pad([1], 0, [1], [0]))
+        with warnings.catch_warnings(record=True) as caught:
+            total = jax.jit(lambda x: xlaops.reduce(x, 0, [0], jax.numpy.add))
+            print(total(np.arange(4)), "xlaops =" in total.lower(np.arange(4)).as_text())
+        print(*{str(warning.message) for warning in caught})
+    """
+    padded, total, warning = run_python(source).splitlines()
+    assert (padded, total) == ("[0 1]", "6 False")
+    assert "'_lowerings'" in warning and "without the workarounds" in warning

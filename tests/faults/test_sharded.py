@@ -13,7 +13,7 @@ from numpy.testing import assert_array_equal
 
 import references
 import xlaops
-from helpers import in_own_shard_map, needs_libtpu, split
+from helpers import in_own_shard_map, needs_libtpu, refused, split
 from xlaops import TensorSpec
 from xlaops._ops.collectives import patterns
 from xlaops._ops.lowerings import sorts
@@ -140,11 +140,10 @@ def test_a_state_or_a_branch_may_start_to_vary():
     assert_array_equal(in_own_shard_map(run, 2)(np.float32([1, 5])), [3, 11])
 
 
-def test_replica_id_warns_where_it_would_be_zero_on_every_device():
-    with pytest.warns(UserWarning, match="every device gets 0.*'rows'") as caught:
+def test_replica_id_is_refused_where_it_would_be_zero_on_every_device():
+    with refused("no_replicas", "every device would get 0", "'rows'"):
         in_own_shard_map(lambda x: x + xlaops.replica_id(), 2, "rows")(np.zeros(2, np.int32))
-    assert caught[0].filename == __file__
-    with pytest.warns(UserWarning, match="give axis_name"):
+    with refused("no_replicas", "give axis_name"):
         jax.pmap(lambda x: x + xlaops.replica_id())(np.zeros(2, np.int32))
 
 

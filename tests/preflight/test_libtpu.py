@@ -20,7 +20,7 @@ def test_the_platform_is_left_to_jax_which_keeps_libtpu_offline(platforms, tmp_p
         after = dict(os.environ), jax.config.jax_platforms
         print(before == after, os.environ["TPU_SKIP_MDS_QUERY"])
     """
-    unset = dict.fromkeys(["TPU_SKIP_MDS_QUERY", *libtpu.STAND_INS])
+    unset = dict.fromkeys(["TPU_SKIP_MDS_QUERY", *libtpu.METADATA_DEFAULTS])
     assert run_python(source, JAX_PLATFORMS=platforms, **unset) == "True 1"
 
 

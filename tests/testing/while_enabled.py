@@ -183,14 +183,16 @@ def test_outside_jit_too_there_is_a_line_and_rows_that_are_read_twice_add_up():
     assert_allclose(back(exchange.output)[0], expected, rtol=1e-5)
 
 
-def test_pmap_and_offsets_of_any_integer_type():
-    def body(x):
-        ones, me = jnp.ones(2, "uint8"), lax.axis_index("i")
-        vectors = jnp.arange(2, dtype="int16"), ones, jnp.stack([me, me]), ones
+def test_pmap_and_offsets_of_any_one_integer_type():
+    def body(x, starts_dtype="uint8"):
+        ones, me = jnp.ones(2, "uint8"), lax.axis_index("i").astype("uint8")
+        vectors = jnp.arange(2, dtype=starts_dtype), ones, jnp.stack([me, me]), ones
         return lax.ragged_all_to_all(x, jnp.zeros_like(x), *vectors, axis_name="i")
 
     x = np.array([[True, True], [False, True]])
     assert_array_equal(jax.pmap(body, "i")(x), x.T)
+    with refused("index_vectors_equal", "input_offsets is int16", "send_sizes is uint8"):
+        jax.pmap(lambda x: body(x, "int16"), "i")(x)
 
 
 def test_an_axis_that_is_left_to_the_compiler():

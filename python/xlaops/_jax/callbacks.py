@@ -1,7 +1,8 @@
-"""Calling Python from a running program, with arrays of any size.
+"""Calls Python from a running program, with arrays of any size.
 
-JAX's callbacks first put their arguments on a CPU device. There a large copy waits for a thread of
-the pool that runs the replicas, so replicas that all wait for theirs never end.
+JAX's own callbacks first copy their arguments to a CPU device. A large copy needs a thread from the
+pool that also runs the replicas, so replicas that all wait for such a copy deadlock. On CPU this
+module hands XLA's buffers straight to the callback.
 """
 
 import functools
@@ -22,7 +23,7 @@ call_p.multiple_results = True
 
 
 def ask_host(question: Callable[..., bool], *arrays: Any) -> Array:
-    """`question` of NumPy arrays, on each device. It is asked even if its answer is not used."""
+    """Calls `question` with NumPy arrays on each device, even if its answer is never used."""
     answer: Array = call_p.bind(*arrays, function=question, ordered=False)[0]
     return answer
 
@@ -44,7 +45,8 @@ def _through_jax(*arrays: Any, function: Callable[..., Any], ordered: bool) -> l
 
 def _abstract_eval(*avals: Any, **parameters: Any) -> Any:
     jaxpr = jax.make_jaxpr(functools.partial(_through_jax, **parameters))()
-    # The effect of a debug callback keeps a question alive, and every transform allows it.
+    # A debug callback's effect keeps an unused question from being removed, and every transform
+    # accepts that effect.
     debugging = jax.make_jaxpr(lambda: jax.debug.callback(lambda: None))()
     return jaxpr.out_avals, set((jaxpr if parameters["ordered"] else debugging).effects)
 
@@ -52,7 +54,7 @@ def _abstract_eval(*avals: Any, **parameters: Any) -> Any:
 def _lower_for_cpu(context: Any, *arrays: Any, function: Any, ordered: bool) -> Any:
     axes = context.module_context.axis_context
     if not getattr(axes, "manual_axes", None) and getattr(axes, "num_devices", 1) > 1:
-        # One device calls for all, and only JAX can tell the partitioner so.
+        # In a partitioned program one device makes the call. Only JAX's callback can arrange that.
         return _lower(context, *arrays, function=function, ordered=ordered)
 
     def callback(*arrays: Any) -> tuple[Any, ...]:
@@ -78,13 +80,14 @@ def _lower_for_cpu(context: Any, *arrays: Any, function: Any, ordered: bool) -> 
 def _batch(values: Any, dimensions: Any, **parameters: Any) -> Any:
     pairs = list(zip(values, dimensions, strict=True))
 
-    def one(mapped: list[Array]) -> Any:
+    def call_once(mapped: list[Array]) -> Any:
         remaining = iter(mapped)
         return call_p.bind(*(x if d is None else next(remaining) for x, d in pairs), **parameters)
 
     if parameters["ordered"]:
         raise ValueError("Cannot `vmap` ordered IO callback.")
-    return scans.each(one, [jax.numpy.moveaxis(x, d, 0) for x, d in pairs if d is not None]), [0]
+    batched = [jax.numpy.moveaxis(x, d, 0) for x, d in pairs if d is not None]
+    return scans.map_rows(call_once, batched), [0]
 
 
 _lower = mlir.lower_fun(_through_jax, multiple_results=True)

@@ -1,4 +1,4 @@
-"""What JAX's errors mean, which only their text tells."""
+"""Recognizes errors that JAX tells apart only by their text."""
 
 
 def is_out_of_memory(error: Exception) -> bool:

@@ -1,4 +1,4 @@
-"""Arrays whose sharding is part of their type, as on a mesh from `jax.make_mesh`."""
+"""Helpers for explicit mesh axes, on which an array's sharding is part of its type."""
 
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -18,14 +18,14 @@ def by_rule_or_by_compiler(
 ) -> Any:
     """Runs `function`, even where JAX has no rule for how its results are sharded.
 
-    `result_specs` then gives a `PartitionSpec` for each.
+    There it runs under `auto_axes`, and `result_specs()` gives each result's `PartitionSpec`.
     """
     try:
         return function(*arguments)
     except Exception as error:
-        # Its rules fail in several ways. Any other error will come again below.
+        # JAX's sharding rules raise several types of error. An unrelated one is raised again below.
         meshes = (jax.typeof(x).sharding.mesh for x in jax.tree.leaves(arguments))
-        mesh = next((each for each in meshes if each.explicit_axes), None)
+        mesh = next((mesh for mesh in meshes if mesh.explicit_axes), None)
         if mesh is None or isinstance(error, InvalidArgumentError):
             raise
     with jax.sharding.use_abstract_mesh(mesh):
@@ -34,21 +34,23 @@ def by_rule_or_by_compiler(
 
 
 def like_the_first(tensors: Sequence[Any], results: Sequence[TensorSpec]) -> Any:
-    """A result of the first tensor's shape is sharded as that is, and any other is replicated."""
+    """Shards each result of the first tensor's shape like that tensor, and replicates the rest."""
     first = jax.typeof(tensors[0])
     return tuple(
-        first.sharding.spec if each.shape == first.shape else PartitionSpec() for each in results
+        first.sharding.spec if result.shape == first.shape else PartitionSpec()
+        for result in results
     )
 
 
 def like_those_of(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+    """Returns the `PartitionSpec` that JAX's rules give each result of `function`."""
     jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
     avals: Any = jaxpr.out_avals
-    return jax.tree.unflatten(jax.tree.structure(shapes), [each.sharding.spec for each in avals])
+    return jax.tree.unflatten(jax.tree.structure(shapes), [aval.sharding.spec for aval in avals])
 
 
 def by_compiler(function: Callable[..., Any], axis_data: Any, *stacked: Any) -> Any:
-    """`function(*stacked)` in a batching rule. The result is split along the batch alone."""
+    """Runs `function` for a batching rule under `auto_axes`. Only the batch ends up sharded."""
     if not (sharded := list(filter(is_sharded_by_type, stacked))):
         return function(*stacked)
     mesh = jax.typeof(sharded[0]).sharding.mesh
@@ -58,14 +60,14 @@ def by_compiler(function: Callable[..., Any], axis_data: Any, *stacked: Any) -> 
 
 
 def without_axes(x: Any, dimensions: Collection[int]) -> Any:
-    """`x`, with a type that splits none of these dimensions."""
+    """Reshards `x` so that none of these dimensions is sharded along an explicit axis."""
     spec = jax.typeof(x).sharding.spec
     kept = [None if d in dimensions else axes for d, axes in enumerate(spec)]
     return x if kept == list(spec) else resharded(x, PartitionSpec(*kept))
 
 
 def resharded(array: Any, spec: PartitionSpec) -> Any:
-    """`array` with `spec` in its type, if it is on such a mesh or one is set."""
+    """Reshards `array` to `spec` if its mesh, or the current one, has explicit axes."""
     own, current = jax.typeof(array).sharding.mesh, jax.sharding.get_abstract_mesh()
     mesh = current if current.explicit_axes else own
     return jax.sharding.reshard(array, NamedSharding(mesh, spec)) if mesh.explicit_axes else array

@@ -1,23 +1,26 @@
-"""Telling an equation whether XLA could fuse it with its neighbours, which a custom call prevents.
+"""Predicts whether XLA would fuse an equation with its producers and consumers.
 
-A lowering rule cannot see that, so it is worked out on the jaxpr. An equation asks for it by having
-the parameters `origins` and `is_kept`. What is not recognized here is taken to fuse.
+A custom call prevents fusion, so the copy engine only pays where there would be none. A lowering
+rule cannot see its neighbours, so a pass over the jaxpr fills in two parameters of each equation
+that has them: `origins` says where each operand comes from, and `is_kept` whether the result must
+be written to memory anyway. A primitive that is not listed here is assumed to fuse.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from enum import Enum
 from typing import Any
 
 import jax
-from jax.extend.core import ClosedJaxpr, Var, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, JaxprEqn, Var, jaxpr_as_fun
 
 
 class Origin(Enum):
-    #: It lies in memory whatever reads it.
+    #: The array is in memory, whatever reads it.
     STORED = "stored"
-    #: It is one value throughout.
+    #: The array is a scalar, or a broadcast of one.
     UNIFORM = "uniform"
-    #: XLA may compute it where it is read.
+    #: XLA may compute the array inside the fusion that reads it.
     FUSED = "fused"
 
 
@@ -25,64 +28,65 @@ class Origin(Enum):
 UNFUSED = frozenset(
     {"cond", "conv_general_dilated", "dot_general", "ffi_call", "fft", "scan", "sort", "while"}
 )
-#: These move no byte if they keep the size.
+#: These copy nothing, as long as the number of elements stays the same.
 VIEWS = frozenset({"broadcast_in_dim", "reshape", "squeeze", "stop_gradient"})
 #: XLA runs these in place, in the buffer of an operand of the same type.
 IN_PLACE = frozenset(
     {"abs", "add", "add_any", "div", "exp", "integer_pow", "log", "logistic", "max", "min"}
     | {"mul", "neg", "rsqrt", "select_n", "sqrt", "square", "sub", "tanh"}
 )
-#: XLA inlines these. Each has its body in this parameter.
+#: XLA inlines these calls. The value names the parameter that holds the body.
 CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 _config: Any = jax.config
 
 
-def aware_of_neighbours(fn: Callable[..., Any]) -> Callable[..., Any]:
-    """The same function of arrays. Its arguments and results are taken to lie in memory."""
+def annotate_fusion(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """Wraps `fn` to fill in `origins` and `is_kept`. Its arguments and results count as stored."""
 
-    def aware(*arrays: Any) -> Any:
+    def annotated(*arrays: Any) -> Any:
         if _config.jax_disable_jit:
             return fn(*arrays)
         closed, shapes = jax.make_jaxpr(fn, return_shape=True)(*arrays)
-        if _asks(closed):
+        if _has_parameters(closed):
             closed, _ = _with_origins(closed, [Origin.STORED] * len(arrays))
             closed, _ = _with_uses(closed, [True] * len(closed.out_avals))
         return jax.tree.unflatten(jax.tree.structure(shapes), jaxpr_as_fun(closed)(*arrays))
 
-    return aware
+    return annotated
 
 
-def _body(equation: Any) -> Any:
-    return equation.params.get(CALLS.get(equation.primitive.name))
+def _body(equation: JaxprEqn) -> Any:
+    return equation.params.get(CALLS.get(equation.primitive.name, ""))
 
 
-def _asks(closed: Any) -> bool:
+def _has_parameters(closed: ClosedJaxpr) -> bool:
+    """Whether any equation, here or in an inlined call, has the parameters to fill in."""
     return any(
-        "is_kept" in each.params or (_body(each) is not None and _asks(_body(each)))
-        for each in closed.jaxpr.eqns
+        "is_kept" in eqn.params or (_body(eqn) is not None and _has_parameters(_body(eqn)))
+        for eqn in closed.jaxpr.eqns
     )
 
 
-def _is_view(equation: Any) -> bool:
+def _is_view(equation: JaxprEqn) -> bool:
     name = equation.primitive.name
     if name not in VIEWS or (name == "reshape" and equation.params["dimensions"] is not None):
         return False
-    return bool(equation.invars[0].aval.size == equation.outvars[0].aval.size)
+    return math.prod(_type(equation.invars[0])[0]) == math.prod(_type(equation.outvars[0])[0])
 
 
-def _updated(equation: Any, **parameters: Any) -> Any:
+def _updated(equation: JaxprEqn, **parameters: Any) -> JaxprEqn:
     return equation.replace(params={**equation.params, **parameters})
 
 
-def _rebuilt(closed: Any, equations: list[Any]) -> Any:
-    """A body that does not ask stays the same object, so that JAX's caches still know it."""
-    if not _asks(closed):
+def _rebuilt(closed: ClosedJaxpr, equations: list[JaxprEqn]) -> ClosedJaxpr:
+    """Returns an unchanged body as the same object, so that JAX's caches still match it."""
+    if not _has_parameters(closed):
         return closed
     return ClosedJaxpr(closed.jaxpr.replace(eqns=equations), closed.consts)
 
 
-def _with_origins(closed: Any, given: Sequence[Origin]) -> tuple[Any, list[Origin]]:
-    """Also gives the origins of the results."""
+def _with_origins(closed: ClosedJaxpr, given: Sequence[Origin]) -> tuple[ClosedJaxpr, list[Origin]]:
+    """Fills in `origins`, going forwards. Also returns the origins of the results."""
     known = dict(zip(closed.jaxpr.invars, given, strict=True))
 
     def origin(atom: Any) -> Origin:
@@ -105,10 +109,10 @@ def _with_origins(closed: Any, given: Sequence[Origin]) -> tuple[Any, list[Origi
     return _rebuilt(closed, equations), list(map(origin, closed.jaxpr.outvars))
 
 
-def _with_uses(closed: Any, are_kept: Sequence[bool]) -> tuple[Any, list[bool]]:
-    """A value is kept if it, or what replaces it in place, must be written out whole.
+def _with_uses(closed: ClosedJaxpr, are_kept: Sequence[bool]) -> tuple[ClosedJaxpr, list[bool]]:
+    """Fills in `is_kept`, going backwards. Also returns which of the arguments are kept.
 
-    Also gives which of the arguments are.
+    A value is kept if it, or a value that overwrites it in place, must be written to memory.
     """
     kept: set[Any] = set()
 
@@ -118,7 +122,7 @@ def _with_uses(closed: Any, are_kept: Sequence[bool]) -> tuple[Any, list[bool]]:
     keep(closed.jaxpr.outvars, are_kept)
     equations = []
     for equation in reversed(closed.jaxpr.eqns):
-        name, results = equation.primitive.name, [each in kept for each in equation.outvars]
+        name, results = equation.primitive.name, [var in kept for var in equation.outvars]
         if _body(equation) is not None:
             body, operands = _with_uses(_body(equation), results)
             equation = _updated(equation, **{CALLS[name]: body})
@@ -131,14 +135,14 @@ def _with_uses(closed: Any, are_kept: Sequence[bool]) -> tuple[Any, list[bool]]:
             result = _type(equation.outvars[0])
             keep(equation.invars, [_type(atom) == result for atom in equation.invars])
         equations.append(equation)
-    return _rebuilt(closed, equations[::-1]), [each in kept for each in closed.jaxpr.invars]
+    return _rebuilt(closed, equations[::-1]), [var in kept for var in closed.jaxpr.invars]
 
 
 def _key(atom: Any) -> Any:
-    """A literal cannot be hashed."""
+    """Returns a dictionary key for an atom. Literals cannot be hashed, so they share None."""
     return atom if isinstance(atom, Var) else None
 
 
 def _type(atom: Any) -> tuple[Any, Any]:
-    """A token has neither a shape nor a dtype."""
+    """Returns an atom's shape and dtype. Both are None for a token."""
     return getattr(atom.aval, "shape", None), getattr(atom.aval, "dtype", None)

@@ -1,14 +1,14 @@
-"""libtpu, the TPU compiler and runtime.
+"""Finds libtpu, the TPU compiler and runtime, and prepares it to compile on a machine with no TPU.
 
-Which platform runs is JAX's choice alone. Where it finds no chip it sets `TPU_SKIP_MDS_QUERY`,
-which keeps libtpu from asking a cloud metadata server about the machine.
+We never choose JAX's platform. When JAX finds no chip it sets `TPU_SKIP_MDS_QUERY`, which keeps
+libtpu from asking a cloud metadata server about the machine.
 """
 
 import os
 from importlib.util import find_spec
 
-#: What the server would have told it. It warns of each that it lacks.
-STAND_INS = {"TPU_ACCELERATOR_TYPE": "v5litepod-4", "TPU_WORKER_HOSTNAMES": "localhost"}
+#: What the metadata server would have told libtpu, which warns about each one that is unset.
+METADATA_DEFAULTS = {"TPU_ACCELERATOR_TYPE": "v5litepod-4", "TPU_WORKER_HOSTNAMES": "localhost"}
 
 
 def has_libtpu() -> bool:
@@ -16,9 +16,9 @@ def has_libtpu() -> bool:
 
 
 def prepare_for_compiling() -> None:
-    """Off a TPU machine, and with nothing of the user's changed."""
+    """Sets the metadata defaults if this is no TPU machine. A variable that is set is kept."""
     if os.environ.get("TPU_SKIP_MDS_QUERY") and not is_tpu_wanted():
-        for name, value in STAND_INS.items():
+        for name, value in METADATA_DEFAULTS.items():
             os.environ.setdefault(name, value)
 
 

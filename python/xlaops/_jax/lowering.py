@@ -1,19 +1,23 @@
-"""Where in its program an equation is, for a lowering rule. JAX tells the rule only part."""
+"""Tells a lowering rule which control flow surrounds its equation.
+
+JAX does not pass that to the rule, so it is read from the frames of JAX's own lowering functions.
+"""
 
 import inspect
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
-from jax.extend.core import Jaxpr
+from jax.extend.core import Jaxpr, JaxprEqn, Primitive
 from jax.interpreters import mlir
 
-from xlaops._jaxpr import jaxprs
+from xlaops._jaxpr import walk
 
 
-def lower_for_cpu_alone(primitive: Any, rule: Any) -> None:
-    """Programs for CPU and no other platform get this rule, at each equation anew.
+def lower_for_cpu_alone(primitive: Primitive, rule: Callable[..., Any]) -> None:
+    """Registers an uncached `rule` for programs that are lowered for CPU and no other platform.
 
-    JAX fails on a program for several platforms if an uncached rule is registered for one of them.
+    `platform="cpu"` cannot be used: JAX fails to lower a program for several platforms if one of
+    them has an uncached rule.
     """
     usual = mlir._lowerings[primitive].rule
 
@@ -25,7 +29,7 @@ def lower_for_cpu_alone(primitive: Any, rule: Any) -> None:
 
 
 def _arguments(name: str) -> Iterator[Any]:
-    """The arguments of that name in the stack, innermost first."""
+    """Yields the argument of that name from each calling frame that has one, innermost first."""
     frame = inspect.currentframe()
     while frame := frame and frame.f_back:
         if name in frame.f_code.co_varnames[: frame.f_code.co_argcount]:
@@ -33,45 +37,44 @@ def _arguments(name: str) -> Iterator[Any]:
 
 
 def enclosing_primitives() -> list[str]:
-    """The names of the equations that are being lowered, innermost first."""
-    rules = (each for each in _arguments("ctx") if isinstance(each, mlir.LoweringRuleContext))
-    names = [each.primitive.name for each in rules if each.primitive]
-    # Several frames share each equation.
+    """Returns the primitives of the equations that are being lowered, innermost first."""
+    contexts = (ctx for ctx in _arguments("ctx") if isinstance(ctx, mlir.LoweringRuleContext))
+    names = [ctx.primitive.name for ctx in contexts if ctx.primitive]
+    # One equation appears in several frames in a row.
     return [name for k, name in enumerate(names) if k == 0 or name != names[k - 1]]
 
 
 def may_be_skipped() -> bool:
     """Whether the equation is in a conditional, or in a loop of unknown length.
 
-    JAX lowers a function once for all its calls, so any of those counts.
+    JAX lowers a jitted function once for all its calls, so it is enough that one call is.
     """
     names = enclosing_primitives()
     inside = names[: names.index("shard_map")] if "shard_map" in names else names
-    # A scan is lowered as a loop.
+    # JAX lowers a scan as a `while`, but its length is known.
     outer = [*inside[1:], None]
     if any(
         name == "cond" or (name == "while" and parent != "scan")
         for name, parent in zip(inside, outer, strict=False)
     ):
         return True
-    around = [each for each in _arguments("jaxpr") if isinstance(each, Jaxpr)]
-    return bool(around) and not _skippable(around[-1]).isdisjoint(map(id, around))
+    around = [jaxpr for jaxpr in _arguments("jaxpr") if isinstance(jaxpr, Jaxpr)]
+    if not around:
+        return False
+    enclosing = {id(equation) for jaxpr in around for equation in jaxpr.eqns}
+    everywhere = walk.with_context(around[-1], _Position(), _enter)
+    return any(where.is_skippable and id(equation) in enclosing for equation, where in everywhere)
 
 
-def _skippable(program: Any) -> set[int]:
-    """The ids of the bodies that some devices of a `shard_map` may run and others not."""
-    seen: set[tuple[int, bool, bool]] = set()
+class _Position(NamedTuple):
+    is_in_shard_map: bool = False
+    #: Whether some devices of the `shard_map` may get here and others not.
+    is_skippable: bool = False
 
-    def visit(jaxpr: Any, is_manual: bool, is_skippable: bool) -> None:
-        if (key := (id(jaxpr), is_manual, is_skippable)) in seen:
-            return
-        seen.add(key)
-        for equation in jaxpr.eqns:
-            name = equation.primitive.name
-            chooses = is_manual and name in ("cond", "while")
-            for body in jaxprs.bodies(equation.params):
-                inner = jaxprs.opened(body)[0]
-                visit(inner, is_manual or name == "shard_map", is_skippable or chooses)
 
-    visit(program, False, False)
-    return {body for body, _, is_skippable in seen if is_skippable}
+def _enter(equation: JaxprEqn, outer: _Position) -> _Position:
+    name = equation.primitive.name
+    may_diverge = outer.is_in_shard_map and name in ("cond", "while")
+    return _Position(
+        outer.is_in_shard_map or name == "shard_map", outer.is_skippable or may_diverge
+    )

@@ -1,4 +1,4 @@
-"""XLA's partitioner, which splits a program over the automatic axes of a mesh."""
+"""Lets a lowering rule query and constrain XLA's partitioner, which shards the automatic axes."""
 
 from collections.abc import Collection
 from typing import Any
@@ -17,7 +17,7 @@ _config: Any = jax.config
 
 
 def is_partitioned(context: Any) -> bool:
-    """Whether the partitioner may split the equation that `context` is lowering."""
+    """Whether the partitioner may shard the equation that `context` is lowering."""
     axes = context.module_context.axis_context
     if isinstance(axes, mlir.SPMDAxisContext):
         return any(n > 1 for name, n in axes.mesh.shape.items() if name not in axes.manual_axes)
@@ -25,17 +25,17 @@ def is_partitioned(context: Any) -> bool:
 
 
 def keep_whole(x: Array, dimensions: Collection[int]) -> Array:
-    """Forbids splitting these dimensions, and leaves the others free. For lowering rules only."""
+    """Keeps these dimensions unsharded, and leaves the others free. Only for lowering rules."""
     if not dimensions or not _config.jax_use_shardy_partitioner:
         return x
-    # The op would otherwise pin its result to a sharding that follows from this type.
+    # Otherwise JAX would constrain the result to the sharding in the type of `x`.
     x = explicit.without_axes(x, dimensions)
     result: Array = _whole_p.bind(x, dimensions=frozenset(dimensions))
     return result
 
 
 def _lower(context: Any, x: Any, *, dimensions: frozenset[int]) -> Any:
-    # The mesh is not known here. Shardy takes an empty one for whichever the program has.
+    # The mesh is not known here. Shardy reads an empty mesh as the program's own.
     entries = ", ".join("{}" if d in dimensions else "{?}" for d in range(x.type.rank))
     return [sdy.sharding_constraint(x, ir.Attribute.parse(f"#sdy.sharding<mesh<[]>, [{entries}]>"))]
 

@@ -1,11 +1,13 @@
-"""The `scan` that has a gradient and a batching rule, which that of `jax_scan3` lacks."""
+"""`lax.scan` with `jax_scan3` turned off, since that scan has no gradient or batching rule."""
 
 import contextlib
+from collections.abc import Callable
 from typing import Any
 
 import jax
 
-_scan3: Any = jax.config._value_holders.get("jax_scan3", contextlib.nullcontext)
+# JAX exports no context manager for this option, and some versions lack the option.
+_scan3: Any = getattr(jax.config, "_value_holders", {}).get("jax_scan3", contextlib.nullcontext)
 
 
 def scan(*arguments: Any, **options: Any) -> Any:
@@ -13,5 +15,6 @@ def scan(*arguments: Any, **options: Any) -> Any:
         return jax.lax.scan(*arguments, **options)
 
 
-def each(function: Any, stacked: Any) -> Any:
+def map_rows(function: Callable[[Any], Any], stacked: Any) -> Any:
+    """Applies `function` along the leading dimension, one row at a time, as `lax.map` does."""
     return scan(lambda _, x: (None, function(x)), None, stacked)[1]

@@ -1,4 +1,4 @@
-"""Lowering rules, written in JAX, for operands that may be sharded by type."""
+"""Lowering rules that are written in JAX, for operands that may be sharded along explicit axes."""
 
 import functools
 from collections.abc import Callable
@@ -9,9 +9,10 @@ from jax.interpreters import mlir
 
 
 def lower_with(function: Callable[..., jax.Array]) -> Callable[..., Any]:
-    """The rule for a primitive with one result, whose own type says how it is sharded.
+    """Returns a rule that lowers a primitive of one result as `function`.
 
-    JAX has no rule for the sharding of much that `function` may call, so the compiler finds it.
+    Much that `function` may call has no sharding rule in JAX, so it runs under `auto_axes`, and its
+    result gets the sharding in the equation's type.
     """
 
     def rule(context: Any, *operands: Any, **parameters: Any) -> Any:

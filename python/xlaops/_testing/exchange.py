@@ -112,7 +112,7 @@ def _read(context: Any, parameters: dict[str, Any]) -> Any:
 
 def _lower(context: Any, *operands: Any, **parameters: Any) -> Any:
     exchange = Exchange.at(context, parameters)
-    if found := specs.breach_of_spec(_read(context, parameters), parameters, context.avals_in):
+    if found := specs.breach(_read(context, parameters), parameters, context.avals_in):
         raise refusal(OP, found.rule, f"{exchange.source}: {found.message} [{found.rule}]")
     return mlir.lower_fun(exchange.run, multiple_results=False)(context, *operands)
 

@@ -27,7 +27,7 @@ def with_any_init(op: Op, widen: Callable[[Op], Op] | None = None) -> Op:
         tensors = jax.tree.map(batch, tensors, is_batched[0])
         if any(jax.tree.leaves(is_batched[1])):
             init_values = jax.tree.map(batch, init_values, is_batched[1])
-            results = scans.each(lambda pair: wrapped(*pair), (tensors, init_values))
+            results = scans.map_rows(lambda pair: wrapped(*pair), (tensors, init_values))
         else:
             wider = widen(op) if widen else jax.vmap(op, in_axes=(0, None))
             results = with_any_init(wider, widen)(tensors, init_values)

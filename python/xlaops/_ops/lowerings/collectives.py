@@ -1,10 +1,6 @@
 """Ops among replicas."""
 
 import functools
-import itertools
-import sys
-import traceback
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -28,17 +24,11 @@ from xlaops._ops.workarounds.wire import in_summable_dtype, without_two_bits
 def replica_id(context: Context, /) -> Array:
     if context.axis.size is None and context.axis.name == DEFAULT_AXIS:
         if axes := jax.sharding.get_abstract_mesh().manual_axes:
-            advice = f"give axis_name, one or more of {axes}"
-            message = f"XlaReplicaId: no axis is named {DEFAULT_AXIS!r}, so every device gets 0"
-            warnings.warn(f"{message}; {advice}", stacklevel=_frames_of_ours() + 1)
+            fact = f"no axis is named {DEFAULT_AXIS!r}, so every device would get 0"
+            raise refusal(context.op, "no_replicas", f"{fact}; give axis_name, from among {axes}")
         return jnp.zeros((), np.int32)
     require_replicas("XlaReplicaId", context.axis)
     return lax.axis_index(context.axis.name)
-
-
-def _frames_of_ours() -> int:
-    names = (frame.f_globals["__name__"] for frame, _ in traceback.walk_stack(sys._getframe(1)))
-    return len(list(itertools.takewhile(lambda name: name.startswith("xlaops."), names)))
 
 
 def _require_blocks(context: Context, x: Array, dimension: int, count: int) -> None:

@@ -58,7 +58,7 @@ def _lower(context: Any, state: Any, *, algorithm: int, **_: Any) -> Any:
 
 def _batch(values: Any, dimensions: Any, **parameters: Any) -> Any:
     states = jax.numpy.moveaxis(values[0], dimensions[0], 0)
-    return scans.each(functools.partial(bits_p.bind, **parameters), states), (0, 0)
+    return scans.map_rows(functools.partial(bits_p.bind, **parameters), states), (0, 0)
 
 
 def _eagerly(state: Array, **parameters: Any) -> Any:

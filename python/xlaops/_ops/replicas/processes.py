@@ -10,10 +10,10 @@ from typing import Any
 import jax
 import numpy as np
 from jax.experimental.multihost_utils import process_allgather
-from jax.extend.core import jaxprs_in_params
+from jax.extend.core import Jaxpr
 from jax.sharding import NamedSharding
 
-from xlaops._jaxpr import hijax
+from xlaops._jaxpr import walk
 from xlaops._native import refusal
 from xlaops._ops.arguments.tensors import is_traced
 
@@ -68,12 +68,11 @@ def agreement() -> Iterator[Callable[[Any], None]]:
         raise refusal(OP, "processes_agree", f"the processes disagree: {difference}")
 
 
-def _collectives(jaxpr: Any) -> Iterator[str]:
+def _collectives(jaxpr: Jaxpr) -> Iterator[str]:
+    """Describes each collective in order. One in a function that is called twice comes twice."""
     for equation in jaxpr.eqns:
         name, parameters = equation.primitive.name, equation.params
-        hidden = hijax.expanded(equation) if "_prim" in parameters else None
-        bodies = [hidden] if hidden else jaxprs_in_params(parameters)
-        inner = [line for each in bodies for line in _collectives(each)]
+        inner = [line for body in walk.bodies(equation) for line in _collectives(body)]
         if name == "shard_map":
             yield f"{parameters['mesh'].size} replicas"
         elif inner and "length" in parameters:

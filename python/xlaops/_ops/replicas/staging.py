@@ -11,7 +11,7 @@ from jax.sharding import Mesh, PartitionSpec
 
 from xlaops._check.replicas import warn_of_divergence
 from xlaops._jax import explicit
-from xlaops._jax.fusion import aware_of_neighbours
+from xlaops._jax.fusion import annotate_fusion
 from xlaops._ops.replicas.axes import BINDINGS, Binding
 from xlaops._ops.workarounds.custom_rules import with_rules_among_replicas
 from xlaops._ops.workarounds.shapes import unread_if_empty
@@ -71,7 +71,7 @@ def stage(fn: Callable[..., Any], count: int, binding: Binding) -> Any:
         if mesh is None:
             axes = tuple(0 if stacked else None for stacked in layout.is_stacked)
             shared = jax.vmap(one_replica, axes, axis_name=binding.name, axis_size=count)
-            return aware_of_neighbours(shared)(*arrays)
+            return annotate_fusion(shared)(*arrays)
         return jax.shard_map(
             one_device,
             mesh=mesh,

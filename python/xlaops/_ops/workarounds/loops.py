@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 from jax import Array, lax
-from jax.extend.core import jaxprs_in_params
+from jax.extend.core import JaxprEqn
 
 from xlaops._jax import scans
 from xlaops._jaxpr import walk
@@ -27,9 +27,9 @@ def only_if(is_wanted: Array, function: Callable[..., Any], *operands: Any) -> A
 
 
 def _run(is_wanted: Array, jaxpr: Any, *operands: Any) -> Any:
-    def instead(equation: Any) -> Callable[..., Any] | None:
+    def instead(equation: JaxprEqn) -> Callable[..., Any] | None:
         name, parameters = equation.primitive.name, equation.params
-        is_loop = name == "while" or any(map(has_loops, jaxprs_in_params(parameters)))
+        is_loop = name == "while" or any(map(has_loops, walk.bodies(equation)))
         if name not in RULES or not is_loop or parameters.get("branches_platforms"):
             return None
         return functools.partial(RULES[name], is_wanted, parameters)
