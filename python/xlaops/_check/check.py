@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from xlaops._check.facts import PLAIN, Facts, tables
+from xlaops._check.facts import tables
+from xlaops._check.facts.lattice import PLAIN, Facts
 from xlaops._check.program import findings_of
 from xlaops._check.rules import specs
 from xlaops._diagnostics import locations
@@ -46,7 +47,7 @@ def findings_of_step(step: TracedStep) -> Findings:
 def attempt(
     fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any] | None = None
 ) -> tuple[Findings, Exception | None]:
-    """The findings as far as `fn` could be traced, and what it raised, unless one explains that."""
+    """Returns the findings as far as `fn` was traced, and its error unless one explains it."""
     call = tracing.Call(fn, args, kwargs, op=OP)
     if isinstance(outcome := call.attempt(), TracedStep):
         return findings_of_step(outcome), None

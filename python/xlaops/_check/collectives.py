@@ -32,10 +32,11 @@ class Kind(Enum):
     DELIVERY = auto()
 
 
+#: These give every member of a group the same result.
 SAME_FOR_ALL = (Kind.SUM, Kind.MAX, Kind.GATHER, Kind.BROADCAST)
 
 
-#: Each primitive's kind, and the name that users know it by. MAX stands for all but sums.
+#: Each primitive's kind and its name in `lax`. MAX stands for any other reduction.
 PRIMITIVES = {
     **dict.fromkeys(("psum", "psum_invariant", "unreduced_psum"), (Kind.SUM, "psum")),
     **dict.fromkeys(("pmax", "unreduced_pmax"), (Kind.MAX, "pmax")),
@@ -67,10 +68,10 @@ PATTERNS = {
 
 
 class Members(NamedTuple):
-    """Who takes part together. An id counts along `axes`, the last of them fastest."""
+    """The devices that take part in a collective. Ids count along `axes`, the last fastest."""
 
     axes: Axes
-    #: None for one group of all.
+    #: None if all are in one group.
     groups: Rows | None = None
 
     @property
@@ -83,7 +84,7 @@ class Members(NamedTuple):
 
 
 class Permutation:
-    """Who sends to whom among `size` members."""
+    """Which of `size` members sends to which."""
 
     def __init__(self, pairs: Rows, size: int) -> None:
         ids = np.fromiter(itertools.chain.from_iterable(pairs), np.int64).reshape(len(pairs), 2)
@@ -105,13 +106,13 @@ class Collective(NamedTuple):
     kind: Kind
     name: str
     members: Members
-    #: The dimension that is cut into a block for each member, if one is.
-    cut: int = 0
+    #: The dimension that is split among the members, if one is.
+    split_dimension: int = 0
     permutation: Permutation | None = None
 
 
 def axis_names(parameters: Mapping[str, Any]) -> tuple[Hashable, ...]:
-    """The named axes that an equation mentions. A `vmap` leaves integers in place of its own."""
+    """Returns the named axes of an equation. A `vmap` leaves integers in place of its own."""
     names = parameters.get("axis_name", parameters.get("axes", ()))
     listed = names if isinstance(names, tuple | list) else (names,)
     return tuple(name for name in listed if name is not None and not hasattr(name, "__index__"))
@@ -120,7 +121,7 @@ def axis_names(parameters: Mapping[str, Any]) -> tuple[Hashable, ...]:
 def read(
     primitive: str, parameters: Mapping[str, Any], sizes: Mapping[Hashable, int]
 ) -> Collective | None:
-    """None unless this is a collective that we know, along axes whose sizes are in `sizes`."""
+    """Returns None unless this is a collective that we know, along axes in `sizes`."""
     pairs, groups = parameters.get("perm", ()), parameters.get("axis_index_groups")
     cut = parameters.get("split_axis", parameters.get("scatter_dimension", 0))
     if primitive == "xlaops_collective":

@@ -9,12 +9,13 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from jax.extend.core import JaxprEqn
 from jax.extend.core import primitives as p
 
 from xlaops._jaxpr.primitives import CUMULATIVE, ELEMENTWISE, REDUCTIONS, SCATTERS, Family
 
 Shape = Sequence[Any]
-#: From a dimension of an operand to that of the results, where an index means the same in both.
+#: Maps a dimension of an operand to that of the result, where an index means the same in both.
 #: A size of 1 may be stretched. An operand does not vary along a dimension that only others give.
 Links = dict[int, int]
 #: For each operand, pairs of dimensions that count from the start.
@@ -29,8 +30,8 @@ def is_static(*shapes: Shape) -> bool:
     return all(isinstance(size, int) for shape in shapes for size in shape)
 
 
-def links(equation: Any) -> list[Links] | None:
-    """Those of each operand. None for a primitive that is not listed here."""
+def links(equation: JaxprEqn) -> list[Links] | None:
+    """Returns the links of each operand, or None for a primitive that is not listed here."""
     shapes, result = list(map(shape_of, equation.invars)), shape_of(equation.outvars[0])
     if equation.primitive in ELEMENTWISE:
         return [{d: d for d in range(-len(shape), 0)} for shape in shapes]
@@ -45,7 +46,7 @@ def links(equation: Any) -> list[Links] | None:
 
 
 def reshaped(old: Shape, new: Shape, dimension: int) -> list[int]:
-    """The dimensions over which a reshape spreads this one, the most significant first."""
+    """Returns the dimensions over which a reshape spreads this one, the major one first."""
     start, end = _products(old)[dimension - 1 :][:2]
     spans = list(enumerate(itertools.pairwise(_products(new)), -len(new)))
     if start == end:

@@ -1,21 +1,21 @@
-"""Who runs the regions of a step."""
+"""Records which devices run the bodies of a step: those that its predicate, the guard, lets in."""
 
 from xlaops._check.facts.differences import disagreement
 from xlaops._check.steps import Inner, Step
 
 
 def runs(step: Step, *inner: Inner, is_exact: bool = True) -> None:
-    """Notes that `step` runs these. `is_exact` if their guards were worked out for each device."""
+    """Notes that `step` runs these bodies. `is_exact` says that each device's guard is known."""
     step.inner = [*step.inner, *inner]
-    for each in inner:
-        step.region.talkers.update(each.region.talkers)
-        step.region.wants_counters |= wants_counters(each, is_exact)
+    for run in inner:
+        step.region.exchanges.update(run.region.exchanges)
+        step.region.needs_unrolling |= needs_unrolling(run, is_exact)
 
 
-def wants_counters(inner: Inner, is_exact: bool) -> bool:
-    """Whether a collective seems to be out of some members' reach, for their positions alone."""
-    if inner.region.wants_counters or is_exact:
-        return inner.region.wants_counters
-    guard = frozenset(each for each in inner.guard if each.is_positional)
-    members = {talker.members for talker in inner.region.talkers.values()} if guard else set()
-    return any(each and disagreement(guard, each) for each in members)
+def needs_unrolling(inner: Inner, is_exact: bool) -> bool:
+    """Tells whether some members seem to skip a collective because of their positions alone."""
+    if inner.region.needs_unrolling or is_exact:
+        return inner.region.needs_unrolling
+    guard = frozenset(difference for difference in inner.guard if difference.is_positional)
+    members = {exchange.members for exchange in inner.region.exchanges.values()} if guard else set()
+    return any(member and disagreement(guard, member) for member in members)

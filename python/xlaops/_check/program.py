@@ -1,22 +1,22 @@
-"""All the findings of a traced program: one walk, then each rule."""
+"""Finds all the faults of a traced program: one walk, and then each rule."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
 from xlaops._check.collectives import Axes
-from xlaops._check.facts import PLAIN, Facts
+from xlaops._check.facts.lattice import PLAIN, Facts
 from xlaops._check.rules import RULES
 from xlaops._check.steps import all_steps
 from xlaops._check.walk import Walker
 from xlaops._diagnostics.findings import Finding, Findings, one_for_each_line
 from xlaops._diagnostics.locations import NOWHERE, Location, Locator
 from xlaops._jaxpr import jaxprs, stacks
+from xlaops._jaxpr.jaxprs import Body
 
-#: Computes nothing. It keeps what was found in a program whose evidence a `vmap` is about to erase.
+#: Computes nothing. It carries the findings of a function whose collectives a `vmap` will erase.
 note_p = Primitive("xlaops_note")
 note_p.multiple_results = True
 note_p.def_impl(lambda **_: [])
@@ -25,19 +25,19 @@ mlir.register_lowering(note_p, lambda context, **_: [])
 
 
 def findings_of(
-    closed: Any,
+    closed: Body,
     operands: Sequence[Facts] = (),
     axes: Axes = (),
     *,
     default_source: Location = NOWHERE,
     locator: Locator | None = None,
 ) -> Findings:
-    """The faults of a jaxpr, inside the named `axes`."""
+    """Checks a jaxpr that runs inside the named `axes`."""
     if len(operands) != (count := len(jaxprs.opened(closed)[0].invars)):
         operands = [PLAIN] * count
     walker = Walker(locator or stacks.locator_for(closed))
     steps = list(all_steps(walker.walk(closed, operands, axes, None)))
-    found, not_followed = list[Finding](), [step.line for step in steps if step.is_unread]
+    found, not_followed = list[Finding](), [step.line for step in steps if step.is_opaque]
     for outcome in (outcome for rule in RULES for outcome in rule.check(steps)):
         if isinstance(outcome, Finding):
             found.append(outcome)

@@ -1,4 +1,4 @@
-"""The look that `replicate` takes at a function while it traces it."""
+"""Checks a function for divergent collectives while `replicate` traces it."""
 
 import warnings
 from collections.abc import Sequence
@@ -7,20 +7,23 @@ from typing import Any
 import jax
 
 from xlaops._check.collectives import SizedAxis
-from xlaops._check.facts import PLAIN, Facts, cuts, differences
+from xlaops._check.facts import differences, marks
+from xlaops._check.facts.lattice import PLAIN, Facts
+from xlaops._check.facts.origin import Origin
 from xlaops._check.program import findings_of, note_p
 from xlaops._check.rules import divergent_collective
-from xlaops._check.steps import Origin
 from xlaops._diagnostics.locations import NOWHERE
 from xlaops._program.tracing import DivergenceWarning
 
 
 def warn_of_divergence(closed: Any, axis: SizedAxis, is_stacked: Sequence[bool]) -> None:
     """Looks at one replica's jaxpr, since a `vmap` over the replicas leaves no conditional."""
-    origin = Origin(NOWHERE, "an argument that each replica has its own of")
+    origin = Origin(NOWHERE, "an argument that differs among the replicas")
     own = differences.along((axis,), origin)
     operands = [
-        Facts(own, cuts=cuts.within([(axis, -aval.ndim)], aval.ndim)) if stacked else PLAIN
+        Facts(own, sharded_dims=marks.dims_within([(axis, -aval.ndim)], aval.ndim))
+        if stacked
+        else PLAIN
         for aval, stacked in zip(closed.in_avals, is_stacked, strict=True)
     ]
     findings = findings_of(closed, operands, (axis,))

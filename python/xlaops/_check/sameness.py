@@ -1,4 +1,4 @@
-"""Values that are the same because they are made in the same way."""
+"""Recognises values that are equal because they are computed in the same way."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,16 +14,16 @@ MAX_DEPTH = 4
 
 
 def are_copies(step: Step) -> bool:
-    """Whether all the operands are the same."""
+    """Tells whether all the operands are equal."""
     first, *others = step.equation.invars
-    if any(each != step.operands[0] for each in step.operands):
+    if any(operand != step.operands[0] for operand in step.operands):
         return False
     recipe = _recipe(first, step.region.makers, {}, MAX_DEPTH)
-    return all(_recipe(each, step.region.makers, {}, MAX_DEPTH) == recipe for each in others)
+    return all(_recipe(other, step.region.makers, {}, MAX_DEPTH) == recipe for other in others)
 
 
 def shared_results(branches: Sequence[Region], operands: Sequence[Any]) -> list[bool]:
-    """For each result of a conditional, whether all branches make it alike, as a step counter."""
+    """Tells for each result of a `cond` whether all branches compute it alike."""
     recipes = []
     for branch in branches:
         given = dict(zip(branch.jaxpr.invars, operands, strict=True))
@@ -34,7 +34,7 @@ def shared_results(branches: Sequence[Region], operands: Sequence[Any]) -> list[
 
 
 def _recipe(atom: Any, makers: Mapping[Any, Any], given: Mapping[Any, Any], depth: int) -> Any:
-    """`given` has what the jaxpr's inputs stand for."""
+    """Describes how a value is computed. `given` maps the jaxpr's inputs to outer values."""
     if not isinstance(atom, Literal):
         atom = given.get(atom, atom)
     if isinstance(atom, Literal):
@@ -46,5 +46,5 @@ def _recipe(atom: Any, makers: Mapping[Any, Any], given: Mapping[Any, Any], dept
     position = maker.outvars.index(atom)
     if maker.primitive in IDENTITIES:
         return _recipe(maker.invars[position], makers, given, depth - 1)
-    inputs = [_recipe(each, makers, given, depth - 1) for each in maker.invars]
+    inputs = [_recipe(atom, makers, given, depth - 1) for atom in maker.invars]
     return maker.primitive, position, maker.params, inputs

@@ -1,40 +1,29 @@
-"""What the walk leaves behind for the rules: each equation, with the facts about its values."""
+"""What the walk records for the rules: each equation, with the facts about its values."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from jax.extend.core import Primitive
+from jax.extend.core import Jaxpr, JaxprEqn, Primitive
 
 from xlaops._check import dimensions
 from xlaops._check.collectives import Axes, Collective, Members
+from xlaops._check.facts.differences import Differences
+from xlaops._check.facts.lattice import Facts
+from xlaops._check.facts.origin import Origin
 from xlaops._diagnostics.locations import Location, Locator, Stack
 from xlaops._jaxpr import jaxprs, stacks
-
-if TYPE_CHECKING:
-    from xlaops._check.facts import Facts
-    from xlaops._check.facts.differences import Differences
-    from xlaops._jaxpr.views import View
-
-
-class Origin(NamedTuple):
-    """Where a fact comes from."""
-
-    line: Location
-    what: str
-
-    def __str__(self) -> str:
-        return f"{self.what} at {self.line.described}" if self.line else self.what
+from xlaops._jaxpr.views import View
 
 
 @dataclass(eq=False)
 class Region:
-    """A jaxpr, as it is for one set of facts about its inputs."""
+    """A jaxpr that was walked with one set of facts about its inputs."""
 
-    jaxpr: Any
+    jaxpr: Jaxpr
     #: The named axes around it.
     axes: Axes
     #: The first step that ran it with those facts.
@@ -44,22 +33,22 @@ class Region:
     results: Sequence[Facts] = ()
     #: What it leaves in the references among its inputs, by their positions.
     written: dict[int, Facts] = field(default_factory=dict)
-    #: The steps, at any depth, that talk to other devices, by the identity of their equations.
-    talkers: dict[int, Step] = field(default_factory=dict)
-    #: Whether the value of a loop's counter might show who gets to one of those.
-    wants_counters: bool = False
+    #: The steps, at any depth, that communicate, by the identity of their equations.
+    exchanges: dict[int, Step] = field(default_factory=dict)
+    #: Whether unrolling a loop might show which devices reach one of those steps.
+    needs_unrolling: bool = False
 
     @cached_property
     def makers(self) -> dict[Any, Any]:
-        """The equation that makes each variable."""
-        return {each: maker for maker in self.jaxpr.eqns for each in maker.outvars}
+        """Maps each variable to the equation that computes it."""
+        return {atom: maker for maker in self.jaxpr.eqns for atom in maker.outvars}
 
 
 class Inner(NamedTuple):
     """A region that a step runs."""
 
     region: Region
-    #: How it differs among devices whether they run it.
+    #: How the predicate that decides whether it runs differs among devices.
     guard: Differences = frozenset()
 
 
@@ -69,13 +58,13 @@ class Step:
     #: Its view, if it holds a program.
     view: View | None = None
     collective: Collective | None = None
-    #: Those with whom it talks, if it does. We may know that of more than the collectives.
+    #: The devices that it communicates with. A kernel may have some too.
     members: Members | None = None
     inner: Sequence[Inner] = ()
     #: Whether it may do more than the walk could see.
-    is_unread = False
+    is_opaque = False
 
-    def __init__(self, equation: Any, operands: Sequence[Facts], region: Region) -> None:
+    def __init__(self, equation: JaxprEqn, operands: Sequence[Facts], region: Region) -> None:
         self.equation, self.operands, self.region = equation, operands, region
         self.primitive: Primitive = equation.primitive
         self.name: str = equation.primitive.name
@@ -111,7 +100,7 @@ class Step:
 
 
 def all_steps(top: Region) -> Iterator[Step]:
-    """In the program's order. A region that several steps share comes once."""
+    """Yields the steps in the program's order. A region that several steps share comes once."""
     seen, pending = {top}, [iter(top.steps)]
     while pending:
         if (step := next(pending[-1], None)) is None:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from xlaops._check.facts import PLAIN
+from xlaops._check.facts.lattice import PLAIN
 from xlaops._check.rules import divergent_collective
 from xlaops._check.steps import all_steps
 from xlaops._check.walk import Walker

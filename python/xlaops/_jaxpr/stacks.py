@@ -19,9 +19,10 @@ def locator_for(program: ClosedJaxpr | Jaxpr) -> Locator:
     """Returns the locator that all commands use for the lines of this program."""
 
     def all_stacks() -> Iterator[Stack]:
+        outermost: Stack = ()
         return (
             stack_of(equation, caller)
-            for equation, caller in walk.with_context(program, (), stack_of)
+            for equation, caller in walk.with_context(program, outermost, stack_of)
         )
 
     return Locator(all_stacks)

@@ -8,11 +8,12 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from jax.extend.core import primitives
-from jax.sharding import PartitionSpec
+from jax.extend.core import JaxprEqn, primitives
+from jax.sharding import AbstractMesh, Mesh, PartitionSpec
 
 from xlaops._diagnostics.locations import installed_package, is_in_jax
 from xlaops._jaxpr import hijax, jaxprs, kernels, stacks
+from xlaops._jaxpr.jaxprs import Body
 from xlaops._jaxpr.kernels import Kernel as Kernel
 from xlaops._jaxpr.primitives import CALLS, KERNELS, WITH_COMBINER
 
@@ -21,7 +22,7 @@ from xlaops._jaxpr.primitives import CALLS, KERNELS, WITH_COMBINER
 class Call:
     """The results are those of `body` on the operands at `inputs`."""
 
-    body: Any
+    body: Body
     inputs: tuple[int, ...]
 
 
@@ -29,7 +30,7 @@ class Call:
 class Cond:
     """The first operand chooses a branch, which takes the others."""
 
-    branches: tuple[Any, ...]
+    branches: tuple[Body, ...]
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Scan:
     Its first results replace the operands at `carried`, and the others are stacked.
     """
 
-    body: Any
+    body: Body
     carried: range
     scanned: tuple[int, ...]
     #: An int, unless the size is symbolic.
@@ -51,8 +52,8 @@ class Scan:
 class While:
     """`test` and `body` each take their own fixed operands, then the carried ones."""
 
-    test: Any
-    body: Any
+    test: Body
+    body: Body
     test_fixed: slice
     body_fixed: slice
     carried: slice
@@ -60,8 +61,8 @@ class While:
 
 @dataclass(frozen=True)
 class ShardMap:
-    body: Any
-    mesh: Any
+    body: Body
+    mesh: Mesh | AbstractMesh
     #: The size of each axis that it binds, in the order of the mesh.
     sizes: Mapping[Hashable, int]
     in_specs: tuple[PartitionSpec, ...]
@@ -78,21 +79,21 @@ class ShardMap:
 class RunState:
     """`body` takes a reference to each operand, and the results are what it leaves in them."""
 
-    body: Any
+    body: Body
 
 
 @dataclass(frozen=True)
 class Unknown:
     """It holds programs, and we do not know how it runs them."""
 
-    bodies: tuple[Any, ...]
+    bodies: tuple[Body, ...]
 
 
 View = Call | Cond | Scan | While | ShardMap | RunState | Kernel | Unknown
 
 
-def view(equation: Any) -> View | None:
-    """None for an equation that holds no program. A hijax primitive is traced on each call."""
+def view(equation: JaxprEqn) -> View | None:
+    """Returns None for an equation that holds no program. A hijax one is traced on each call."""
     primitive = equation.primitive
     if reader := _READERS.get(primitive) or _READERS.get(primitive.name):
         return reader(equation)
@@ -101,16 +102,16 @@ def view(equation: Any) -> View | None:
     return Unknown(tuple(bodies))
 
 
-def is_a_librarys(body: Any) -> bool:
-    """Whether it is the trace of a function such as `jax.random.normal`, or a package's kernel."""
+def is_a_librarys(body: Body) -> bool:
+    """Tells whether it is the trace of a library's function, such as `jax.random.normal`."""
     return is_in_jax(file := _file_of(body)) or bool(installed_package(file))
 
 
-def _file_of(body: Any) -> str:
+def _file_of(body: Body) -> str:
     return stacks.definition_of(jaxprs.opened(body)[0]).path
 
 
-def _call(equation: Any) -> Call | Unknown:
+def _call(equation: JaxprEqn) -> Call | Unknown:
     bodies, count = jaxprs.bodies(equation.params), len(equation.invars)
     if len(bodies) == 1:
         body = jaxprs.opened(bodies[0])[0]
@@ -119,22 +120,22 @@ def _call(equation: Any) -> Call | Unknown:
     return Unknown(tuple(bodies))
 
 
-def _custom_partitioning(equation: Any) -> Call | Unknown:
+def _custom_partitioning(equation: JaxprEqn) -> Call | Unknown:
     """Unless all axes are manual, it runs a function that only the compiler traces."""
-    meshes = (atom.aval.sharding.mesh for atom in equation.invars)
+    meshes = (jaxprs.type_of(atom).sharding.mesh for atom in equation.invars)
     if any(mesh.manual_axes and mesh.are_all_axes_manual for mesh in meshes):
         return _call(equation)
     return Unknown(tuple(jaxprs.bodies(equation.params)))
 
 
-def _linear_solve(equation: Any) -> Call:
+def _linear_solve(equation: JaxprEqn) -> Call:
     lengths = equation.params["const_lengths"]
     start = lengths.matvec + lengths.vecmat
     inputs = (*range(start, start + lengths.solve), *range(sum(lengths), len(equation.invars)))
     return Call(equation.params["jaxprs"].solve, inputs)
 
 
-def _scan(equation: Any) -> Scan:
+def _scan(equation: JaxprEqn) -> Scan:
     parameters = equation.params
     fixed, carried = jaxprs.scan_counts(parameters)
     return Scan(
@@ -146,7 +147,7 @@ def _scan(equation: Any) -> Scan:
     )
 
 
-def _while(equation: Any) -> While:
+def _while(equation: JaxprEqn) -> While:
     parameters = equation.params
     split = parameters["cond_nconsts"]
     end = split + parameters["body_nconsts"]
@@ -154,7 +155,7 @@ def _while(equation: Any) -> While:
     return While(parameters["cond_jaxpr"], parameters["body_jaxpr"], *parts)
 
 
-def _shard_map(equation: Any) -> ShardMap:
+def _shard_map(equation: JaxprEqn) -> ShardMap:
     parameters = equation.params
     mesh, bound = parameters["mesh"], parameters["newly_manual_axes"]
     return ShardMap(
@@ -167,12 +168,12 @@ def _shard_map(equation: Any) -> ShardMap:
     )
 
 
-def _run_state(equation: Any) -> RunState | Unknown:
+def _run_state(equation: JaxprEqn) -> RunState | Unknown:
     body = equation.params["jaxpr"]
     return RunState(body) if all(equation.params["is_initialized"]) else Unknown((body,))
 
 
-def _high_primitive(equation: Any) -> Call | Scan | Unknown:
+def _high_primitive(equation: JaxprEqn) -> Call | Scan | Unknown:
     if scan := hijax.as_scan(equation):
         # Its carry is in references, among the operands that are not scanned.
         scanned = tuple(k for k, is_scanned in enumerate(scan.extensives) if is_scanned)

@@ -14,7 +14,7 @@ from jax.extend.core import primitives as p
 from numpy.typing import NDArray
 
 from xlaops._check.collectives import Axes, Members, Permutation
-from xlaops._check.facts import splits
+from xlaops._check.facts import groupings
 
 #: For one device, and for all.
 MAX_ELEMENTS, MAX_TOTAL = 1 << 12, 1 << 16
@@ -64,14 +64,14 @@ def _is_at_hand(value: Any) -> bool:
 def aligned(tables: Sequence[Table]) -> tuple[Axes, list[Array]]:
     """The rows of each table, for the positions along the axes of all of them."""
     axes = tuple(dict.fromkeys(axis for table in tables for axis in table.axes))
-    return axes, [splits.spread(table.rows, table.axes, axes) for table in tables]
+    return axes, [groupings.spread(table.rows, table.axes, axes) for table in tables]
 
 
 def permuted(table: Table, members: Members, permutation: Permutation) -> Table | None:
     others = tuple(axis for axis in table.axes if axis not in members.axes)
     if table.rows[0].size * members.size * Members(others).size > MAX_TOTAL:
         return None
-    rows = splits.spread(table.rows, table.axes, others + members.axes)
+    rows = groupings.spread(table.rows, table.axes, others + members.axes)
     moved = rows.reshape(-1, members.size, *rows.shape[1:])[:, permutation.sources]
     moved[:, permutation.sources < 0] = 0
     return Table(moved.reshape(rows.shape), others + members.axes)

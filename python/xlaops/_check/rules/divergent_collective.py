@@ -30,8 +30,9 @@ function of the position could not be worked out.
 from collections.abc import Iterator, Sequence
 
 from xlaops._check.collectives import Collective
-from xlaops._check.facts.differences import Belief, Disagreement, disagreement
-from xlaops._check.steps import Origin, Step
+from xlaops._check.facts.differences import Certainty, Disagreement, disagreement
+from xlaops._check.facts.origin import Origin
+from xlaops._check.steps import Step
 from xlaops._diagnostics.findings import Finding
 from xlaops._jaxpr import views
 
@@ -41,17 +42,17 @@ RULE = "divergent_collective"
 def check(steps: Sequence[Step]) -> Iterator[Finding | Origin]:
     guarded = ((step, inner) for step in steps for inner in step.inner if inner.guard)
     for control, (region, guard) in guarded:
-        for talker in region.talkers.values():
-            if not talker.members or not (found := disagreement(guard, talker.members)):
+        for exchange in region.exchanges.values():
+            if not exchange.members or not (found := disagreement(guard, exchange.members)):
                 continue
             yield from found.not_followed
-            if not talker.collective:
-                # We know along which axes it talks, but not to whom.
-                yield talker.origin()
-            elif found.belief >= Belief.DOUBTFUL:
-                problem, fix = _problem_and_fix(talker.collective, control, found)
-                is_sure = found.belief is Belief.SURE
-                yield Finding(RULE, "error" if is_sure else "warning", problem, talker.line, fix)
+            if not exchange.collective:
+                # We know along which axes it communicates, but not with whom.
+                yield exchange.origin()
+            elif found.certainty >= Certainty.DOUBTFUL:
+                problem, fix = _problem_and_fix(exchange.collective, control, found)
+                is_sure = found.certainty is Certainty.SURE
+                yield Finding(RULE, "error" if is_sure else "warning", problem, exchange.line, fix)
 
 
 def _problem_and_fix(collective: Collective, control: Step, found: Disagreement) -> tuple[str, str]:
@@ -61,9 +62,10 @@ def _problem_and_fix(collective: Collective, control: Step, found: Disagreement)
         other_fix = f"move the collective out of the {what} and choose with jnp.where"
     else:
         what, other_fix = "loop", "give every member the same number of steps"
+    verb = "can" if found.certainty is Certainty.SURE else "may"
     problem = (
         f"{collective.name} over {members} is under {control.origin(f'the {what}')}, whose "
-        f"predicate {'can' if found.belief is Belief.SURE else 'may'} differ between its members "
+        f"predicate {verb} differ between its members "
         f"{first} and {second}: it comes from {found.origin}. If one gets there and the other does "
         "not, the job hangs or gets wrong numbers"
     )

@@ -20,7 +20,8 @@ from jax.extend.core import primitives as p
 
 from xlaops._check.collectives import Collective, Kind, Members
 from xlaops._check.facts.differences import disagreement
-from xlaops._check.steps import Origin, Step
+from xlaops._check.facts.origin import Origin
+from xlaops._check.steps import Step
 from xlaops._diagnostics.findings import Finding
 
 RULE = "gradient_summed_twice"

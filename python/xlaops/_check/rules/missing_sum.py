@@ -1,6 +1,6 @@
-"""A warning. A product over a dimension that is cut along an axis gives each device one term of a
-sum. That term leaves the `shard_map` as if it were a piece of the sum: each device has sliced its
-own piece out of it, or it was scattered along another axis. `check_vma=True` accepts both.
+"""A warning. A product over a dimension that is sharded along an axis gives each device a partial
+sum. That leaves the `shard_map` as if it were a shard of the whole sum: each device has sliced its
+own shard out of it, or it was scattered along another axis. `check_vma=True` accepts both.
 
 ```pycon
 >>> def own_piece(y):
@@ -17,10 +17,12 @@ own piece out of it, or it was scattered along another axis. `check_vma=True` ac
 from collections.abc import Iterator, Sequence
 
 from xlaops._check.collectives import Members
-from xlaops._check.facts import Facts, Tiling, edges
-from xlaops._check.facts.differences import Belief, disagreement
-from xlaops._check.facts.terms import Term
-from xlaops._check.steps import Origin, Step
+from xlaops._check.facts import boundaries
+from xlaops._check.facts.differences import Certainty, disagreement
+from xlaops._check.facts.lattice import Facts, Tiling
+from xlaops._check.facts.marks import PartialSum
+from xlaops._check.facts.origin import Origin
+from xlaops._check.steps import Step
 from xlaops._diagnostics.findings import Finding
 from xlaops._jaxpr import views
 
@@ -33,37 +35,47 @@ def check(steps: Sequence[Step]) -> Iterator[Finding | Origin]:
             continue
         bound = tuple(step.view.sizes.items())
         for k, output in enumerate(step.inner[0].region.results):
-            for term in sorted(output.terms, key=str):
-                tiling = edges.tiling_of(step.view.out_specs[k], len(step.result_shape(k)), bound)
-                if (how := _taken_for_a_piece(term, output, tiling)) and _is_alone(term, output):
-                    yield _finding(term, how)
+            for partial in sorted(output.partial_sums, key=str):
+                tiling = boundaries.tiling_of(
+                    step.view.out_specs[k], len(step.result_shape(k)), bound
+                )
+                if (how := _mistaken_for_a_shard(partial, output, tiling)) and _is_alone(
+                    partial, output
+                ):
+                    yield _finding(partial, how)
 
 
-def _taken_for_a_piece(term: Term, output: Facts, tiling: Tiling) -> str | None:
+def _mistaken_for_a_shard(partial: PartialSum, output: Facts, tiling: Tiling) -> str | None:
     for dimension, axes in tiling:
-        if term.axis not in axes:
+        if partial.axis not in axes:
             continue
-        cut_along = {axis for axis, d in output.cuts if d == dimension}
-        if term.sliced_at and term.axis in cut_along:
-            return f"each device takes its own piece of it, by {term.sliced_at}"
-        if term.axis not in cut_along and (others := sorted(cut_along - set(axes), key=str)):
-            return f"it is returned as cut along that axis, but is cut along {Members((*others,))}"
+        sharded_along = {axis for axis, d in output.sharded_dims if d == dimension}
+        if partial.sliced_at and partial.axis in sharded_along:
+            return f"each device takes its own shard of it, by {partial.sliced_at}"
+        if partial.axis not in sharded_along and (
+            others := sorted(sharded_along - set(axes), key=str)
+        ):
+            actual = Members((*others,))
+            return f"it is returned as sharded along that axis, but is sharded along {actual}"
     return None
 
 
-def _is_alone(term: Term, output: Facts) -> bool:
-    """In a sum that is written as a ring, the own term is added to those that have come round."""
-    along = Members((term.axis,))
+def _is_alone(partial: PartialSum, output: Facts) -> bool:
+    """A sum may be written as a ring, in which the other devices' parts are received and added."""
+    along = Members((partial.axis,))
     found = disagreement(output.differences, along)
-    has_company = any(each.moved_at and each.split.touches(along) for each in output.differences)
-    return bool(found and found.belief is Belief.SURE) and not has_company
+    has_received = any(
+        difference.moved_at and difference.grouping.touches(along)
+        for difference in output.differences
+    )
+    return bool(found and found.certainty is Certainty.SURE) and not has_received
 
 
-def _finding(term: Term, how: str) -> Finding:
-    along = Members((term.axis,))
+def _finding(partial: PartialSum, how: str) -> Finding:
+    along = Members((partial.axis,))
     problem = (
-        f"this product is over a dimension that is cut along {along}, so each device has one of "
-        f"its {along.size} terms. Nothing adds them up, and {how}"
+        f"this product is over a dimension that is sharded along {along}, so each device has one "
+        f"of {along.size} partial sums. Nothing adds them up, and {how}"
     )
     fix = f"sum it along {along}, with lax.psum or lax.psum_scatter"
-    return Finding(RULE, "warning", problem, term.origin.line, fix)
+    return Finding(RULE, "warning", problem, partial.origin.line, fix)

@@ -1,5 +1,5 @@
-"""A warning. One random draw serves every device along an axis, and meets data that is cut along
-it. Each shard then gets the same dropout mask, or the same noise.
+"""A warning. One random draw serves every device along an axis, and meets data that is sharded
+along it. Each shard then gets the same dropout mask, or the same noise.
 
 ```pycon
 >>> def dropout(key, x):
@@ -11,8 +11,8 @@ it. Each shard then gets the same dropout mask, or the same noise.
 []
 ```
 
-Devices that hold the same activations, or the terms of one sum, are right to share a mask. So is a
-draw that is broadcast along the dimension that is cut, as a scalar is.
+Devices that hold the same activations, or parts of one sum, are right to share a mask. So is a
+draw that is broadcast along the dimension that is sharded, as a scalar is.
 
 ```pycon
 >>> rules(lambda x: dropout(key, lax.all_gather(x, "i")), out=P())
@@ -25,10 +25,13 @@ draw that is broadcast along the dimension that is cut, as a scalar is.
 from collections.abc import Iterator, Sequence
 
 from xlaops._check.collectives import Members
-from xlaops._check.facts import differences, draws
-from xlaops._check.facts.differences import Belief, disagreement
-from xlaops._check.facts.draws import Draw, Meeting
-from xlaops._check.steps import Origin, Step
+from xlaops._check.facts import differences
+from xlaops._check.facts.differences import Certainty, disagreement
+from xlaops._check.facts.marks import Draw
+from xlaops._check.facts.origin import Origin
+from xlaops._check.steps import Step
+from xlaops._check.transfer import draws
+from xlaops._check.transfer.draws import Meeting
 from xlaops._diagnostics.findings import Finding
 
 RULE = "shared_random_draw"
@@ -37,12 +40,14 @@ RULE = "shared_random_draw"
 def check(steps: Sequence[Step]) -> Iterator[Finding | Origin]:
     for step in steps:
         if met := set(draws.meetings(step)):
-            for draw in sorted({each.draw for each in met}, key=lambda draw: draw.origin):
+            for draw in sorted({meeting.draw for meeting in met}, key=lambda draw: draw.origin):
                 yield from _check_meeting(step, draw, met)
 
 
 def _check_meeting(step: Step, draw: Draw, met: set[Meeting]) -> Iterator[Finding | Origin]:
-    held = differences.join(*(each.differences for each in step.operands if not each.draws))
+    held = differences.join(
+        *(operand.differences for operand in step.operands if not operand.draws)
+    )
     shared, unsure = [], False
     for axis in step.region.axes:
         is_sure = Meeting(draw, axis, True) in met
@@ -52,7 +57,7 @@ def _check_meeting(step: Step, draw: Draw, met: set[Meeting]) -> Iterator[Findin
             continue
         if key := disagreement(draw.differences, Members((axis,))):
             yield from key.not_followed
-        elif data.belief < Belief.DOUBTFUL:
+        elif data.certainty < Certainty.DOUBTFUL:
             yield from data.not_followed
         elif is_sure:
             shared.append(axis)
@@ -68,7 +73,7 @@ def _finding(step: Step, draw: Origin, along: Members) -> Finding:
     where = f" at {step.line.described}" if step.line and step.line != draw.line else ""
     problem = (
         f"this random draw is the same on all {along.size} devices along {along}, and it meets "
-        f"data{where} that is cut along {along}, so every shard gets the same mask or noise"
+        f"data{where} that is sharded along {along}, so every shard gets the same mask or noise"
     )
     fix = f"give each its own key, as with jax.random.fold_in(key, lax.axis_index({along}))"
     return Finding(RULE, "warning", problem, draw.line, fix)

@@ -32,8 +32,9 @@ import jax
 import jax.numpy as jnp
 
 from xlaops._check.collectives import Collective, Kind, read
-from xlaops._check.facts.splits import is_partition
-from xlaops._check.steps import Origin, Step
+from xlaops._check.facts.groupings import is_partition
+from xlaops._check.facts.origin import Origin
+from xlaops._check.steps import Step
 from xlaops._diagnostics.findings import Finding, Severity
 from xlaops._jaxpr.jaxprs import UNREADABLE
 from xlaops._native import MAX_RANK, MAX_REPLICAS, InvalidArgumentError, TensorSpec, infer
@@ -89,7 +90,7 @@ def check(steps: Sequence[Step]) -> Iterator[Finding | Origin]:
 def breach(
     collective: Collective, parameters: Mapping[str, Any], operands: Sequence[Any]
 ) -> Finding | None:
-    """The first rule that the collective breaks. `operands` have shapes and dtypes."""
+    """Returns the first rule that the collective breaks. `operands` have shapes and dtypes."""
     found = breach_of_spec(collective, parameters, operands)
     if found is None and collective.kind is Kind.RAGGED:
         return _mixed_dtypes(collective, operands[2:])
@@ -142,7 +143,7 @@ def _breach(
 
 
 def explained(frames: failures.Frames) -> Finding | None:
-    """The rule behind JAX's refusal to trace a collective, which its error often does not give."""
+    """Finds the rule behind JAX's refusal to trace a collective, which its error often omits."""
     if not (call := failures.failed_collective(frames, FUNCTIONS)):
         return None
     try:
@@ -187,10 +188,10 @@ def _as_op(
                 "concat_dimension": 0,
             }
         case Kind.SUM_SCATTER | Kind.MAX_SCATTER:
-            cut = _from_start(collective.cut, operands[0])
+            cut = _from_start(collective.split_dimension, operands[0])
             return "XlaReduceScatter", shared | {"scatter_dimension": cut, "reduce_op": "Add"}
         case Kind.ALL_TO_ALL:
-            cut = _from_start(collective.cut, operands[0])
+            cut = _from_start(collective.split_dimension, operands[0])
             joined = _from_start(parameters["concat_axis"], operands[0])
             return "AllToAll", shared | {"split_dimension": cut, "concat_dimension": joined}
         case Kind.PERMUTE:

@@ -14,8 +14,9 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from xlaops._check.collectives import Members
-from xlaops._check.facts.differences import Belief, disagreement
-from xlaops._check.steps import Origin, Region, Step
+from xlaops._check.facts.differences import Certainty, disagreement
+from xlaops._check.facts.origin import Origin
+from xlaops._check.steps import Region, Step
 from xlaops._diagnostics.findings import Finding
 from xlaops._diagnostics.locations import Location
 from xlaops._jaxpr import jaxprs, views
@@ -39,17 +40,21 @@ def _check_output(step: Step, view: views.ShardMap, position: int) -> Iterator[F
             continue
         if found := disagreement(region.results[position].differences, Members((axis,))):
             yield from found.not_followed
-            if found.belief >= Belief.DOUBTFUL and not found.may_be_ring:
+            if found.certainty >= Certainty.DOUBTFUL and not found.may_be_ring:
                 broken[axis] = found.origin
     if not broken:
         return
-    atom, along = region.jaxpr.outvars[position], Members(tuple(broken))
-    products = [term.origin for term in region.results[position].terms if term.axis in broken]
+    aval, along = jaxprs.type_of(region.jaxpr.outvars[position]), Members(tuple(broken))
+    products = [
+        partial.origin
+        for partial in region.results[position].partial_sums
+        if partial.axis in broken
+    ]
     why = f"it comes from {min(broken.values())}"
     if products:
-        why = f"each device has only its own term of {min(products)}"
+        why = f"each device has only a partial sum of {min(products)}"
     message = (
-        f"an output {atom.aval.dtype}{list(atom.aval.shape)} is declared replicated along {along}, "
+        f"an output {aval.dtype}{list(aval.shape)} is declared replicated along {along}, "
         f"but it can differ there: {why}. With check_vma=False the "
         f"caller silently gets one device's value"
     )
@@ -58,7 +63,7 @@ def _check_output(step: Step, view: views.ShardMap, position: int) -> Iterator[F
 
 
 def _line_of(region: Region, position: int) -> Location | None:
-    """Where a result is made, inside any calls that only hand it on."""
+    """Returns the line that computes a result, inside any calls that only pass it on."""
     atom = region.jaxpr.outvars[position]
     for step in reversed(region.steps):
         for k, made in enumerate(step.equation.outvars):

@@ -1,16 +1,16 @@
-"""What the edge of a `shard_map` makes of the facts about a value."""
+"""Carries the facts about a value into and out of a `shard_map`."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from xlaops._check import facts
 from xlaops._check.collectives import Axes, Members
 from xlaops._check.dimensions import Shape
-from xlaops._check.facts import Blocks, Facts, Tiling, differences, draws, repeats
+from xlaops._check.facts import differences, lattice, marks, repeats
+from xlaops._check.facts.lattice import Blocks, Facts, Tiling
+from xlaops._check.facts.origin import Origin
 from xlaops._check.facts.tables import Table
-from xlaops._check.steps import Origin
 from xlaops._jaxpr.jaxprs import partitions
 
 
@@ -26,33 +26,37 @@ def axes_of(tiling: Tiling) -> Axes:
 
 
 def one_block(whole: Facts, shape: Shape, tiling: Tiling, origin: Origin) -> Facts:
-    """On the way in. `shape` is that of the whole."""
+    """Returns the facts about each device's shard of an operand that has this `shape`."""
     if not tiling:
         return whole._replace(blocks=None) if whole.blocks else whole
     if whole.blocks and whole.blocks.tiling == tiling:
-        # Autodiff carries an agreed predicate to the backward pass like this, as a block each.
+        # Autodiff carries a replicated predicate to the backward pass like this, in shards.
         inner = whole.blocks.inner
         found = differences.join(inner.differences, whole.differences)
-        return inner if found == inner.differences else Facts(found, cuts=inner.cuts)
+        return (
+            inner if found == inner.differences else Facts(found, sharded_dims=inner.sharded_dims)
+        )
     changing = [
         (axis, d)
         for d, axes in tiling
         if not repeats.has_equal_blocks(whole.repeats, shape, d, Members(axes).size)
         for axis in axes
     ]
-    cuts = whole.cuts.union(changing)
+    sharded = whole.sharded_dims.union(changing)
     if whole.table:
-        return facts.known(_cut(whole.table, tiling), origin)._replace(cuts=cuts)
+        return lattice.known(_sharded_table(whole.table, tiling), origin)._replace(
+            sharded_dims=sharded
+        )
     own = differences.along(tuple(axis for axis, _ in changing), origin)
     return Facts(
         differences.join(differences.shuffled(whole.differences), own),
-        repeats=frozenset(each for each in whole.repeats if each[1] == 1),
-        cuts=cuts,
-        draws=draws.taken(whole.draws, own),
+        repeats=frozenset(repeat for repeat in whole.repeats if repeat[1] == 1),
+        sharded_dims=sharded,
+        draws=marks.sliced_draws(whole.draws, own),
     )
 
 
-def _cut(table: Table, tiling: Tiling) -> Table:
+def _sharded_table(table: Table, tiling: Tiling) -> Table:
     rows = table.rows
     for d, axes in tiling:
         count, place = math.prod(size for _, size in axes), rows.ndim + d
@@ -63,15 +67,17 @@ def _cut(table: Table, tiling: Tiling) -> Table:
 
 
 def all_blocks(block: Facts, tiling: Tiling, bound: Axes) -> Facts:
-    """On the way out of a `shard_map` that binds the axes `bound`."""
+    """Returns the facts about a result of a `shard_map` over the axes `bound`."""
     unnamed = Members(tuple(axis for axis in bound if axis not in axes_of(tiling)))
-    # The program says that these agree. If they need not, that is a finding of its own.
+    # The program says that these are replicated. If they are not, a rule reports that.
     kept = differences.pooled(block.differences, unnamed)
     is_intact = kept == block.differences
     table = block.table if is_intact else None
-    outer_cuts = frozenset(cut for cut in block.cuts if cut[0] not in bound)
+    outer_dims = frozenset(cut for cut in block.sharded_dims if cut[0] not in bound)
     if not tiling:
-        return Facts(kept, table, cuts=outer_cuts)
+        return Facts(kept, table, sharded_dims=outer_dims)
     found = differences.shuffled(differences.pooled(kept, Members(bound)))
-    inner = Facts(kept, table, blocks=block.blocks if is_intact else None, cuts=block.cuts)
-    return Facts(found, blocks=Blocks(tiling, inner), cuts=outer_cuts)
+    inner = Facts(
+        kept, table, blocks=block.blocks if is_intact else None, sharded_dims=block.sharded_dims
+    )
+    return Facts(found, blocks=Blocks(tiling, inner), sharded_dims=outer_dims)

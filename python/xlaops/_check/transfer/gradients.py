@@ -1,14 +1,11 @@
-"""The lattice of what autodiff has done to a gradient along each axis."""
-
-from __future__ import annotations
-
-from typing import NamedTuple
+"""Follows gradients through an equation, and notes where autodiff sums them."""
 
 from jax.extend.core import primitives as p
 
-from xlaops._check.collectives import Collective, SizedAxis
-from xlaops._check.facts import repeats
-from xlaops._check.steps import Origin, Step
+from xlaops._check.collectives import Collective
+from xlaops._check.facts import marks, repeats
+from xlaops._check.facts.marks import Gradient, Gradients
+from xlaops._check.steps import Step
 from xlaops._jaxpr.primitives import JOINS, SLICES, Family
 from xlaops._jaxpr.stacks import is_made_by
 
@@ -23,30 +20,16 @@ KEEPING = (
 SCALING, ADDING = Family(p.mul_p, p.div_p), Family(p.add_p, p.sub_p)
 
 
-class Gradient(NamedTuple):
-    """Marks a value of the backward pass, with respect to one axis."""
-
-    axis: SizedAxis
-    #: Whether it comes from a loss that was itself summed along the axis.
-    is_of_total: bool
-    #: Where autodiff summed it along the axis, if it has.
-    summed_at: Origin | None = None
-
-
-Gradients = frozenset[Gradient]
-NONE: Gradients = frozenset()
-
-
 def after(step: Step) -> Gradients:
-    if not (marks := NONE.union(*(operand.gradients for operand in step.operands))):
-        return NONE
+    if not (marked := marks.union(operand.gradients for operand in step.operands)):
+        return frozenset()
     others = [k for k, operand in enumerate(step.operands) if not operand.gradients]
     if step.primitive in ADDING:
         # Gradients may pile up on zeros. Added to weights, they make weights.
         stays = all(_is_filled(step, position) for position in others)
     else:
         stays = step.primitive in KEEPING or (step.primitive in SCALING and len(others) == 1)
-    return marks if stays or step.is_backward else NONE
+    return marked if stays or step.is_backward else frozenset()
 
 
 def _is_filled(step: Step, position: int) -> bool:
@@ -56,20 +39,20 @@ def _is_filled(step: Step, position: int) -> bool:
 
 
 def after_pvary(step: Step) -> Gradients:
-    """The transpose of a `psum` is a `pvary`."""
-    marks = step.operands[0].gradients
+    """Marks the gradient of a loss that was summed: the transpose of a `psum` is a `pvary`."""
+    marked = step.operands[0].gradients
     if not (step.is_backward and is_made_by(step.equation, "psum")):
-        return marks
+        return marked
     named = step.equation.params["axes"]
-    return marks | {Gradient(axis, True) for axis in step.region.axes if axis[0] in named}
+    return marked | {Gradient(axis, True) for axis in step.region.axes if axis[0] in named}
 
 
 def after_collective(step: Step, collective: Collective) -> Gradients:
-    marks, axes = step.operands[0].gradients, collective.members.axes
-    others = frozenset(each for each in marks if each.axis not in axes)
+    marked, axes = step.operands[0].gradients, collective.members.axes
+    others = frozenset(gradient for gradient in marked if gradient.axis not in axes)
     if not step.is_backward:
         return others
     if step.name != "psum_invariant":
-        return marks
-    totals = {each.axis for each in marks if each.is_of_total}
+        return marked
+    totals = {gradient.axis for gradient in marked if gradient.is_of_total}
     return others | {Gradient(axis, axis in totals, step.origin("its use")) for axis in axes}

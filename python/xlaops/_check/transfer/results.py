@@ -1,29 +1,26 @@
-"""The facts about the results of a step that holds no jaxpr to walk."""
+"""Computes the facts about the results of an equation that holds no jaxpr to walk."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from jax.extend.core import primitives as p
 
-from xlaops._check import collectives, facts
+from xlaops._check import collectives
 from xlaops._check.collectives import Axes, Members
-from xlaops._check.facts import (
-    PLAIN,
-    Facts,
-    cuts,
-    differences,
+from xlaops._check.facts import differences, groupings, lattice, repeats, tables
+from xlaops._check.facts.lattice import PLAIN, Facts
+from xlaops._check.facts.tables import Table
+from xlaops._check.steps import Step
+from xlaops._check.transfer import (
     draws,
     exchanges,
     gradients,
     local,
+    partial_sums,
     references,
-    repeats,
-    splits,
-    tables,
-    terms,
+    repetition,
+    sharded_dims,
 )
-from xlaops._check.facts.tables import Table
-from xlaops._check.steps import Step
 from xlaops._jaxpr import jaxprs
 from xlaops._jaxpr.primitives import (
     DRAWS,
@@ -36,13 +33,13 @@ from xlaops._jaxpr.primitives import (
 from xlaops._jaxpr.views import Kernel
 
 #: These say something about their results even if nothing is known about their operands.
-INFORMATIVE = DRAWS | repeats.MAKERS | Family(p.iota_p)
-#: The facts about each result of these are not those about the first.
+INFORMATIVE = DRAWS | repetition.MAKERS | Family(p.iota_p)
+#: The results of these have different facts, so each is worked out by itself.
 UNLIKE_RESULTS = DRAWS | Family(p.sort_p, "split", "unstack")
 ONLY_NAMING_AN_AXIS = Family("xlaops_arrivals")
 
 
-def results(step: Step) -> Sequence[Facts]:
+def after(step: Step) -> Sequence[Facts]:
     name, count = step.name, len(step.equation.outvars)
     if name == "pvary":
         return [step.operands[0]._replace(gradients=gradients.after_pvary(step))]
@@ -55,11 +52,11 @@ def results(step: Step) -> Sequence[Facts]:
     if axes := _named_axes(step):
         if step.primitive is p.axis_index_p:
             positions = Table(np.arange(axes[0][1], dtype=np.int32), axes)
-            return [facts.known(positions, step.origin("the axis_index"))]
+            return [lattice.known(positions, step.origin("the axis_index"))]
         if step.primitive not in ONLY_NAMING_AN_AXIS:
-            return _talked(step, axes)
+            return _exchanged(step, axes)
     if not count or (
-        step.primitive not in INFORMATIVE and all(each is PLAIN for each in step.operands)
+        step.primitive not in INFORMATIVE and all(operand is PLAIN for operand in step.operands)
     ):
         return [PLAIN] * count
     if step.primitive in UNLIKE_RESULTS:
@@ -81,7 +78,7 @@ def _local(step: Step, result: int) -> Facts:
     operands = step.operands
     given = [operand.table for operand in operands if operand.table]
     if len(given) == len(operands) and (table := tables.evaluate(step.equation, given)):
-        found, table = facts.derived(table, operands)[:2]
+        found, table = lattice.derived(table, operands)[:2]
     elif given and (chosen := _chosen(step)):
         return chosen
     else:
@@ -93,22 +90,22 @@ def _local(step: Step, result: int) -> Facts:
             {d for d in every if repeats.is_constant(operand.repeats, step.shape(k), d)}
             for k, operand in enumerate(operands)
         ]
-        blocks = facts.common_blocks(operands, constant)
+        blocks = lattice.common_blocks(operands, constant)
     new = Facts(
         found,
         table,
-        repeats.after(step),
+        repetition.after(step),
         blocks,
-        cuts.after(step) if found and step.primitive not in DRAWS else cuts.NONE,
+        sharded_dims.after(step) if found and step.primitive not in DRAWS else frozenset(),
         draws.after(step, result),
         gradients.after(step),
-        terms.after(step, result) if found else terms.NONE,
+        partial_sums.after(step, result) if found else frozenset(),
     )
     return PLAIN if new == PLAIN else new
 
 
 def _chosen(step: Step) -> Facts | None:
-    """The operand that a `select_n` takes everywhere."""
+    """Returns the operand that a `select_n` takes for every element, if there is one."""
     which, *options = step.operands
     if step.primitive is not p.select_n_p or not which.table:
         return None
@@ -118,17 +115,19 @@ def _chosen(step: Step) -> Facts | None:
 
 
 def _from_all_operands(step: Step) -> differences.Differences:
-    return differences.everywhere(differences.join(*(each.differences for each in step.operands)))
+    return differences.everywhere(
+        differences.join(*(operand.differences for operand in step.operands))
+    )
 
 
 def unseen(step: Step, axes: Axes) -> Sequence[Facts]:
-    """For code that may do anything along `axes`, and talks along no other."""
+    """Returns the results of code that may do anything along `axes`, and uses no other axis."""
     apart = differences.pooled(_from_all_operands(step), Members(axes))
-    return _everywhere(step, facts.not_known(axes, step.origin()).differences | apart)
+    return _everywhere(step, lattice.not_known(axes, step.origin()).differences | apart)
 
 
 def _everywhere(step: Step, found: differences.Differences) -> Sequence[Facts]:
-    """For every result, and every reference that the step is given."""
+    """Gives these differences to every result, and to every reference among the operands."""
     for position, atom in enumerate(step.equation.invars):
         if jaxprs.is_reference(atom.aval):
             step.written[position] = Facts(found)
@@ -136,9 +135,16 @@ def _everywhere(step: Step, found: differences.Differences) -> Sequence[Facts]:
 
 
 def _guessed(step: Step, found: differences.Differences) -> Sequence[Facts]:
-    """For results of which only the shapes say how they are made."""
+    """Guesses from the shapes alone which dimensions of the results are sharded."""
     every = range(len(step.equation.outvars))
-    return [Facts(found, cuts=cuts.guessed(step, k), terms=terms.after(step, k)) for k in every]
+    return [
+        Facts(
+            found,
+            sharded_dims=sharded_dims.guessed(step, k),
+            partial_sums=partial_sums.after(step, k),
+        )
+        for k in every
+    ]
 
 
 def of_kernel(step: Step, kernel: Kernel) -> Sequence[Facts]:
@@ -146,19 +152,19 @@ def of_kernel(step: Step, kernel: Kernel) -> Sequence[Facts]:
     asked = tuple(axis for axis in axes if axis[0] in kernel.position_axes)
     position = differences.along(asked, step.origin("the axis_index in the kernel"))
     found = differences.join(_from_all_operands(step), position)
-    if talking := tuple(axis for axis in axes if traffic is None or axis[0] in traffic):
-        step.members = Members(talking)
-        origin = step.origin("the kernel that talks to other devices")
-        found = differences.pooled(found, step.members) | facts.not_known(talking, origin)[0]
+    if reached := tuple(axis for axis in axes if traffic is None or axis[0] in traffic):
+        step.members = Members(reached)
+        origin = step.origin("the kernel that communicates with other devices")
+        found = differences.pooled(found, step.members) | lattice.not_known(reached, origin)[0]
     return _everywhere(step, found)
 
 
-def _talked(step: Step, axes: Axes) -> Sequence[Facts]:
+def _exchanged(step: Step, axes: Axes) -> Sequence[Facts]:
     collective = collectives.read(step.name, step.equation.params, dict(step.region.axes))
     step.collective = collective
     if collective is None:
         step.members = Members(axes)
-    if collective is None or not splits.is_partition(collective.members):
+    if collective is None or not groupings.is_partition(collective.members):
         return unseen(step, axes)
     step.members = collective.members
     return [exchanges.after(step, collective)]

@@ -1,16 +1,17 @@
-"""What a collective makes of the facts about its operands."""
+"""Computes the facts about the result of a collective."""
 
-from xlaops._check import facts
 from xlaops._check.collectives import SAME_FOR_ALL, Collective, Kind
-from xlaops._check.facts import Facts, cuts, differences, gradients, repeats, splits, tables, terms
+from xlaops._check.facts import differences, groupings, lattice, repeats, tables
+from xlaops._check.facts.lattice import Facts
 from xlaops._check.steps import Step
+from xlaops._check.transfer import gradients, partial_sums, sharded_dims
 
 
 def after(step: Step, collective: Collective) -> Facts:
     return _exchanged(step, collective)._replace(
-        cuts=cuts.after_collective(step, collective),
+        sharded_dims=sharded_dims.after_collective(step, collective),
         gradients=gradients.after_collective(step, collective),
-        terms=terms.after_collective(step, collective),
+        partial_sums=partial_sums.after_collective(step, collective),
     )
 
 
@@ -19,11 +20,11 @@ def _exchanged(step: Step, collective: Collective) -> Facts:
     if permutation := collective.permutation:
         origin = step.origin(f"the {collective.name}")
         if first.table and (table := tables.permuted(first.table, members, permutation)):
-            return facts.known(table, origin)
+            return lattice.known(table, origin)
         return Facts(differences.permuted(first.differences, members, permutation, origin))
     given = differences.join(*(operand.differences for operand in step.operands))
     if collective.kind is Kind.RAGGED:
-        # What nothing is written to stays as it was on each device.
+        # The rows that nothing is written to stay as they were on each device.
         found = differences.join(differences.pooled(given, members), step.operands[1].differences)
     else:
         found = differences.pooled(given, members)
@@ -31,14 +32,16 @@ def _exchanged(step: Step, collective: Collective) -> Facts:
         found = differences.shuffled(found)
     if _gives_all_the_same(step, collective):
         return Facts(found)
-    # Of an array that all members hold, each gets the piece that its position picks.
-    along = [each for each in given if each.split.touches(members)]
-    places, origin = splits.by_place_in_group(members), step.origin(f"the {collective.name}")
+    # From a replicated array, each member gets the shard that its position picks.
+    along = [each for each in given if each.grouping.touches(members)]
+    places, origin = groupings.by_place_in_group(members), step.origin(f"the {collective.name}")
     own = differences.made(places, origin, is_positional=not along)
-    is_dealt = all(each.is_positional and each.origin.what == origin.what for each in along)
-    if along and is_dealt and collective.kind is Kind.ALL_TO_ALL:
-        # A second exchange may bring those pieces back.
-        own = differences.weakened(own, differences.Belief.DOUBTFUL, origin)
+    is_from_exchange = all(
+        difference.is_positional and difference.origin.what == origin.what for difference in along
+    )
+    if along and is_from_exchange and collective.kind is Kind.ALL_TO_ALL:
+        # A second exchange may bring those shards back.
+        own = differences.weakened(own, differences.Certainty.DOUBTFUL, origin)
     return Facts(differences.join(found, own))
 
 
@@ -53,5 +56,5 @@ def _gives_all_the_same(step: Step, collective: Collective) -> bool:
         return collective.kind is not Kind.DELIVERY
     shape, members = step.shape(0), collective.members
     count = len(members.groups[0]) if members.groups else members.size
-    cut = collective.cut % max(len(shape), 1) - len(shape)
+    cut = collective.split_dimension % max(len(shape), 1) - len(shape)
     return repeats.has_equal_blocks(step.operands[0].repeats, shape, cut, count)

@@ -1,6 +1,4 @@
-"""The lattice of the random draws that a value is, before they are applied to data."""
-
-from __future__ import annotations
+"""Follows random draws through an equation, until they are applied to data."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -9,14 +7,13 @@ from jax.extend.core import primitives as p
 
 from xlaops._check import dimensions
 from xlaops._check.collectives import SizedAxis
-from xlaops._check.facts import differences, repeats
-from xlaops._check.facts.cuts import LOST
-from xlaops._check.facts.differences import Differences
-from xlaops._check.steps import Origin, Step
+from xlaops._check.facts import differences, marks, repeats
+from xlaops._check.facts.marks import LOST, Draw, Draws
+from xlaops._check.steps import Step
 from xlaops._jaxpr.primitives import CUMULATIVE, DRAWS, ELEMENTWISE, JOINS, SCATTERS, SLICES, Family
 from xlaops._jaxpr.views import Kernel
 
-#: After these a draw is still one.
+#: These only move or mix random numbers, so their result is still a draw.
 MOVING = (
     JOINS
     | SLICES
@@ -28,84 +25,68 @@ MOVING = (
 COMBINING = SCATTERS | Family(p.dot_general_p)
 
 
-class Draw(NamedTuple):
-    origin: Origin
-    #: Those along which its elements were drawn one by one, and not broadcast.
-    dimensions: frozenset[int]
-    #: How the key differs among devices, or the piece that each has taken.
-    differences: Differences
-
-
 class Meeting(NamedTuple):
     draw: Draw
     axis: SizedAxis
-    #: False if we have lost track of the dimension that the axis cuts.
+    #: False if we have lost track of the dimension that the axis shards.
     is_sure: bool
-
-
-Draws = frozenset[Draw]
-NONE: Draws = frozenset()
 
 
 def after(step: Step, result: int) -> Draws:
     if step.primitive in DRAWS:
         rank = len(step.result_shape(result))
         if not rank or result != len(step.equation.outvars) - 1:
-            return NONE
+            return frozenset()
         key = differences.everywhere(step.operands[0].differences)
         return frozenset([Draw(step.origin("the draw"), frozenset(range(-rank, 0)), key)])
     if not any(operand.draws for operand in step.operands):
-        return NONE
+        return frozenset()
     if step.primitive in ELEMENTWISE:
         used = {each.draw for each in meetings(step) if each.is_sure}
         return frozenset(d for d in _arriving(step) if d not in used and not _is_applied(step, d))
     if step.links is None or step.primitive not in MOVING:
-        return NONE
+        return frozenset()
     if step.primitive is p.dot_general_p and any(
         x.differences and not x.draws for x in step.operands
     ):
-        return NONE
+        return frozenset()
     if step.primitive not in SLICES:
         return frozenset(_arriving(step))
     start = differences.join(*(index.differences for index in step.operands[1:]))
-    return taken(_arriving(step), start)
-
-
-def taken(draws: Iterable[Draw], by: Differences) -> Draws:
-    """For a piece of a value. Which piece it is differs so."""
-    return frozenset(d._replace(differences=differences.join(d.differences, by)) for d in draws)
-
-
-def within(draws: Draws, rank: int) -> Draws:
-    """For an array that has lost leading dimensions."""
-    left = (each._replace(dimensions=each.dimensions & {*range(-rank, 0)}) for each in draws)
-    return frozenset(each for each in left if each.dimensions)
+    return marks.sliced_draws(_arriving(step), start)
 
 
 def meetings(step: Step) -> Iterator[Meeting]:
-    """Each draw that this step applies to cut data, element by element along the cut."""
+    """Yields each draw that this step applies, element by element, along a sharded dimension."""
     if not any(operand.draws for operand in step.operands):
         return
     data = [(k, operand) for k, operand in enumerate(step.operands) if not operand.draws]
     if isinstance(step.view, Kernel):
         # Only the shapes say what it does. A mask has that of its data.
         for position, operand in enumerate(step.operands):
-            cuts = {cut for k, x in data if step.shape(k) == step.shape(position) for cut in x.cuts}
-            yield from _along(cuts, operand.draws)
+            sharded = {
+                cut
+                for k, x in data
+                if step.shape(k) == step.shape(position)
+                for cut in x.sharded_dims
+            }
+            yield from _along(sharded, operand.draws)
     elif (step.primitive in ELEMENTWISE or step.primitive in COMBINING) and (links := step.links):
-        moves = [{LOST: LOST, **each} for each in links]
-        cuts = {(axis, moves[k][d]) for k, x in data for axis, d in x.cuts if d in moves[k]}
-        yield from _along(cuts, _arriving(step))
+        moves = [{LOST: LOST, **link} for link in links]
+        sharded = {
+            (axis, moves[k][d]) for k, x in data for axis, d in x.sharded_dims if d in moves[k]
+        }
+        yield from _along(sharded, _arriving(step))
 
 
-def _along(cuts: set[tuple[SizedAxis, int]], draws: Iterable[Draw]) -> Iterator[Meeting]:
+def _along(sharded: set[tuple[SizedAxis, int]], draws: Iterable[Draw]) -> Iterator[Meeting]:
     for draw in draws:
-        met = ((axis, d) for axis, d in cuts if d in draw.dimensions or d == LOST)
+        met = ((axis, d) for axis, d in sharded if d in draw.dimensions or d == LOST)
         yield from (Meeting(draw, axis, d != LOST) for axis, d in met)
 
 
 def _arriving(step: Step) -> Iterator[Draw]:
-    """The operands' draws, with the dimensions that they have in the result."""
+    """Yields the operands' draws, with the dimensions that they have in the result."""
     for position, operand in enumerate(step.operands):
         # Random indices into a table that all devices hold make a draw, as in `random.choice`.
         is_choice = step.primitive is p.gather_p and not step.operands[0].differences
@@ -128,7 +109,7 @@ def _followed(step: Step, position: int, dimension: int) -> list[int]:
 
 
 def _is_applied(step: Step, draw: Draw) -> bool:
-    """Whether another operand is data, and not a scale or a bound."""
+    """Tells whether another operand is data, and not a scale or a bound."""
     long = [d for d in draw.dimensions if step.result_shape()[d] != 1]
     return bool(long) and any(
         not (operand.draws or operand.table)

@@ -1,4 +1,4 @@
-"""Which devices hold the same value, and what each collective makes of that."""
+"""Groups devices by the value that they hold, and follows the groups through collectives."""
 
 import functools
 import math
@@ -13,10 +13,10 @@ Array = NDArray[Any]
 cached = functools.lru_cache(256)
 
 
-class Split(NamedTuple):
+class Grouping(NamedTuple):
     """Gives each device a label. Those with the same label hold the same value."""
 
-    #: Only those along which the labels change.
+    #: Only the axes along which the labels change.
     axes: Axes
     #: An int32 for each position, in row-major order: the first position with that value.
     labels: bytes
@@ -25,12 +25,12 @@ class Split(NamedTuple):
         return any(axis in members.axes for axis in self.axes)
 
     def at(self, axes: Axes) -> Array:
-        """The labels for the positions of `axes`, which include its own."""
+        """Returns the labels for the positions of `axes`, which include its own."""
         return spread(np.frombuffer(self.labels, np.int32), self.axes, axes)
 
 
 def spread(array: Array, own: Axes, wanted: Axes) -> Array:
-    """From a row for each position of `own` to one for each of `wanted`, which includes those."""
+    """Repeats one row for each position of the axes `own` to one for each of `wanted`."""
     if own == wanted:
         return array
     rest = array.shape[1:]
@@ -41,8 +41,8 @@ def spread(array: Array, own: Axes, wanted: Axes) -> Array:
     return np.broadcast_to(array, (*sizes, array.shape[-1])).reshape(math.prod(sizes), *rest)
 
 
-def from_rows(axes: Axes, rows: Array) -> Split | None:
-    """Of a value that is `rows[k]` at position `k` of `axes`. None if they are all the same."""
+def from_rows(axes: Axes, rows: Array) -> Grouping | None:
+    """Groups a value that is `rows[k]` at position `k`. Returns None if all are equal."""
     if len(rows) == 1:
         return None
     labels = _firsts(rows).reshape([size for _, size in axes])
@@ -52,11 +52,11 @@ def from_rows(axes: Axes, rows: Array) -> Split | None:
     kept = tuple(axis for axis, size in zip(axes, labels.shape, strict=True) if size > 1)
     if not kept:
         return None
-    return Split(kept, (labels if kept == axes else _firsts(labels.ravel())).tobytes())
+    return Grouping(kept, (labels if kept == axes else _firsts(labels.ravel())).tobytes())
 
 
 def _firsts(rows: Array) -> Array:
-    """For each row, the first that has the same bytes."""
+    """Returns, for each row, the index of the first row with the same bytes."""
     flat = np.ascontiguousarray(rows).reshape(len(rows), -1)
     width = flat.shape[1] * flat.itemsize
     whole = flat.view(f"u{width}" if width in (1, 2, 4, 8) else f"V{width}").ravel()
@@ -65,21 +65,21 @@ def _firsts(rows: Array) -> Array:
 
 
 @cached
-def along(axis: SizedAxis) -> Split | None:
-    """Of a value that can be anything at each position."""
-    return Split((axis,), np.arange(axis[1], dtype=np.int32).tobytes()) if axis[1] > 1 else None
+def along(axis: SizedAxis) -> Grouping | None:
+    """Puts each position of the axis in a group of its own."""
+    return Grouping((axis,), np.arange(axis[1], dtype=np.int32).tobytes()) if axis[1] > 1 else None
 
 
 @cached
-def both(one: Split, other: Split) -> Split:
-    """Of a value that is made from two, whose splits have the same axes."""
+def both(one: Grouping, other: Grouping) -> Grouping:
+    """Groups a value that is computed from two whose groupings have the same axes."""
     pairs = np.stack([one.at(one.axes), other.at(one.axes)], 1)
-    return Split(one.axes, _firsts(pairs).tobytes())
+    return Grouping(one.axes, _firsts(pairs).tobytes())
 
 
 @cached
 def leaders(members: Members) -> Array | None:
-    """For each member, the first of its group. None unless the groups hold each id once."""
+    """Returns the first of each member's group, or None unless each id is in one group."""
     groups = members.groups or ()
     ids = [id_ for group in groups for id_ in group]
     if sorted(ids) != list(range(members.size)):
@@ -93,21 +93,23 @@ def is_partition(members: Members) -> bool:
     return members.groups is None or leaders(members) is not None
 
 
-def _by_member(split: Split, members: Members) -> tuple[Axes, Array]:
-    """The split's other axes, and its labels by the position along those and by the member's id."""
-    others = tuple(axis for axis in split.axes if axis not in members.axes)
-    return others, split.at(others + members.axes).reshape(-1, members.size)
+def _by_member(grouping: Grouping, members: Members) -> tuple[Axes, Array]:
+    """Returns the other axes, and the labels by position along those and by member."""
+    others = tuple(axis for axis in grouping.axes if axis not in members.axes)
+    return others, grouping.at(others + members.axes).reshape(-1, members.size)
 
 
-def _touched(split: Split, members: Members) -> Members:
-    """Without groups, an axis that the split lacks changes nothing, however long it is."""
-    return members if members.groups else Members(tuple(a for a in members.axes if a in split.axes))
+def _touched(grouping: Grouping, members: Members) -> Members:
+    """Drops the axes that the grouping lacks, which change nothing unless there are groups."""
+    return (
+        members if members.groups else Members(tuple(a for a in members.axes if a in grouping.axes))
+    )
 
 
 @cached
-def pooled(split: Split, members: Members) -> Split | None:
-    """Of a value that each member makes in the same way from the values of its whole group."""
-    others, labels = _by_member(split, _touched(split, members))
+def pooled(grouping: Grouping, members: Members) -> Grouping | None:
+    """Groups the devices once each member has the values of its whole group."""
+    others, labels = _by_member(grouping, _touched(grouping, members))
     if members.groups is None:
         return from_rows(others, labels)
     seen: dict[bytes, int] = {}
@@ -119,7 +121,7 @@ def pooled(split: Split, members: Members) -> Split | None:
 
 
 @cached
-def by_place_in_group(members: Members) -> list[Split | None]:
+def by_place_in_group(members: Members) -> list[Grouping | None]:
     if members.groups is None:
         return list(map(along, members.axes))
     places = np.empty(members.size, np.int32)
@@ -129,23 +131,23 @@ def by_place_in_group(members: Members) -> list[Split | None]:
 
 
 @cached
-def by_reception(members: Members, permutation: Permutation) -> Split | None:
-    """A member that nobody sends to gets zeros."""
+def by_reception(members: Members, permutation: Permutation) -> Grouping | None:
+    """Tells apart the members that nobody sends to, which get zeros."""
     return from_rows(members.axes, permutation.sources < 0)
 
 
 @cached
-def permuted(split: Split, members: Members, permutation: Permutation) -> Split | None:
-    others, labels = _by_member(split, members)
+def permuted(grouping: Grouping, members: Members, permutation: Permutation) -> Grouping | None:
+    others, labels = _by_member(grouping, members)
     moved = np.where(permutation.sources < 0, -1, labels[:, permutation.sources])
     return from_rows(others + members.axes, moved.ravel())
 
 
 @cached
-def two_that_differ(split: Split, members: Members) -> tuple[int, int] | None:
-    """The ids of two members of one group."""
-    touched = _touched(split, members)
-    labels = _by_member(split, touched)[1]
+def two_that_differ(grouping: Grouping, members: Members) -> tuple[int, int] | None:
+    """Returns the ids of two members of one group that hold different values, if any do."""
+    touched = _touched(grouping, members)
+    labels = _by_member(grouping, touched)[1]
     firsts = leaders(members) if members.groups else np.zeros(touched.size, np.int64)
     if firsts is None or not (differs := (labels != labels[:, firsts]).any(0)).any():
         return None

@@ -1,11 +1,12 @@
-"""Mutable references. The facts about one are those about what it holds."""
+"""Reads and writes of mutable references. The facts about one are those about its contents."""
 
 from collections.abc import Sequence
 
 from jax.extend.core import primitives as p
 
-from xlaops._check.facts import Facts, differences, parts
-from xlaops._check.facts.differences import Belief, Differences
+from xlaops._check.facts import differences, parts
+from xlaops._check.facts.differences import Certainty, Differences
+from xlaops._check.facts.lattice import Facts
 from xlaops._check.steps import Step
 
 
@@ -34,12 +35,12 @@ def _written(step: Step, is_whole: bool, place: Differences) -> Facts:
 
 
 def _somewhere(found: Differences) -> Differences:
-    return frozenset(each._replace(part=parts.SOMEWHERE) for each in found)
+    return frozenset(difference._replace(part=parts.SOMEWHERE) for difference in found)
 
 
 def _read(step: Step, place: Differences) -> Facts:
     held = step.operands[0].differences
-    partial = {each for each in held if each.part}
+    partial = {difference for difference in held if difference.part}
     origin = step.origin("a slice of a reference of which only some elements differ")
-    unsure = differences.everywhere(differences.weakened(partial, Belief.UNSEEN, origin))
+    unsure = differences.everywhere(differences.weakened(partial, Certainty.UNSEEN, origin))
     return Facts(differences.join(held - partial, unsure, place))
