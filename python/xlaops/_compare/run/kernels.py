@@ -8,14 +8,14 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from xlaops._jaxpr import jaxprs
-from xlaops._jaxpr.kernels import PRIMITIVES
+from xlaops._jaxpr.primitives import KERNELS
 from xlaops._jaxpr.walk import equations, rewritten
 
 _EMULATED = ("dma_", "semaphore_", "get_barrier_semaphore", "prng_")
 
 
 def needs_emulator(equation: Any) -> bool:
-    if equation.primitive.name not in PRIMITIVES or equation.params.get("interpret"):
+    if equation.primitive not in KERNELS or equation.params.get("interpret"):
         return False
     return equation.primitive.name != "pallas_call" or any(
         inner.primitive.name.startswith(_EMULATED)

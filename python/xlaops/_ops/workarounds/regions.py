@@ -6,6 +6,7 @@ from typing import Any
 from jax import lax
 from jax.extend.core import Primitive, primitives
 
+from xlaops._jaxpr.jaxprs import type_of
 from xlaops._jaxpr.walk import equations
 from xlaops._ops.arguments.functions import Traced
 
@@ -21,7 +22,7 @@ def in_plain_arithmetic(
 ) -> Callable[..., Any]:
     """XLA aborts on a loop, a sort, a dot or a library call in there, so it gets only scalars."""
     is_scalar = all(
-        each.primitive in ARITHMETIC and all(x.aval.shape in ((), (1,)) for x in each.outvars)
+        each.primitive in ARITHMETIC and all(type_of(x).shape in ((), (1,)) for x in each.outvars)
         for region in regions
         for each in equations(region.jaxpr)
     )
