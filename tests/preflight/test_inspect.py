@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 from jax import lax
 from jax.experimental import io_callback
-from jax.experimental import pallas as pl
 from jax.experimental.custom_partitioning import custom_partitioning
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
@@ -212,21 +211,6 @@ def test_our_ragged_exchange_is_the_one_that_the_slice_would_get(inspect, topolo
     report = inspect(exchange, rows, rows, *[sizes] * 4)
     assert max(report.collectives, key=lambda each: each.bytes).kind == kind
     assert bool(unseen(report, "counts as full")) == ("ragged" in kind)
-
-
-@pytest.mark.parametrize("flops", [None, 1000])
-def test_a_kernel_counts_for_what_it_states(inspect, flops):
-    def double(source, target):
-        target[...] = 2 * source[...]
-
-    def run(x):
-        cost = flops and pl.CostEstimate(flops=flops, transcendentals=0, bytes_accessed=0)
-        shape = jax.ShapeDtypeStruct(x.shape, x.dtype)
-        return pl.pallas_call(double, out_shape=shape, cost_estimate=cost)(x)  # kernel
-
-    report = inspect(on_each(scanned(run, 3)), ROWS)
-    assert report.flops == 3 * (flops or 0) and unseen(report, "VMEM") == [None]
-    assert unseen(report, "cost_estimate") == ([] if flops else [marked("kernel")])
 
 
 def test_prints_and_callbacks_are_named_and_never_run(inspect, capsys):

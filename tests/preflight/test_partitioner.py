@@ -69,7 +69,7 @@ def test_a_refusal_or_an_abort_costs_one_program(children):
     with partitioner.Partitioner() as child:
         child.submit(known_module.REQUEST._replace(bytecode=b"no module"))
         with pytest.raises(partitioner.PartitionError, match="XLA cannot partition"):
-            child.result(4, None)
+            child.result(4)
         children[0].send_signal(signal.SIGABRT)
         with pytest.raises(partitioner.PartitionError, match=r"ended \(Abort"):
             inspection.inspect(jnp.sum, [ROWS], partitioner=child)

@@ -9,8 +9,8 @@ from jax.sharding import Mesh
 from xlaops._check.check import findings_of_step
 from xlaops._diagnostics.findings import Findings
 from xlaops._inspect import lowering, rules
-from xlaops._inspect.estimate import chips, costs, memory, unseen
-from xlaops._inspect.estimate.network import Network
+from xlaops._inspect.estimate import costs, memory, unseen
+from xlaops._inspect.estimate.timing import Timing
 from xlaops._inspect.lines import Lines
 from xlaops._inspect.partitioner import lowered
 from xlaops._inspect.partitioner.partitioning import Partitioned, Partitioner
@@ -28,8 +28,7 @@ def inspect(
         request = lowered.request(program.lowered)
         child.submit(request)
         faults = findings_of_step(program.step) if program.step else None
-        speeds = chips.SPEEDS.get(program.topology.chip.name)
-        partitioned = child.result(request.devices, speeds)
+        partitioned = child.result(request.devices)
     return _report(program, partitioned, faults)
 
 
@@ -40,11 +39,14 @@ def _report(program: lowering.Program, partitioned: Partitioned, faults: Finding
         pairs = zip(summary.arguments, names, strict=True)
         summary = summary._replace(arguments=[old._replace(name=name) for old, name in pairs])
     lines = Lines(summary.frames, program.step.locator if program.step else None)
-    network = Network(program.mesh, topology)
-    collectives = costs.collectives(summary, lines, network)
-    by_line = costs.by_line(summary, lines, collectives, is_timed=bool(network.speeds))
-    compute = sum(each.compute_seconds or 0.0 for each in by_line)
-    traffic = sum(each.traffic_seconds or 0.0 for each in by_line)
+    timing = Timing(summary, program.mesh, topology)
+    slots = timing.slots()
+    collectives = costs.collectives(timing, lines)
+    by_line = costs.by_line(slots, lines, collectives)
+    compute = sum((cost.compute_seconds for cost in by_line), 0.0)
+    traffic = sum((cost.traffic_seconds for cost in by_line), 0.0)
+    hidden = sum((cost.hidden_seconds for cost in by_line), 0.0)
+    seconds = compute + traffic - hidden
     needed = memory.needed(summary, topology.chip.bytes_limit)
     report = Report(
         topology=str(topology),
@@ -57,12 +59,16 @@ def _report(program: lowering.Program, partitioned: Partitioned, faults: Finding
         fits=memory.fits(needed),
         buffers=memory.buffers(summary, lines),
         flops=sum(each.flops for each in by_line),
-        seconds=compute + traffic if network.speeds else None,
-        compute_seconds=compute if network.speeds else None,
-        traffic_seconds=traffic if network.speeds else None,
+        seconds=seconds,
+        compute_seconds=compute,
+        traffic_seconds=traffic,
         costs=by_line,
         timeline=memory.timeline(summary, lines, needed),
-        unseen=unseen.of(summary, lines, topology, faults),
+        unseen=unseen.of(timing, lines, faults),
+        hidden_seconds=hidden,
+        utilization=costs.utilization(slots, timing, seconds),
+        kernels=costs.kernels(slots, timing, lines),
+        schedule=costs.spans(slots, timing, lines),
     )
     evidence = rules.Evidence(report, summary, lines, lowered.parameters(program.lowered))
     checked = () if faults is None else (*faults, *faults.accepted)

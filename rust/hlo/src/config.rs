@@ -2,32 +2,14 @@
 
 use serde_json::Value;
 
-use crate::{Amount, proto};
-
-/// What the author of a Pallas kernel states.
-#[derive(Clone, Copy, Default)]
-pub struct Kernel {
-    pub flops: Option<Amount>,
-    pub bytes: Option<Amount>,
-    pub communicates: bool,
-}
+use crate::proto;
 
 pub fn trip_count(module: &proto::Module, raw: &proto::Instruction) -> Option<u64> {
     // Protobuf's JSON leaves a zero out.
     parsed(module, raw).get("known_trip_count").map(|known| number(&known["n"]).unwrap_or(0))
 }
 
-pub fn kernel(module: &proto::Module, raw: &proto::Instruction) -> Kernel {
-    let config = &parsed(module, raw)["custom_call_config"];
-    let stated = |name| number(&config["cost_estimate"][name]).map(Amount::from);
-    Kernel {
-        flops: stated("flops"),
-        bytes: stated("bytes_accessed"),
-        communicates: config["has_communication"] == true,
-    }
-}
-
-fn parsed(module: &proto::Module, raw: &proto::Instruction) -> Value {
+pub fn parsed(module: &proto::Module, raw: &proto::Instruction) -> Value {
     let text = match raw.config_payload.as_deref() {
         Some(proto::Payload { id: Some(id), .. }) => module.payloads.get(*id as usize),
         Some(payload) => Some(&payload.value),
@@ -36,7 +18,7 @@ fn parsed(module: &proto::Module, raw: &proto::Instruction) -> Value {
     text.and_then(|text| serde_json::from_slice(text).ok()).unwrap_or_default()
 }
 
-fn number(value: &Value) -> Option<u64> {
+pub fn number(value: &Value) -> Option<u64> {
     let whole = value.as_u64().or_else(|| value.as_str()?.parse().ok());
     whole.or_else(|| Some(value.as_f64()? as u64))
 }

@@ -3,7 +3,6 @@
 use serde::Serialize;
 
 use crate::array::Array;
-use crate::config::Kernel;
 use crate::groups::Groups;
 use crate::proto;
 
@@ -115,7 +114,6 @@ pub struct Op<'a> {
     pub groups: usize,
     /// Whether it reduces by adding.
     pub is_sum: bool,
-    pub kernel: Kernel,
 }
 
 impl Op<'_> {

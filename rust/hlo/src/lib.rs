@@ -4,14 +4,15 @@
 mod array;
 mod codes;
 mod config;
-mod flops;
 mod flows;
 mod graph;
 mod groups;
 mod host;
+mod kernels;
 mod memory;
 mod places;
 mod positions;
+mod products;
 pub mod proto;
 mod read;
 mod scatters;
@@ -22,7 +23,6 @@ use prost::Message;
 
 pub use crate::groups::Groups;
 pub use crate::summary::Summary;
-pub use crate::work::Speeds;
 
 /// Bytes or operations. No sum over a module that we accept overflows it.
 pub type Amount = i128;
@@ -42,11 +42,11 @@ fn ensure(holds: bool, fault: impl FnOnce() -> String) -> Result<()> {
 }
 
 /// Reads a serialized `HloModuleProto` that was partitioned for `devices`.
-pub fn summarize(module: &[u8], devices: usize, speeds: Speeds) -> Result<Summary> {
+pub fn summarize(module: &[u8], devices: usize) -> Result<Summary> {
     ensure((1..=MAX_DEVICES).contains(&devices), || format!("no slice has {devices} devices"))?;
     let module = proto::Module::decode(module).map_err(|error| Error(error.to_string()))?;
     let mut graph = read::graph(&module, devices)?;
     host::mark(&module, &mut graph);
     scatters::recognize(&mut graph);
-    summary::of(&module, &graph, speeds)
+    summary::of(&module, &graph)
 }

@@ -30,6 +30,10 @@ impl Positions {
             .collect()
     }
 
+    pub fn on_last_device(&mut self, graph: &Graph, scalar: ValueId) -> Option<i64> {
+        self.of(graph, scalar, 0)?.last().copied()
+    }
+
     fn of(&mut self, graph: &Graph, value: ValueId, depth: usize) -> Option<Scalars> {
         if depth > MAX_DEPTH || graph.array(value).elements() != 1 {
             return None;
@@ -63,13 +67,17 @@ impl Positions {
     }
 }
 
-fn table(graph: &Graph, value: ValueId) -> Option<Vec<i64>> {
+/// Returns the elements of an integer constant.
+pub fn table(graph: &Graph, value: ValueId) -> Option<Vec<i64>> {
     let op = graph.maker(value);
     if op.raw.opcode == "iota" {
         return Some((0..graph.devices as i64).collect());
     }
     let literal = op.raw.literal.as_deref()?;
     let signed = literal.s32s.iter().map(|&n| n.into()).chain(literal.s64s.iter().copied());
+    let signed = signed.chain(literal.s8s.iter().map(|&n| (n as i8).into()));
+    let signed =
+        signed.chain(literal.s16s.as_chunks().0.iter().map(|&n| i16::from_le_bytes(n).into()));
     let unsigned = literal.u32s.iter().map(|&n| n.into());
     Some(signed.chain(unsigned).chain(literal.u64s.iter().map(|&n| n as i64)).collect())
 }

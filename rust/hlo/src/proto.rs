@@ -127,6 +127,10 @@ pub struct Literal {
     pub u32s: Vec<u32>,
     #[prost(uint64, repeated, tag = "7")]
     pub u64s: Vec<u64>,
+    #[prost(bytes, tag = "15")]
+    pub s8s: Vec<u8>,
+    #[prost(bytes, tag = "17")]
+    pub s16s: Vec<u8>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -171,6 +175,8 @@ pub struct RaggedDotDimensions {
 pub struct Precision {
     #[prost(int32, repeated, tag = "1")]
     pub operands: Vec<i32>,
+    #[prost(int32, tag = "2")]
+    pub algorithm: i32,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -172,7 +172,6 @@ impl<'a> Reader<'a> {
             place: places::of(raw),
             groups: 0,
             is_sum: false,
-            kernel: Default::default(),
         });
         Ok(op)
     }
@@ -202,7 +201,6 @@ impl<'a> Reader<'a> {
 
     fn kernel(&mut self, id: OpId) {
         let Graph { ops, values, .. } = &mut self.graph;
-        ops[id].kernel = config::kernel(self.module, ops[id].raw);
         for &value in ops[id].inputs.iter().chain(&ops[id].results) {
             values[value].array.is_row_major = ops[values[value].op].code != Code::Parameter;
         }

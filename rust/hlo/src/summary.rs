@@ -3,16 +3,19 @@
 //! Python gets each struct as a dict. `_inspect/partitioner/summary.py` has a class with the same
 //! fields for each, so a new field is one line here and one there.
 
+use std::collections::HashMap;
+
 use serde::Serialize;
 
 use crate::flows::{cuts, state, sums, weights};
 use crate::graph::{Code, ENTRY, Graph, Op, ValueId};
 pub use crate::graph::{Phase, Place};
+pub use crate::kernels::Kernel;
 use crate::memory::{self, Temporaries};
 use crate::positions::Positions;
 use crate::proto::Module;
-pub use crate::work::Work;
-use crate::{Amount, Error, Groups, Result, Speeds, ensure, work};
+pub use crate::work::{Kind, Region};
+use crate::{Amount, Error, Groups, Result, ensure, kernels, work};
 
 #[derive(Debug, Serialize)]
 pub struct Summary {
@@ -20,7 +23,10 @@ pub struct Summary {
     pub frames: Vec<Frame>,
     pub groups: Vec<Groups>,
     pub transfers: Vec<Transfer>,
-    pub work: Vec<Work>,
+    /// Each distinct call of a Pallas kernel.
+    pub kernels: Vec<Kernel>,
+    /// The whole program comes first.
+    pub regions: Vec<Region>,
     pub arguments: Vec<Argument>,
     pub results: Vec<Buffer>,
     /// Those alive at the peak.
@@ -84,34 +90,48 @@ pub struct Argument {
 /// An op whose cost the figures leave out, wholly or in part.
 #[derive(Debug, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 pub struct Gap {
-    /// `kernel`, `kernel cost`, `kernel traffic`, `loop`, `branch`, `host`, `callback` or `op`.
+    /// `loop`, `branch`, `host`, `callback` or `op`.
     pub kind: &'static str,
     pub name: String,
     pub place: Place,
 }
 
-pub(crate) fn of(module: &Module, graph: &Graph, speeds: Speeds) -> Result<Summary> {
+pub(crate) fn of(module: &Module, graph: &Graph) -> Result<Summary> {
     let frames = frames(module)?;
     let is_known = |op: &Op| op.place.frame as usize <= frames.len();
     ensure(graph.ops.iter().all(is_known), || "an op's stack frame is missing".into())?;
     let state = state::of(module, graph)?;
     let steps = memory::fuse(graph);
-    let Temporaries { at_peak, moments, .. } = memory::temporaries(graph, &steps, &state.donations);
+    let (Temporaries { at_peak, moments, .. }, orders) =
+        memory::temporaries(graph, &steps, &state.donations);
     let temporary = |each: &memory::steps::Buffer| {
         let (array, whole) = (graph.array(each.value), buffer(graph, each.value));
         let shape = if each.is_narrowed { array.as_bfloat16().to_string() } else { whole.shape };
         Buffer { shape, bytes: each.bytes, ..whole }
     };
     let mut positions = Positions::default();
-    let collectives = graph.ops.iter().filter(|op| op.code.is_collective());
+    let (mut transfers, mut kernels, mut calls) = (Vec::new(), HashMap::new(), HashMap::new());
+    for (id, op) in graph.ops.iter().enumerate() {
+        if op.code.is_collective() {
+            calls.insert(id, transfers.len());
+            transfers.push(collective(graph, &mut positions, op));
+        } else if op.code == Code::Kernel {
+            let (kernel, next) = (kernels::of(module, graph, &mut positions, op), kernels.len());
+            calls.insert(id, *kernels.entry(kernel).or_insert(next));
+        }
+    }
+    let mut kernels: Vec<_> = kernels.into_iter().collect();
+    kernels.sort_by_key(|&(_, index)| index);
+    let region = |id| work::region(graph, id, &steps[id], &orders[id], &calls);
     let mut gaps: Vec<_> = graph.ops.iter().flat_map(|op| gaps(graph, op)).collect();
     gaps.sort();
     gaps.dedup();
     Ok(Summary {
         frames,
         groups: graph.groups.clone(),
-        transfers: collectives.map(|op| collective(graph, &mut positions, op)).collect(),
-        work: work::of(graph, &steps, ENTRY, speeds).into_values().collect(),
+        transfers,
+        kernels: kernels.into_iter().map(|(kernel, _)| kernel).collect(),
+        regions: (0..steps.len()).map(region).collect(),
         arguments: arguments(graph, &state),
         results: graph.regions[ENTRY].roots.iter().map(|&root| buffer(graph, root)).collect(),
         temporaries: at_peak.iter().map(temporary).collect(),
@@ -207,11 +227,7 @@ fn arguments(graph: &Graph, state: &state::State) -> Vec<Argument> {
 
 fn gaps(graph: &Graph, op: &Op) -> Vec<Gap> {
     const COSTLY: [&str; 5] = ["custom-call", "fft", "cholesky", "triangular-solve", "sort"];
-    let is_kernel = op.code == Code::Kernel;
     let found = [
-        ("kernel", is_kernel),
-        ("kernel cost", is_kernel && op.kernel.flops.is_none()),
-        ("kernel traffic", op.kernel.communicates),
         ("loop", op.code == Code::Loop && graph.regions[op.regions[0]].trips.is_none()),
         ("branch", op.code == Code::Branch),
         ("host", matches!(op.code, Code::ToHost | Code::ToDevice)),

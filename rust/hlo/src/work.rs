@@ -1,56 +1,130 @@
-//! The time that a device spends on its own: each step takes as long as its products or its reads
-//! and writes do, whichever is longer.
+//! What a device does, step by step after fusion. `_inspect/estimate/` prices and schedules these.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 
-use crate::graph::{Code, Graph, Place, RegionId};
-use crate::memory::steps::Steps;
-use crate::{Amount, flops};
+use serde::Serialize;
 
-/// Each per second.
-#[derive(Clone, Copy)]
-pub struct Speeds {
-    pub flops: f64,
-    pub bytes: f64,
+use crate::Amount;
+use crate::graph::{Code, Graph, OpId, Place, RegionId};
+use crate::memory::steps::{self, StepId, Steps};
+use crate::products::{self, Product};
+
+/// The whole program, a loop's body or condition, or a branch.
+#[derive(Debug, Serialize)]
+pub struct Region {
+    /// How often it runs each time that its owner does. None in a loop of unknown length.
+    pub trips: Option<u64>,
+    /// In the order that the memory estimate rests on.
+    pub steps: Vec<Step>,
 }
 
-#[derive(Clone, Copy, Debug, Default, serde::Serialize)]
-pub struct Work {
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    /// A fusion, which holds at most one product.
+    Compute,
+    Kernel,
+    Collective,
+    ToHost,
+    ToDevice,
+    Loop,
+    Branch,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Step {
+    pub kind: Kind,
     pub place: Place,
-    pub flops: Amount,
-    pub seconds: f64,
+    /// The opcode of its main op and the type of that op's last result, as in `dot f32[8,8]`.
+    pub name: String,
+    /// The earlier steps of its region whose results it reads.
+    pub after: Vec<usize>,
+    /// What it reads and writes in the device's memory, or copies to or from the host.
+    pub bytes: Amount,
+    pub product: Option<Product>,
+    /// A collective's index in `Summary::transfers`, or a kernel's in `Summary::kernels`.
+    pub call: Option<usize>,
+    /// A loop's body and then its condition, or each branch.
+    pub regions: Vec<RegionId>,
+    /// It reads what the last trip of its loop computed. A counter or an index does not count.
+    pub reads_carry: bool,
+    /// The next trip of its loop reads its result, and not only to update it in place.
+    pub feeds_carry: bool,
 }
 
-pub type ByPlace = BTreeMap<Place, Work>;
-
-/// A loop of unknown length counts once, and of several branches the slowest counts.
-pub fn of(graph: &Graph, all: &[Steps], region: RegionId, speeds: Speeds) -> ByPlace {
-    let mut found = ByPlace::new();
-    let trips = graph.regions[region].trips.unwrap_or(1);
-    let mut add = |place: Place, work: Work| {
-        let total = found.entry(place).or_insert(Work { place, ..Work::default() });
-        total.flops = total.flops.saturating_add(work.flops.saturating_mul(trips.into()));
-        total.seconds += work.seconds * trips as f64;
-    };
-    for step in &all[region].steps {
+/// `calls` has the index of each collective and kernel.
+pub fn region(
+    graph: &Graph,
+    id: RegionId,
+    fused: &Steps,
+    order: &[StepId],
+    calls: &HashMap<OpId, usize>,
+) -> Region {
+    let mut positions = vec![0; order.len()];
+    order.iter().enumerate().for_each(|(position, &step)| positions[step] = position);
+    let carries = Carries::of(graph, id, fused);
+    let described = |step: &steps::Step| {
         let op = &graph.ops[step.op];
-        let inner = op.regions.iter().map(|&each| of(graph, all, each, speeds));
-        match op.code {
-            Code::Loop => inner.flatten().for_each(|(place, work)| add(place, work)),
-            Code::Branch => {
-                let seconds = |each: &ByPlace| each.values().map(|work| work.seconds).sum::<f64>();
-                let slowest = inner.max_by(|a, b| seconds(a).total_cmp(&seconds(b)));
-                slowest.into_iter().flatten().for_each(|(place, work)| add(place, work));
-            }
-            Code::Constant | Code::ToHost | Code::ToDevice => {}
-            code if code.is_collective() => {}
-            _ => {
-                let flops = flops::of(graph, op);
-                let computing = flops as f64 * flops::passes(graph, op) / speeds.flops;
-                let moving = op.kernel.bytes.unwrap_or(step.moved) as f64 / speeds.bytes;
-                add(op.place, Work { place: op.place, flops, seconds: computing.max(moving) });
+        let kind = match op.code {
+            _ if step.is_early_cast => Kind::Compute,
+            Code::Kernel => Kind::Kernel,
+            Code::ToHost => Kind::ToHost,
+            Code::ToDevice => Kind::ToDevice,
+            Code::Loop => Kind::Loop,
+            Code::Branch => Kind::Branch,
+            code if code.is_collective() => Kind::Collective,
+            _ => Kind::Compute,
+        };
+        let makers = step.reads.iter().filter_map(|&buffer| fused.buffers[buffer].maker);
+        let is_on_host = op.results.iter().any(|&value| graph.array(value).is_on_host);
+        let opcode = if step.is_early_cast { "convert" } else { &op.raw.opcode };
+        let result = op.results.last().map(|&value| graph.array(value).to_string());
+        Step {
+            kind,
+            place: op.place,
+            name: format!("{opcode} {}", result.unwrap_or_default()),
+            after: makers.map(|maker| positions[maker]).collect(),
+            bytes: match op.code {
+                _ if step.is_early_cast => step.moved,
+                Code::ToHost | Code::ToDevice => graph.array(op.inputs[0]).bytes(),
+                Code::Constant | Code::Loop | Code::Branch => 0,
+                Code::Update if is_on_host => 0,
+                _ => step.moved,
+            },
+            product: products::of(graph, op).filter(|_| !step.is_early_cast),
+            call: calls.get(&step.op).copied().filter(|_| !step.is_early_cast),
+            regions: if step.is_early_cast { Vec::new() } else { op.regions.clone() },
+            reads_carry: step.reads.iter().any(|&buffer| carries.is_read[buffer]),
+            feeds_carry: step.makes.iter().any(|&buffer| carries.is_fed[buffer]),
+        }
+    };
+    let steps = order.iter().map(|&step| described(&fused.steps[step])).collect();
+    Region { trips: graph.regions[id].trips, steps }
+}
+
+/// For each buffer of a loop's body, whether it holds a carry at the start or at the end of a trip.
+struct Carries {
+    is_read: Vec<bool>,
+    is_fed: Vec<bool>,
+}
+
+impl Carries {
+    fn of(graph: &Graph, body: RegionId, fused: &Steps) -> Carries {
+        let none = vec![false; fused.buffers.len()];
+        let mut carries = Carries { is_read: none.clone(), is_fed: none };
+        let Some(owner) = graph.loop_of(body) else { return carries };
+        for (position, &parameter) in graph.regions[body].parameters.iter().enumerate() {
+            let array = graph.array(parameter);
+            let is_counter = array.elements() == 1 && !array.is_float();
+            if !is_counter && !graph.is_invariant(owner, position) {
+                let root = graph.maker(graph.regions[body].roots[position]);
+                let is_stack = root.code == Code::Update
+                    && root.inputs[0] == parameter
+                    && graph.only_use(parameter).is_some();
+                carries.is_read[fused.parameters[position]] = true;
+                carries.is_fed[fused.roots[position]] |= !is_stack;
             }
         }
+        carries
     }
-    found
 }

@@ -1,21 +1,26 @@
-"""A program's collectives, and its time by line."""
+"""Sorts a program's time and traffic by collective, line, kernel and moment, for its report."""
 
-from collections import defaultdict
+import heapq
 from collections.abc import Sequence
+from dataclasses import replace
 
 from xlaops._diagnostics.locations import Location
-from xlaops._inspect.estimate.network import Network, Route
+from xlaops._inspect.estimate.network import BETWEEN_SLICES
+from xlaops._inspect.estimate.schedule import Slot
+from xlaops._inspect.estimate.timing import Timing
 from xlaops._inspect.lines import Lines
-from xlaops._inspect.partitioner.summary import Summary, Transfer, Work
-from xlaops._inspect.report.report import Collective, Cost, Phase
+from xlaops._inspect.partitioner.summary import Transfer
+from xlaops._inspect.report.report import Collective, Cost, Kernel, Phase, Span
+from xlaops._inspect.report.totals import grouped
+
+MAX_SPANS = 2048
 
 
-def collectives(summary: Summary, lines: Lines, network: Network) -> list[Collective]:
-    """One for each of `summary.transfers`."""
-    routes = [Route(network, rows) for rows in summary.groups]
+def collectives(timing: Timing, lines: Lines) -> list[Collective]:
+    """Returns one for each of the summary's `transfers`."""
 
     def described(transfer: Transfer) -> Collective:
-        route, (frame, phase) = routes[transfer.groups], transfer.place
+        route, (frame, phase) = timing.routes[transfer.groups], transfer.place
         time = route.time(transfer.kind, transfer.moved_bytes)
         return Collective(
             kind=transfer.kind,
@@ -27,11 +32,11 @@ def collectives(summary: Summary, lines: Lines, network: Network) -> list[Collec
             source=lines.source(frame),
             stack=lines.callers(frame),
             phase=phase,
-            seconds=sum(time) if time else None,
-            seconds_between_slices=time.between_slices if time else 0.0,
+            seconds=sum(time),
+            seconds_between_slices=time.between_slices,
         )
 
-    return list(map(described, summary.transfers))
+    return list(map(described, timing.summary.transfers))
 
 
 def runs(collective: Collective) -> int:
@@ -39,32 +44,84 @@ def runs(collective: Collective) -> int:
     return 1 if collective.count is None else collective.count
 
 
-def by_line(
-    summary: Summary, lines: Lines, traffic: Sequence[Collective], *, is_timed: bool
-) -> tuple[Cost, ...]:
-    found: defaultdict[tuple[Location | None, Phase], tuple[list[Work], list[Collective]]]
-    found = defaultdict(lambda: ([], []))
-    for work in summary.work:
-        found[lines.source(work.place[0]), work.place[1]][0].append(work)
-    for each in traffic:
-        found[each.source, each.phase][1].append(each)
-    costs = [
-        Cost(
-            source,
-            phase,
-            flops=sum(each.flops for each in work),
-            traffic_bytes=sum(each.bytes * runs(each) for each in sent),
-            compute_seconds=sum((each.seconds for each in work), 0.0) if is_timed else None,
-            traffic_seconds=seconds(sent) if is_timed else None,
-        )
-        for (source, phase), (work, sent) in found.items()
-    ]
-    return tuple(sorted(costs, key=_dearness, reverse=True))
-
-
 def seconds(traffic: Sequence[Collective]) -> float:
     return sum(((each.seconds or 0.0) * runs(each) for each in traffic), 0.0)
 
 
+def by_line(slots: Sequence[Slot], lines: Lines, traffic: Sequence[Collective]) -> tuple[Cost, ...]:
+    """Returns the cost of each line in each pass, dearest first."""
+    scheduled = grouped(slots, lambda slot: _line(slot, lines))
+    sent = grouped(traffic, lambda collective: (collective.source, collective.phase))
+
+    def cost(line: tuple[Location | None, Phase]) -> Cost:
+        own = scheduled.get(line, [])
+        return Cost(
+            *line,
+            flops=sum(slot.task.flops * slot.runs for slot in own),
+            traffic_bytes=sum(each.bytes * runs(each) for each in sent.get(line, [])),
+            compute_seconds=sum((slot.seconds for slot in own if not slot.is_transfer), 0.0),
+            traffic_seconds=sum((slot.seconds for slot in own if slot.is_transfer), 0.0),
+            hidden_seconds=sum((slot.hidden for slot in own), 0.0),
+        )
+
+    return tuple(sorted(map(cost, scheduled | sent), key=_dearness, reverse=True))
+
+
+def utilization(slots: Sequence[Slot], timing: Timing, seconds: float) -> float:
+    first_runs = (slot for slot in slots if slot.step.place[1] != "recomputed")
+    useful = sum(slot.task.flops * slot.runs for slot in first_runs)
+    return useful / (timing.speeds.flops * seconds) if useful else 0.0
+
+
+def kernels(slots: Sequence[Slot], timing: Timing, lines: Lines) -> tuple[Kernel, ...]:
+    calls = (slot for slot in slots if slot.step.kind == "kernel")
+    alike = grouped(calls, lambda slot: (slot.step.call, _line(slot, lines)))
+    found = [
+        Kernel(
+            timing.kernels[call].name,
+            *line,
+            count=sum(slot.runs for slot in own),
+            flops=own[0].task.flops,
+            seconds=own[0].task.seconds,
+            vmem_bytes=timing.kernels[call].vmem_bytes,
+            vmem_limit=timing.summary.kernels[call].vmem_limit,
+            vmem_capacity=timing.speeds.vmem_bytes,
+        )
+        for (call, line), own in alike.items()
+    ]
+    return tuple(sorted(found, key=lambda kernel: -kernel.seconds * kernel.count))
+
+
+def spans(slots: Sequence[Slot], timing: Timing, lines: Lines) -> tuple[Span, ...]:
+    def span(slot: Slot) -> Span:
+        step, (source, phase) = slot.step, _line(slot, lines)
+        shown = Span(
+            slot.start, slot.seconds, slot.hidden, "compute", step.name, slot.runs, source, phase
+        )
+        if step.kind == "kernel":
+            return replace(shown, name=timing.kernels[step.call].name)
+        if step.kind == "collective":
+            transfer = timing.summary.transfers[step.call]
+            shown = replace(shown, lane="links", name=f"{transfer.kind} {transfer.shape}")
+            return (
+                replace(shown, lane="between slices")
+                if BETWEEN_SLICES in slot.task.lanes
+                else shown
+            )
+        if slot.is_transfer:
+            return replace(shown, lane="host", name=step.name.replace("custom-call", step.kind))
+        return shown
+
+    longest = heapq.nlargest(MAX_SPANS, slots, key=lambda slot: slot.seconds)
+    return tuple(
+        span(slot) for slot in sorted(longest, key=lambda slot: slot.start) if slot.seconds
+    )
+
+
+def _line(slot: Slot, lines: Lines) -> tuple[Location | None, Phase]:
+    frame, phase = slot.step.place
+    return lines.source(frame), phase
+
+
 def _dearness(cost: Cost) -> tuple[float, int, int]:
-    return (cost.compute_seconds or 0) + (cost.traffic_seconds or 0), cost.traffic_bytes, cost.flops
+    return cost.compute_seconds + cost.traffic_seconds, cost.traffic_bytes, cost.flops

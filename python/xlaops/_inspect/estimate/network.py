@@ -5,6 +5,7 @@ sides of a slice use the links of all, and groups that interleave along a side s
 """
 
 import itertools
+import math
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ Rows = tuple[tuple[int, ...], ...]
 
 #: So many of a collective's groups are timed. All but hand-made ones lie alike.
 SAMPLES = 16
+BETWEEN_SLICES = "between slices"
 
 
 class Time(NamedTuple):
@@ -29,16 +31,17 @@ class Network:
     def __init__(self, mesh: Mesh, topology: Topology) -> None:
         devices, self.mesh = list(mesh.devices.flat), mesh
         self.sides, self.wraps = topology.sides, chips.wraps(topology)
-        self.speeds = chips.SPEEDS.get(topology.chip.name)
+        self.speeds = chips.SPEEDS[topology.chip.name]
+        self.devices_per_chip = topology.chip.devices
         #: By position in the mesh.
         self.coords = np.array([device.coords[: len(self.sides)] for device in devices])
         self.slices = np.array([device.slice_index for device in devices])
 
 
 class _Spread(NamedTuple):
-    """How one group lies. Its rates are in links, and its loads in arrays on the busiest link."""
+    """How one group lies on the slices. A load is the share of an array on the busiest link."""
 
-    gather_rate: float
+    gather_load: float
     exchange_load: float
     hops: int
     devices_in_slice: int
@@ -60,14 +63,23 @@ class Route:
         sides = zip(mesh.axis_names, own, first, strict=True)
         return tuple(name for name, a, b in sides if (a != b).any())
 
-    def time(self, kind: str, size: int) -> Time | None:
+    @cached_property
+    def lanes(self) -> frozenset[str]:
+        """Names the links that it uses: those along some sides, and those between slices."""
+        network = self._network
+        places = np.column_stack([network.coords, network.slices])
+        sampled = (places[list(row)] for row in self.rows[:: -(-len(self.rows) // SAMPLES)])
+        differs = np.any([np.ptp(members, axis=0) for members in sampled], axis=0)
+        names = [*(f"side {k}" for k in range(len(network.sides))), BETWEEN_SLICES]
+        return frozenset(itertools.compress(names, differs)) or frozenset({"within a chip"})
+
+    def time(self, kind: str, size: int) -> Time:
         """`size` is the larger of one device's operand and result."""
-        if not (speeds := self._network.speeds):
-            return None
+        speeds = self._network.speeds
         if kind == "collective-permute":
             load, hops, leaves_slice = self._pairs
-            between = leaves_slice * size / chips.BYTES_PER_SECOND_BETWEEN_SLICES
-            return Time(max(load * size / speeds.link_bytes, hops * chips.HOP_SECONDS), between)
+            between = _between_slices(size, 1, speeds) if leaves_slice else 0.0
+            return Time(_within_slice(load * size, hops, speeds), between)
         return max((_time(each, kind, size, speeds) for each in self._spreads), key=sum)
 
     @cached_property
@@ -78,19 +90,25 @@ class Route:
         network, members = self._network, np.array(row)
         slices = network.slices[members]
         coords = network.coords[members[slices == slices[0]]]
-        rate, load, hops = 0.0, 0.0, 0
+        links, load, hops = 0.0, 0.0, 0
         for along, side, wraps in zip(coords.T, network.sides, network.wraps, strict=True):
             if (count := len(places := np.unique(along))) > 1:
                 length = int(places[-1] - places[0])
                 stride = length / (count - 1)
                 is_ring = wraps and count * stride >= side
-                rate += (2 if is_ring else count / (count - 1)) / stride
+                links += (2 if is_ring else 1) / stride
                 load = max(load, count * stride / (8 if is_ring else 4))
                 hops += side // 2 if is_ring else length
-        return _Spread(rate, load, hops, len(coords), len(np.unique(slices)))
+        chip_count = len(np.unique(coords, axis=0))
+        # The devices of a chip share its links. If they are in one group, an array arrives once.
+        groups_on_chip = network.devices_per_chip * chip_count / len(coords)
+        gather_load = groups_on_chip * (1 - 1 / chip_count) / links if links else 0.0
+        within_chip = (1 - chip_count / len(coords)) / chips.WITHIN_CHIP_LINKS
+        loads = max(gather_load, within_chip), max(load * network.devices_per_chip, within_chip)
+        return _Spread(*loads, hops, len(coords), len(np.unique(slices)))
 
     @cached_property
-    def _pairs(self) -> tuple[int, int, bool]:
+    def _pairs(self) -> tuple[float, int, bool]:
         """The arrays on the busiest link, the longest way, and whether any leaves its slice."""
         network = self._network
         sources, targets = np.array(self.rows).T
@@ -110,7 +128,12 @@ class Route:
                 links += [((chip * (slices.max() + 1) + slices) * 2 + (step > 0))[moving]]
                 at[:, k], left = (at[:, k] + step) % side, left - step
             load = max(load, int(np.bincount(np.concatenate(links)).max()) if links else 0)
-        return load, int(hops.max(initial=0)), not stays.all()
+        # The two devices of a chip have a link of their own.
+        return (
+            max(load, stays.any() / chips.WITHIN_CHIP_LINKS),
+            int(hops.max(initial=0)),
+            not stays.all(),
+        )
 
 
 def _time(group: _Spread, kind: str, size: int, speeds: chips.Speeds) -> Time:
@@ -118,10 +141,19 @@ def _time(group: _Spread, kind: str, size: int, speeds: chips.Speeds) -> Time:
     if "all-to-all" in kind:
         on_link = size / group.slices * group.exchange_load
     else:
-        on_link = size / group.gather_rate if group.gather_rate else 0
+        on_link = size * group.gather_load
         # The devices of a slice share what goes between slices.
         leaving /= group.devices_in_slice
     # An all-reduce is a reduce-scatter and an all-gather.
     rounds = 2 if kind == "all-reduce" else 1
-    within = max(on_link / speeds.link_bytes, group.hops * chips.HOP_SECONDS)
-    return Time(rounds * within, rounds * leaving / chips.BYTES_PER_SECOND_BETWEEN_SLICES)
+    between = _between_slices(leaving, math.log2(group.slices), speeds)
+    return Time(rounds * _within_slice(on_link, group.hops, speeds), rounds * between)
+
+
+def _within_slice(on_link: float, hops: int, speeds: chips.Speeds) -> float:
+    return max(on_link / (speeds.link_bytes * chips.FITTED.link_share), hops * chips.HOP_SECONDS)
+
+
+def _between_slices(leaving: float, hops: float, speeds: chips.Speeds) -> float:
+    achieved = speeds.between_slices_bytes * chips.FITTED.between_slices_share
+    return leaving / achieved + hops * chips.FITTED.between_slices_seconds

@@ -1,34 +1,31 @@
 """What a report's figures leave out."""
 
-from typing import Any
+from collections.abc import Iterator
 
-from xlaops._inspect.estimate import chips
+from xlaops._diagnostics.findings import Findings
+from xlaops._inspect.estimate.timing import Timing
 from xlaops._inspect.lines import Lines
-from xlaops._inspect.partitioner.summary import Summary
 from xlaops._inspect.report.report import Unseen
-from xlaops._program.topologies import Topology
 
 #: By the kind of a `Gap`. Those of the first table are said once, and the others at each line.
 _OF_PROGRAM = {
-    "kernel": "what Pallas kernels keep in VMEM, and whether it fits there",
-    "host": "the host's memory, and the time to move arrays there and back",
+    "host": "whether the host's memory holds what is offloaded to it",
 }
 _OF_LINE = {
-    "kernel cost": "the flops of a Pallas kernel that has no cost_estimate",
-    "kernel traffic": "what a Pallas kernel sends to other devices",
     "loop": "the length of a loop, which counts as one step",
-    "branch": "which branch runs: the slowest one's compute counts, and every one's collectives",
+    "branch": "which branch runs: the slowest one is timed, and all their collectives are listed",
     "callback": "the time that a print or a callback spends on the host",
     "op": "the arithmetic and the scratch memory of {name}",
 }
 _COMPILER = (
-    "the TPU compiler's own choices: it overlaps traffic with compute, merges collectives or moves "
-    "them out of loops, and recomputes when memory is short"
+    "the TPU compiler's own choices: it merges collectives, splits them or moves them out "
+    "of loops, and recomputes when memory is short"
 )
 
 
-def of(summary: Summary, lines: Lines, topology: Topology, faults: Any) -> tuple[Unseen, ...]:
+def of(timing: Timing, lines: Lines, faults: Findings | None) -> tuple[Unseen, ...]:
     """`faults` is what `check` gave, or None if it could not look."""
+    summary = timing.summary
     found = [
         Unseen(_OF_LINE[gap.kind].format(name=gap.name), lines.source(gap.place[0]))
         for gap in summary.gaps
@@ -43,7 +40,24 @@ def of(summary: Summary, lines: Lines, topology: Topology, faults: Any) -> tuple
         found.append(Unseen("the faults that check finds: it needs the function, not its Lowered"))
     for source in getattr(faults, "not_followed", ()):
         found.append(Unseen("whether devices agree on a value that check could not follow", source))
-    if topology.chip.name not in chips.SPEEDS:
-        found.append(Unseen(f"time, since xlaops has no published speeds of {topology.chip.name}"))
+    found += _of_kernels(timing, lines)
     found += [Unseen(_OF_PROGRAM[gap.kind]) for gap in summary.gaps if gap.kind in _OF_PROGRAM]
     return tuple(dict.fromkeys([*found, Unseen(_COMPILER)]))
+
+
+def _of_kernels(timing: Timing, lines: Lines) -> Iterator[Unseen]:
+    steps = (step for region in timing.summary.regions for step in region.steps)
+    for step in (step for step in steps if step.kind == "kernel"):
+        kernel, counts = timing.summary.kernels[step.call], timing.kernels[step.call]
+        source = lines.source(step.place[0])
+        if kernel.communicates:
+            yield Unseen("what a Pallas kernel sends to other devices", source)
+        if counts.depends_on_data:
+            yield Unseen(
+                "which blocks of a Pallas kernel the data skips: all of them count", source
+            )
+        if counts.has_open_loop:
+            counted = "its cost_estimate counts" if kernel.stated_flops else "it counts as one step"
+            yield Unseen(f"the length of a loop in a Pallas kernel: {counted}", source)
+    if timing.kernels:
+        yield Unseen("the VMEM that Pallas kernels need beyond their blocks and scratch")

@@ -53,6 +53,6 @@ REQUEST = Request(_TEXT.encode(), 4, True, [False, False], [True, True])
 EXPECTED = {
     "collectives": [("all-reduce", "bf16[256]", 3, ((0, 2), (1, 3)))],
     "their lines": [7],
-    "flops": 3 * 2 * 128 * 256 * 256,
+    "flops": [2 * 128 * 256 * 256],
     "bytes of results": [128 * 256 * 2, 0],
 }

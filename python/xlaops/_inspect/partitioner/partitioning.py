@@ -13,7 +13,6 @@ from typing import IO, Any, NamedTuple, Self
 
 import jax
 
-from xlaops._inspect.estimate.chips import Speeds
 from xlaops._inspect.partitioner import known_module
 from xlaops._inspect.partitioner.lowered import Request
 from xlaops._inspect.partitioner.summary import Summary, summarize
@@ -65,10 +64,10 @@ class Partitioner:
         with self._closed_on_failure():
             self._child.send(request)
 
-    def result(self, devices: int, speeds: Speeds | None) -> Partitioned:
+    def result(self, devices: int) -> Partitioned:
         assert self._child
         with self._closed_on_failure():
-            answer = self._child.answer(devices, speeds)
+            answer = self._child.answer(devices)
         if isinstance(answer, str):
             raise PartitionError(f"XLA cannot partition the program: {_one_line(answer)}")
         return answer
@@ -105,10 +104,10 @@ class _Child:
         self.is_busy = True
         self._write(request)
 
-    def answer(self, devices: int, speeds: Speeds | None) -> Partitioned | str:
+    def answer(self, devices: int) -> Partitioned | str:
         """A string is XLA's refusal."""
         if isinstance(answer := self._read(), bytes):
-            answer = Partitioned(_summary(answer, devices, speeds), self._read())
+            answer = Partitioned(_summary(answer, devices), self._read())
         self.is_busy = False
         return answer if isinstance(answer, Partitioned) else str(answer)
 
@@ -131,7 +130,7 @@ class _Child:
 
     def _prove(self) -> None:
         try:
-            answer = self.answer(known_module.REQUEST.devices, None)
+            answer = self.answer(known_module.REQUEST.devices)
         except PartitionError as error:
             raise UnsupportedJaxError.because(f"on a trial program, {error}") from None
         if isinstance(answer, str):
@@ -141,7 +140,7 @@ class _Child:
         seen = {
             "collectives": [(c.kind, c.shape, c.runs, found.groups[c.groups]) for c in sent],
             "their lines": [found.frames[c.place[0] - 1].line for c in sent if c.place[0]],
-            "flops": sum(each.flops for each in found.work),
+            "flops": [s.product.flops for r in found.regions for s in r.steps if s.product],
             "bytes of results": [each.bytes for each in found.results],
         }
         if seen != known_module.EXPECTED:
@@ -173,9 +172,9 @@ def _environment() -> dict[str, str]:
     return kept | {"JAX_PLATFORMS": "cpu", "TPU_SKIP_MDS_QUERY": "1", "PYTHONPATH": path}
 
 
-def _summary(module: bytes, devices: int, speeds: Speeds | None) -> Summary:
+def _summary(module: bytes, devices: int) -> Summary:
     try:
-        return summarize(module, devices, speeds)
+        return summarize(module, devices)
     except ValueError as error:
         raise UnsupportedJaxError.because(f"XLA's module cannot be read: {error}") from None
 

@@ -1,8 +1,7 @@
 """What the Rust reader finds in a partitioned module. Its `summary.rs` explains each field."""
 
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from xlaops._inspect.estimate.chips import Speeds
 from xlaops._inspect.report.report import Phase
 from xlaops._native import summarize_module
 
@@ -31,10 +30,46 @@ class Transfer(NamedTuple):
     runs_needed: int | None
 
 
-class Work(NamedTuple):
-    place: Place
+class KernelArray(NamedTuple):
+    sizes: list[int]
+    values: list[int] | None
+
+
+class Kernel(NamedTuple):
+    body: str
+    arrays: list[KernelArray]
+    stated_flops: int | None
+    stated_bytes: int | None
+    vmem_limit: int | None
+    communicates: bool
+
+
+class Product(NamedTuple):
     flops: int
-    seconds: float
+    batch: int
+    rows: int
+    depth: int
+    columns: int
+    dtypes: tuple[str, str]
+    passes: int
+
+
+class Step(NamedTuple):
+    kind: Literal["compute", "kernel", "collective", "to-host", "to-device", "loop", "branch"]
+    place: Place
+    name: str
+    after: list[int]
+    bytes: int
+    product: Product | None
+    call: int
+    regions: list[int]
+    reads_carry: bool
+    feeds_carry: bool
+
+
+class Region(NamedTuple):
+    trips: int | None
+    steps: list[Step]
 
 
 class Array(NamedTuple):
@@ -64,7 +99,8 @@ class Summary(NamedTuple):
     frames: list[Frame]
     groups: list[tuple[tuple[int, ...], ...]]
     transfers: list[Transfer]
-    work: list[Work]
+    kernels: list[Kernel]
+    regions: list[Region]
     arguments: list[Argument]
     results: list[Array]
     temporaries: list[Array]
@@ -78,18 +114,30 @@ class Summary(NamedTuple):
         return {k: each for k, each in enumerate(self.results) if k not in donated}
 
 
-def summarize(module: bytes, devices: int, speeds: Speeds | None) -> Summary:
-    """Without `speeds`, work's seconds mean nothing. A `ValueError` says what is unreadable."""
-    flops, memory_bytes, _ = speeds or Speeds(1, 1, 1)
-    found = summarize_module(module, devices, flops, memory_bytes)
+def summarize(module: bytes, devices: int) -> Summary:
+    """Reads a serialized `HloModuleProto`. A `ValueError` says what is unreadable."""
+    found = summarize_module(module, devices)
     return Summary(
         frames=[Frame(**fields) for fields in found["frames"]],
         groups=[tuple(map(tuple, rows)) for rows in found["groups"]],
         transfers=[Transfer(**fields) for fields in found["transfers"]],
-        work=[Work(**fields) for fields in found["work"]],
+        kernels=[_kernel(**fields) for fields in found["kernels"]],
+        regions=[_region(**fields) for fields in found["regions"]],
         arguments=[Argument(**fields) for fields in found["arguments"]],
         results=[Array(**fields) for fields in found["results"]],
         temporaries=[Array(**fields) for fields in found["temporaries"]],
         moments=found["moments"],
         gaps=[Gap(**fields) for fields in found["gaps"]],
     )
+
+
+def _kernel(arrays: list[dict[str, Any]], **fields: Any) -> Kernel:
+    return Kernel(arrays=[KernelArray(**array) for array in arrays], **fields)
+
+
+def _region(steps: list[dict[str, Any]], **fields: Any) -> Region:
+    return Region(steps=[_step(**step) for step in steps], **fields)
+
+
+def _step(product: dict[str, Any] | None, **fields: Any) -> Step:
+    return Step(product=Product(**product) if product else None, **fields)

@@ -30,7 +30,7 @@ class Collective:
     #: The `path:line` of each caller of that line, innermost first.
     stack: tuple[Location, ...] = ()
     phase: Phase = "forward"
-    #: An estimate for one run. None for a chip whose links have no published speed.
+    #: An estimate for one run.
     seconds: float | None = None
     #: The part of `seconds` that is spent on the network between slices.
     seconds_between_slices: float = 0.0
@@ -83,9 +83,47 @@ class Cost:
     flops: int
     #: The sum of `bytes` times `count` of its collectives.
     traffic_bytes: int
-    #: Estimates, which are None for a chip with no published figures.
-    compute_seconds: float | None
-    traffic_seconds: float | None
+    compute_seconds: float
+    #: Of its collectives and its copies to and from the host.
+    traffic_seconds: float
+    #: The part of `traffic_seconds` that runs beside compute.
+    hidden_seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A Pallas kernel as one line calls it in one pass. The figures are for one run."""
+
+    name: str
+    source: Location | None
+    phase: Phase
+    #: How often it runs in one call of the program.
+    count: int
+    #: Of the products that run, which leaves out the blocks that a mask skips.
+    flops: int
+    seconds: float
+    #: The least VMEM that it needs: its blocks, with their second buffers, and its scratch.
+    vmem_bytes: int
+    #: Its own `vmem_limit_bytes`, or None if it leaves the limit to the compiler's flag.
+    vmem_limit: int | None
+    #: All the VMEM of a core.
+    vmem_capacity: int
+
+
+@dataclass(frozen=True)
+class Span:
+    """An op on the estimated time line. One in a loop is stretched over all of the loop's trips."""
+
+    #: In seconds from the start of the call.
+    start: float
+    seconds: float
+    hidden_seconds: float
+    lane: Literal["compute", "links", "between slices", "host"]
+    #: Such as `dot f32[8,8]`, `all-gather f32[8,8]` or a kernel's name.
+    name: str
+    count: int
+    source: Location | None
+    phase: Phase
 
 
 @dataclass(frozen=True)
@@ -115,9 +153,9 @@ class Report:
     fits: bool | None = None
     #: What is alive at the peak, largest first.
     buffers: tuple[Buffer, ...] = field(default=(), repr=False)
-    #: Of matrix products, convolutions and kernels that state their cost, with loops counted.
+    #: Of matrix products, convolutions and Pallas kernels, with loops counted.
     flops: int = 0
-    #: An estimate for one call: `compute_seconds` and `traffic_seconds`, with none hidden.
+    #: An estimate for one call: `compute_seconds + traffic_seconds - hidden_seconds`.
     seconds: float | None = None
     compute_seconds: float | None = None
     traffic_seconds: float | None = None
@@ -129,6 +167,15 @@ class Report:
     unseen: tuple[Unseen, ...] = ()
     #: The findings that a comment on their line accepts.
     accepted: tuple[Finding, ...] = field(default=(), repr=False)
+    #: The part of `traffic_seconds` that runs beside compute that does not depend on it.
+    hidden_seconds: float | None = None
+    #: Useful flops over the bfloat16 flops that the device could do in `seconds`. Recomputed
+    #: flops, and those that other devices repeat, are not useful.
+    utilization: float | None = None
+    #: Dearest first.
+    kernels: tuple[Kernel, ...] = field(default=(), repr=False)
+    #: The ops in the order of their starts. A long program is thinned to its 2,048 longest.
+    schedule: tuple[Span, ...] = field(default=(), repr=False)
 
 
 def with_findings(report: Report, *more: Finding) -> Report:

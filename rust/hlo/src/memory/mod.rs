@@ -13,7 +13,7 @@ use crate::Amount;
 use crate::flows::state::Pairs;
 use crate::graph::{ENTRY, Graph, OpId, RegionId};
 use lifetimes::Lifetimes;
-use steps::{Buffer, Steps};
+use steps::{Buffer, StepId, Steps};
 
 /// What a region needs beside its parameters and results.
 #[derive(Clone, Default)]
@@ -31,20 +31,39 @@ pub fn fuse(graph: &Graph) -> Vec<Steps> {
     (0..graph.regions.len()).map(|region| steps::of(graph, &casts, &fusion, region)).collect()
 }
 
-pub fn temporaries(graph: &Graph, all: &[Steps], donations: &Pairs) -> Temporaries {
-    of_region(graph, all, ENTRY, donations)
+/// Also returns the order of each region's steps that the figures rest on.
+pub fn temporaries(
+    graph: &Graph,
+    all: &[Steps],
+    donations: &Pairs,
+) -> (Temporaries, Vec<Vec<StepId>>) {
+    let mut orders = vec![Vec::new(); all.len()];
+    (of_region(graph, all, ENTRY, donations, &mut orders), orders)
 }
 
-fn of_region(graph: &Graph, all: &[Steps], region: RegionId, donations: &Pairs) -> Temporaries {
+fn of_region(
+    graph: &Graph,
+    all: &[Steps],
+    region: RegionId,
+    donations: &Pairs,
+    orders: &mut [Vec<StepId>],
+) -> Temporaries {
     let steps = &all[region];
-    let of_inner = |&inner: &RegionId| {
+    let mut of_inner = |&inner: &RegionId| {
         // A loop's state is updated in place, as a donated argument is.
         let is_body = graph.loop_of(inner).is_some();
         let positions = 0..graph.regions[inner].roots.len();
-        of_region(graph, all, inner, &positions.map(|at| is_body.then_some(at)).collect())
+        of_region(graph, all, inner, &positions.map(|at| is_body.then_some(at)).collect(), orders)
     };
     let inner: Vec<_> = (steps.steps.iter())
-        .map(|step| graph.ops[step.op].regions.iter().map(of_inner).max_by_key(|each| each.peak))
+        .map(|step| {
+            graph.ops[step.op]
+                .regions
+                .iter()
+                .filter(|_| !step.is_early_cast)
+                .map(&mut of_inner)
+                .max_by_key(|each| each.peak)
+        })
         .collect();
     let inner_peak = |step: usize| inner[step].as_ref().map_or(0, |each| each.peak);
 
@@ -69,5 +88,6 @@ fn of_region(graph: &Graph, all: &[Steps], region: RegionId, donations: &Pairs) 
         let within = inner[step].iter().flat_map(|each| &each.moments);
         moments.extend(within.map(|&(bytes, op)| (own + bytes, op)));
     }
+    orders[region] = order;
     Temporaries { peak, at_peak, moments }
 }

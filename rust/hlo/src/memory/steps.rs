@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use super::casts::Casts;
 use super::fusion::{Fusion, is_cheap};
-use crate::Amount;
 use crate::graph::{Code, Graph, Op, OpId, RegionId, ValueId};
+use crate::{Amount, products};
 
 pub type BufferId = usize;
 pub type StepId = usize;
@@ -46,6 +46,8 @@ pub struct Step {
     pub reuses: Vec<(BufferId, BufferId)>,
     /// It only fetches or fills, so that nothing is gained by running it early.
     pub is_preparation: bool,
+    /// It casts a loop's input to bfloat16. Its `op` made that input, and only names its line.
+    pub is_early_cast: bool,
     pub role: Role,
     /// The bytes that pass between the memory and the core.
     pub moved: Amount,
@@ -163,6 +165,10 @@ impl Builder<'_> {
                 read.bytes / (elements(op.inputs[0]) / elements(op.results[0])).max(1)
             }
             Code::Update | Code::Scatter if position == 0 => 0,
+            Code::RaggedProduct if position == 1 => {
+                let (reached, groups) = products::groups_reached(self.graph, op);
+                read.bytes / groups * reached
+            }
             _ if op.aliases().any(|(_, input)| input == op.inputs[position]) => 0,
             _ => read.bytes,
         };
@@ -237,7 +243,14 @@ impl Builder<'_> {
             let mut step = self.step(id, &self.forms[&value]);
             step.moved += self.built.buffers[cast].bytes;
             let op = self.graph.values[value].op;
-            self.built.steps.push(Step { op, makes: vec![cast], is_preparation: true, ..step });
+            self.built.steps.push(Step {
+                op,
+                makes: vec![cast],
+                is_preparation: true,
+                is_early_cast: true,
+                role: Role::Brief,
+                ..step
+            });
             self.early_casts.insert(value, self.stored(cast));
         }
         self.early_casts[&value].clone()

@@ -2,7 +2,7 @@
 
 use prost::Message;
 use xlaops_hlo::proto::*;
-use xlaops_hlo::{Error, Speeds, Summary, summarize};
+use xlaops_hlo::{Error, Summary, summarize};
 
 pub const DEVICES: usize = 4;
 pub const F32: i32 = 11;
@@ -125,7 +125,7 @@ pub fn program(fill: impl FnOnce(&mut Body)) -> Module {
 }
 
 pub fn read_bytes(bytes: &[u8]) -> Result<Summary, Error> {
-    summarize(bytes, DEVICES, Speeds { flops: 1e12, bytes: 1e9 })
+    summarize(bytes, DEVICES)
 }
 
 pub fn read(module: &Module) -> Result<Summary, Error> {

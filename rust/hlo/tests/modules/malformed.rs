@@ -4,7 +4,7 @@ use crate::building::*;
 use fastrand::Rng;
 use prost::Message;
 use xlaops_hlo::proto::*;
-use xlaops_hlo::{Speeds, summarize};
+use xlaops_hlo::summarize;
 
 #[rustfmt::skip]
 const OPCODES: &[&str] = &[
@@ -72,8 +72,7 @@ fn a_broken_module_is_refused() {
     module.stack_frames.as_mut().unwrap().frames[0].caller = 2;
     refused(&module, "stack frame is broken");
     for devices in [0, usize::MAX] {
-        let speeds = Speeds { flops: 1.0, bytes: 1.0 };
-        assert!(summarize(&rich().encode_to_vec(), devices, speeds).is_err());
+        assert!(summarize(&rich().encode_to_vec(), devices).is_err());
     }
 }
 

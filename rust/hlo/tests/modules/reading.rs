@@ -41,11 +41,12 @@ fn collectives_have_their_kinds_counts_and_places() {
     let sum = &found.transfers[1];
     assert_eq!((sum.place.phase, sum.runs_needed), (Phase::Backward, Some(1)));
     assert_eq!(found.frames[sum.place.frame as usize - 1].line, 7);
-    let flops: Amount = found.work.iter().map(|work| work.flops).sum();
-    assert_eq!(flops, 5 * 2 * 128 * 128 * 128);
+    let body = &found.regions[1];
+    let flops: Amount = body.steps.iter().filter_map(|step| step.product).map(|p| p.flops).sum();
+    assert_eq!((body.trips, flops), (Some(5), 2 * 128 * 128 * 128));
     let mut gaps: Vec<_> = found.gaps.iter().map(|gap| gap.kind).collect();
     gaps.dedup();
-    assert_eq!(gaps, ["branch", "host", "kernel", "kernel cost"]);
+    assert_eq!(gaps, ["branch", "host"]);
 }
 
 #[test]
