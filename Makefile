@@ -8,7 +8,6 @@ SWEEP_TRIALS ?= 10000
 COMPARE_TRIALS ?= 1000
 BASE ?= HEAD~1
 NEW ?= HEAD
-COMMITS ?= HEAD~4..HEAD
 
 export PATH := $(BIN):$(PATH)
 export VIRTUAL_ENV := $(abspath $(VENV))
@@ -122,7 +121,8 @@ fuzz: build
 fuzz: export PYTHONPATH := python:tests:.
 
 # asv builds each commit in a checkout of its own. This lets them share compiled dependencies.
-bench-compare site: export CARGO_TARGET_DIR := $(abspath .asv/target)
+SHARED_BUILD := CARGO_TARGET_DIR=$(abspath .asv/target)
+HEADLINES := --bench '^all_to_all.AllToAll.*time|^layouts.Transpose|^calls.CallRatios'
 
 .asv/machine: $(VENV)/ready
 	$(ASV) machine --yes
@@ -136,15 +136,25 @@ bench-check: build .asv/machine
 	XLAOPS_BENCH_SMALL=1 $(ASV) run --python=same --quick --dry-run --show-stderr
 
 bench-compare: .asv/machine
-	$(BIN)/python -m benches.compare --base $(BASE) --new $(NEW) $(BENCH_FLAGS)
+	$(SHARED_BUILD) $(BIN)/python -m benches.compare --base $(BASE) --new $(NEW) $(BENCH_FLAGS)
 
 bench-noise: build .asv/machine
 	$(BIN)/python -m benches.compare --noise 4 $(BENCH_FLAGS)
 
+# The page gets its scripts from the last release of asv that included them.
+.asv/asv-0.5.1.tar.gz: | $(VENV)/ready
+	$(BIN)/python -m pip download --quiet --no-deps --no-binary asv --dest .asv asv==0.5.1
+
 # Status 2 says that a benchmark failed, as one does at a commit from before what it measures.
-site: .asv/machine
-	$(ASV) run --skip-existing-successful $(BENCH_FLAGS) $(COMMITS) || test $$? = 2
+site: build .asv/machine .asv/asv-0.5.1.tar.gz
+ifdef COMMITS
+	$(SHARED_BUILD) $(ASV) run --skip-existing-successful $(or $(BENCH_FLAGS),$(HEADLINES)) $(COMMITS) \
+		|| test $$? = 2
+else
+	$(ASV) run --python=same --set-commit-hash $$(git rev-parse HEAD) $(or $(BENCH_FLAGS),$(HEADLINES))
+endif
 	$(ASV) publish
+	$(BIN)/python -m benches.dashboard .asv/html .asv/asv-0.5.1.tar.gz
 
 dashboard: site
 	$(ASV) preview

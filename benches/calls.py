@@ -9,7 +9,7 @@ from typing import Any
 
 import xlaops
 
-from .racing import Run, ratio, scaled, speed_against
+from .racing import Run, ratio, scaled, speed_against, titled
 
 
 def contenders(op: str, mode: str) -> dict[str, Run]:
@@ -33,11 +33,11 @@ def contenders(op: str, mode: str) -> dict[str, Run]:
     }
     tensors, constants, peer = calls[op]
     if mode == "eager":
-        ours = partial(getattr(xlaops.raw_ops, op), **tensors, **constants)
-        theirs = partial(peer, *tensors.values())
+        subject = partial(getattr(xlaops.raw_ops, op), **tensors, **constants)
+        peer_call = partial(peer, *tensors.values())
         return {
-            "xlaops": lambda: ours().block_until_ready(),
-            "jax": lambda: theirs().block_until_ready(),
+            "xlaops": lambda: subject().block_until_ready(),
+            "jax": lambda: peer_call().block_until_ready(),
         }
     specs = {name: xlaops.TensorSpec(x.shape, x.dtype) for name, x in tensors.items()}
     structs = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in tensors.values()]
@@ -58,6 +58,7 @@ class Call:
         self.run = contenders(op, mode)[contender]
         self.run()
 
+    @titled("One small op: time of a call")
     def time_call(self, *_: str) -> None:
         self.run()
 
@@ -65,6 +66,7 @@ class Call:
 class CallRatios:
     params, param_names = Call.params[:2], Call.param_names[:2]
 
+    @titled("One small op: time against JAX")
     @ratio
     def track_time(self, op: str, mode: str) -> float:
         runs = contenders(op, mode)
@@ -77,20 +79,24 @@ class Replicate:
     params = ("arrays", "a pytree and a constant")
     param_names = ("arguments",)
 
+    @titled("Replicate: time of a call against jit")
     @ratio
     def track_time_against_jit(self, arguments: str) -> float:
         import jax
 
         x = jax.numpy.ones((4, 8, 8))
         if arguments == "arrays":
-            ours, theirs = xlaops.replicate(lambda x: x + 1, 4), jax.jit(lambda x: x + 1)
+            subject, peer_call = xlaops.replicate(lambda x: x + 1, 4), jax.jit(lambda x: x + 1)
             given: tuple[Any, ...] = (x,)
         else:
-            ours = xlaops.replicate(lambda tree, k: tree["x"] + k, 4, in_axes=(0, None))
-            theirs, given = jax.jit(lambda tree, k: tree["x"] + k, static_argnums=1), ({"x": x}, 1)
+            subject = xlaops.replicate(lambda tree, k: tree["x"] + k, 4, in_axes=(0, None))
+            peer_call, given = (
+                jax.jit(lambda tree, k: tree["x"] + k, static_argnums=1),
+                ({"x": x}, 1),
+            )
         return 1 / speed_against(
-            [lambda: theirs(*given).block_until_ready()],
-            lambda: ours(*given).block_until_ready(),
+            [lambda: peer_call(*given).block_until_ready()],
+            lambda: subject(*given).block_until_ready(),
             calls=scaled(300),
             rounds=25,
         )
@@ -101,6 +107,7 @@ class Import:
     param_names = ("module",)
     rounds = 1
 
+    @titled("Import: time")
     def timeraw_import(self, module: str) -> str:
         return f"import {module}"
 
@@ -108,6 +115,7 @@ class Import:
 class Generate:
     rounds, repeat = 1, 3
 
+    @titled("Generating code from the specs: time")
     def time_make_gen(self) -> None:
         # asv checks out the commit under test here, unless it runs in the working tree.
         root = Path(os.environ.get("ASV_BUILD_DIR") or Path(__file__).parent.parent)

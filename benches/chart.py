@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from . import shuffle
+from .all_to_all import AllToAllRatios
 
 CHART = Path(__file__).parent.parent / "docs/shuffle.svg"
 
@@ -10,8 +10,8 @@ CHART = Path(__file__).parent.parent / "docs/shuffle.svg"
 def main() -> None:
     import matplotlib.pyplot as plt
 
-    workloads, peers = shuffle.AllToAllRatios.params
-    measure = shuffle.AllToAllRatios().track_time
+    workloads, peers = AllToAllRatios.params
+    measure = AllToAllRatios().track_time
     speeds = {peer: [1 / measure(workload, peer) for workload in workloads] for peer in peers}
     print(f"| workload | {' | '.join(peers)} |\n|{' --- |' * (len(peers) + 1)}")
     for workload, *row in zip(workloads, *speeds.values(), strict=True):

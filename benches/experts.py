@@ -9,7 +9,7 @@ import timeit
 from importlib.util import find_spec
 from typing import Any
 
-from .racing import IS_SMALL, ratio, speed_against
+from .racing import IS_SMALL, ratio, speed_against, titled
 
 TOPOLOGIES = "v5e:4x4", "v5p:2x2x4", "v6e:4x4"
 WIRES = "bfloat16", "float8_e4m3fn"
@@ -32,12 +32,16 @@ def kept(**options: Any) -> int:
 class Deduplicated:
     """With `deduplicate` over without, for k = 8 on 16 devices."""
 
+    @titled("Expert layer: rows sent with deduplicate", unit="of those without")
     def track_rows_sent(self) -> float:
         from .models.expert_layers import rows_sent
 
         plain, once = rows_sent(16, 8)[1]
         return once / plain
 
+    @titled(
+        "Expert layer: bytes kept for the backward pass with deduplicate", unit="of those without"
+    )
     def track_kept_for_backward(self) -> float:
         return kept(deduplicate=True) / kept()
 
@@ -47,12 +51,13 @@ class OnCpu:
     param_names = ("experts",)
     timeout = 300
 
+    @titled("Expert layer: time on CPU against a dense layer")
     @ratio
     def track_time_against_dense(self, experts: int) -> float:
         from .models.expert_layers import steps_on_cpu
 
-        ours, theirs = steps_on_cpu(experts)
-        return 1 / speed_against([theirs], ours, rounds=5)
+        subject, peer = steps_on_cpu(experts)
+        return 1 / speed_against([peer], subject, rounds=5)
 
 
 class ForTpu:
@@ -64,10 +69,11 @@ class ForTpu:
         if IS_SMALL or not find_spec("libtpu"):
             raise NotImplementedError("this needs libtpu, and has no small size")
 
+    @titled("Expert layer: temporaries on TPU against a hand-written layer")
     @ratio
     def track_temporaries_against_hand(self, topology: str, wire: str) -> float:
-        (ours, _), (theirs, _) = for_tpu(topology, wire)
-        return ours / theirs
+        (subject, _), (peer, _) = for_tpu(topology, wire)
+        return subject / peer
 
 
 def main() -> None:
@@ -98,7 +104,9 @@ def main() -> None:
     row("capacity", "kept without", "with deduplicate", "and a checkpoint")
     for room in 1, 1.25, 1.5, 2:
         plain = kept(room=room)
-        sizes = (kept(room=room, deduplicate=True, recompute=each) for each in (False, True))
+        sizes = (
+            kept(room=room, deduplicate=True, recompute=recompute) for recompute in (False, True)
+        )
         row(room, gib(plain), *(f"{gib(size)}, {size / plain:.2f}" for size in sizes))
     if not find_spec("libtpu"):
         print("libtpu is not installed, so the table of TPUs is skipped")

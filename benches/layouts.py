@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from xlaops import host
 
-from .racing import IS_SMALL, Run, ratio, scaled, speed_against
-from .shuffle import COPIES
+from .all_to_all import COPIES
+from .racing import IS_SMALL, Run, ratio, scaled, speed_against, titled
 
 Arrays = Sequence[NDArray[Any]]
 
@@ -41,6 +41,7 @@ class Transpose:
     params = (few(list(TRANSPOSES)), ["numpy", *COPIES])
     param_names = ("workload", "against")
 
+    @titled("Transpose: time against a peer")
     @ratio
     def track_time(self, workload: str, against: str) -> float:
         shape, axes, dtype = TRANSPOSES[workload]
@@ -54,11 +55,11 @@ class Transpose:
 
 def by_slicing(shards: Arrays, old: int, new: int, out: Arrays | NDArray[Any]) -> None:
     """NumPy at its best: each piece goes straight to its place."""
-    each = len(out) // len(shards)
+    parts = len(out) // len(shards)
     for number, shard in enumerate(shards):
         if old == new:
             for target, piece in zip(
-                out[number * each :], np.split(shard, each, new), strict=False
+                out[number * parts :], np.split(shard, parts, new), strict=False
             ):
                 target[...] = piece
         else:
@@ -107,14 +108,14 @@ class Reshard:
             shards, old, new, out or np.empty((16, *shape), "float32")
         )
 
+    @titled("Reshard: time against NumPy slicing")
     @ratio
     def track_time_against_slicing(self, *_: str) -> float:
         return 1 / speed_against([self.slicing], self.xlaops, rounds=5)
 
+    @titled("Reshard: peak allocation", unit="MiB")
     def track_peak_memory(self, *_: str) -> float:
         return peak_mib(self.xlaops)
-
-    track_peak_memory.unit = "MiB"  # type: ignore[attr-defined]
 
 
 class ManyShards:
@@ -129,11 +130,13 @@ class ManyShards:
         mesh, side = AbstractMesh((count,), ("i",)), scaled(8192)
         rows, columns = (NamedSharding(mesh, PartitionSpec(*s)) for s in (["i"], [None, "i"]))
         old, new = (
-            np.ones((count, *each.shard_shape((side, side))), "float32") for each in (rows, columns)
+            np.ones((count, *sharding.shard_shape((side, side))), "float32")
+            for sharding in (rows, columns)
         )
         given, out = (old, new) if shards == "stacked" else (list(old), list(new))
         return lambda: host.reshard(given, rows, columns, out=out)
 
+    @titled("Reshard: time among 4,096 shards against 128")
     @ratio
     def track_time_of_4096_over_128(self, shards: str) -> float:
         coarse, fine = (self.reshard(scaled(count), shards) for count in (128, 4096))
@@ -155,10 +158,12 @@ def main() -> None:
     print("| --- " * 5 + "|")
     for workload in workloads:
         for result in results:
-            each = Reshard()
-            each.setup(workload, result)
-            speed = 1 / each.track_time_against_slicing()
-            peaks = " | ".join(f"{peak_mib(run):.2f}" for run in (each.xlaops, each.slicing))
+            benchmark = Reshard()
+            benchmark.setup(workload, result)
+            speed = 1 / benchmark.track_time_against_slicing()
+            peaks = " | ".join(
+                f"{peak_mib(run):.2f}" for run in (benchmark.xlaops, benchmark.slicing)
+            )
             print(f"| {workload} | {result} | {speed:.2f} | {peaks} |", flush=True)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 import xlaops
 
-from .racing import ratio, scaled, speed_against
+from .racing import ratio, scaled, speed_against, titled
 
 CASES = (
     "stem convolution",
@@ -98,15 +98,16 @@ class RealSizes:
     param_names = ("op",)
     timeout = 300
 
+    @titled("Ops at real sizes: time against hand-written lax")
     @ratio
     def track_time_against_lax(self, name: str) -> float:
         import jax
 
-        ours, theirs, arrays = case(name)
+        subject, peer, arrays = case(name)
         arguments = jax.device_put(arrays)
 
         def waited(function: Callable[..., Any]) -> Callable[[], object]:
             compiled = jax.jit(function)
             return lambda: jax.block_until_ready(compiled(*arguments))
 
-        return 1 / speed_against([waited(theirs)], waited(ours), rounds=15)
+        return 1 / speed_against([waited(peer)], waited(subject), rounds=15)

@@ -16,7 +16,7 @@ import numpy as np
 
 import xlaops
 
-from .racing import IS_SMALL, ratio, scaled, speed_against
+from .racing import IS_SMALL, ratio, scaled, speed_against, titled
 
 #: A function of one replica, and the arguments of all.
 Program = tuple[Callable[..., Any], list[Any]]
@@ -71,11 +71,11 @@ def speed_over_xla(fn: Callable[..., Any], arrays: list[Any], rounds: int = 5) -
     import jax
 
     arguments = jax.device_put(arrays)
-    ours = xlaops.replicate(fn, len(arrays[0]))
-    theirs = jax.jit(jax.export.export(jax.jit(ours))(*arguments).call)
+    subject = xlaops.replicate(fn, len(arrays[0]))
+    peer = jax.jit(jax.export.export(jax.jit(subject))(*arguments).call)
     return speed_against(
-        [lambda: jax.block_until_ready(theirs(*arguments))],
-        lambda: jax.block_until_ready(ours(*arguments)),
+        [lambda: jax.block_until_ready(peer(*arguments))],
+        lambda: jax.block_until_ready(subject(*arguments)),
         rounds=rounds,
     )
 
@@ -114,6 +114,7 @@ class Exchange:
     params = (list(PROGRAMS)[-1:] if IS_SMALL else list(PROGRAMS), SETTINGS[::2])
     param_names = ("program", "setting")
 
+    @titled("Shared device: time of an exchange against plain XLA")
     @ratio
     def track_time_against_xla(self, program: str, setting: str) -> float:
         return 1 / speed(program, setting)
@@ -123,6 +124,7 @@ class Model:
     params = tuple(MODELS)
     param_names = ("model",)
 
+    @titled("Shared device: time of a model against plain XLA")
     @ratio
     def track_time_against_xla(self, model: str) -> float:
         return 1 / speed_over_xla(*MODELS[model]())

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from xlaops import host
 
-from .racing import IS_SMALL, Run, ratio, scaled, speed_against
+from .racing import IS_SMALL, Run, ratio, scaled, speed_against, titled
 
 
 class Workload(NamedTuple):
@@ -109,9 +109,11 @@ class AllToAll:
         self.run = Contenders(WORKLOADS[workload]).xlaops(result == "new")
         self.run()
 
+    @titled("All-to-all: time of one call")
     def time_shuffle(self, *_: str) -> None:
         self.run()
 
+    @titled("All-to-all: peak memory of the process")
     def peakmem_shuffle(self, *_: str) -> None:
         self.run()
 
@@ -120,20 +122,22 @@ class AllToAllRatios:
     params = (NAMES, ["best peer, new", "best peer, out", "plain copy", "limit"])
     param_names = ("workload", "against")
 
+    @titled("All-to-all: time against a peer")
     @ratio
     def track_time(self, workload: str, against: str) -> float:
-        each, is_new = Contenders(WORKLOADS[workload]), against.endswith("new")
+        race, is_new = Contenders(WORKLOADS[workload]), against.endswith("new")
         if against in COPIES:
-            peers = COPIES[against](each.x, each.out)
+            peers = COPIES[against](race.x, race.out)
         else:
-            peers = list(filter(None, (each.numpy(is_new), each.torch(is_new), each.xla(is_new))))
-        calls = min(max(scaled(64 << 20) // each.x.nbytes, 1), 2000)
-        return 1 / speed_against(peers, each.xlaops(is_new), calls)
+            peers = list(filter(None, (race.numpy(is_new), race.torch(is_new), race.xla(is_new))))
+        calls = min(max(scaled(64 << 20) // race.x.nbytes, 1), 2000)
+        return 1 / speed_against(peers, race.xlaops(is_new), calls)
 
 
 class Scaling:
     timeout = 300
 
+    @titled("All-to-all: time per byte at 1.25 GiB against 128 MiB")
     @ratio
     def track_time_per_byte_at_ten_times_the_size(self) -> float:
         small, large = (
@@ -159,9 +163,11 @@ class Ragged:
         self.run: Run = lambda: host.ragged_all_to_all(operand, output, *vectors, out=output)
         self.copies = plain_copies(operand, output)
 
+    @titled("Ragged all-to-all: time of 128 MiB")
     def time_ragged(self, replicas: int) -> None:
         self.run()
 
+    @titled("Ragged all-to-all: time against a plain copy")
     @ratio
     def track_time_against_a_plain_copy(self, replicas: int) -> float:
         return 1 / speed_against(self.copies, self.run)
