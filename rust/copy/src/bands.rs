@@ -13,27 +13,15 @@ use crate::job::Job;
 use crate::kernels::{LINE, VECTOR};
 use crate::sheet::{Joined, Sheet};
 use crate::simplify::{Nest, SOURCE, Side, TARGET};
-use crate::tuning::Tuning;
+use crate::tuning::{
+    FEW_ROWS, LONGEST_BANDED_RUN, MAX_COLUMNS, ROWS_ABREAST, SHORT, STRETCH, Tuning, WAYS,
+    WRITTEN_SETS,
+};
 use crate::wide_bands;
 
-/// Longer runs are as fast in any order: past the cache, and within it.
-const LONGEST_STREAMED_RUN: usize = 128 * LINE;
-const LONGEST_CACHED_RUN: usize = LINE;
-/// A band has at most this many columns, so that the TLB keeps the page of each for the next band.
-const MAX_COLUMNS: usize = 2048;
-/// The CPU follows reads in this many places by itself.
-pub(crate) const FEW_ROWS: usize = 16;
-/// Rows or columns up to this long mostly lie side by side, and are best taken whole.
-pub(crate) const SHORT: usize = 16 * LINE;
-/// Memory serves stretches of this length about as well as longer ones.
-pub(crate) const STRETCH: usize = 4 * LINE;
-/// Lines that are written in a row wait for each other unless they fall in this many sets.
-const WRITTEN_SETS: usize = 32;
-/// The fewest lines that a set of the first cache holds.
-pub(crate) const WAYS: usize = 8;
-
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Route {
+/// How a band reaches the target.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Writes {
     /// From the registers to the target, through the cache.
     Cached,
     /// The same past the cache. Only a band with the odd end of its columns is staged.
@@ -49,7 +37,7 @@ pub(crate) enum Route {
 /// Every band, block and strip is a line or more each way.
 pub(crate) struct Banding {
     pub sheet: Sheet,
-    pub route: Route,
+    pub writes: Writes,
     pub rows: Cut,
     pub columns: Cut,
     /// The fewest elements that are a line or more.
@@ -59,8 +47,8 @@ pub(crate) struct Banding {
     pub strip: usize,
     /// If bands have all the rows: how many columns later the target goes on where one ends.
     pub sequel: Option<usize>,
-    /// Whether a block is asked for a line of each row at a time, and not row by row.
-    pub is_fetched_abreast: bool,
+    /// A block is prefetched a line from each of this many rows at a time.
+    pub fetched_abreast: usize,
     /// Whether the rows that fill a register would push each other out of the first cache.
     pub rows_collide: bool,
     /// Whether all columns start a line of the target at the same row.
@@ -74,7 +62,7 @@ impl Banding {
     /// None if tiles suit the job better.
     pub fn new(job: &Job, tuning: &Tuning) -> Option<Self> {
         let (nest, width, cache) = (job.nest, job.nest.run(), tuning.tile_bytes);
-        if width > if job.stream { LONGEST_STREAMED_RUN } else { LONGEST_CACHED_RUN } {
+        if width > LONGEST_BANDED_RUN[usize::from(job.stream)] {
             return None;
         }
         let sheet = Sheet::of(nest)?;
@@ -92,14 +80,14 @@ impl Banding {
         let lead = first_row_on_a_line(job, &sheet);
         let cached = Self {
             sheet,
-            route: Route::Cached,
+            writes: Writes::Cached,
             rows: Cut::new(rows, lead.unwrap_or(0), raised((4 * line).max(FEW_ROWS)), line),
             columns: Cut::new(columns, 0, length, line),
             line,
             block: length,
             strip: length,
             sequel: None,
-            is_fetched_abreast: false,
+            fetched_abreast: 1,
             rows_collide: false,
             are_in_step: lead.is_some(),
             wrap: 0,
@@ -114,42 +102,40 @@ impl Banding {
         let is_short = has_odd_ends && rows * width <= SHORT;
         // The columns that are written in turn before any gets its next line.
         let abreast = if width < VECTOR { VECTOR / width } else { FEW_ROWS };
-        let (route, height) = if width >= LINE {
-            (Route::Runs, STRETCH.div_ceil(width))
+        let (writes, height) = if width >= LINE {
+            (Writes::Runs, STRETCH.div_ceil(width))
         } else if lead.is_some() && !is_short && written_sets >= abreast.min(columns) {
-            (Route::Direct, line * direct_lines(written_sets, width))
+            (Writes::Direct, line * direct_lines(written_sets, width))
         } else if rows * width <= STRETCH || columns * width <= STRETCH / 2 {
             // Tiles join such short sides for less, since all of them follow one recipe.
             return None;
         } else if written_sets * STRETCH < WRITTEN_SETS * LINE {
-            (Route::Staged, (2 * STRETCH).div_ceil(width))
+            (Writes::Staged, (2 * STRETCH).div_ceil(width))
         } else {
-            (Route::Staged, if width < 8 { STRETCH.div_ceil(width) } else { FEW_ROWS })
+            (Writes::Staged, if width < 8 { STRETCH.div_ceil(width) } else { FEW_ROWS })
         };
         let sequel = cached.sheet.sequel(nest).filter(|&later| later < length);
-        let is_whole = route != Route::Direct
+        let is_whole = writes != Writes::Direct
             && (rows <= raised(height) * 3 / 2 || (is_short && sequel.is_some()));
         let (lead, height) = if is_whole { (0, rows) } else { (lead.unwrap_or(0), raised(height)) };
 
-        let has_short_rows = columns * width <= SHORT;
-        let is_fetched_abreast =
-            width < LINE && !has_short_rows && (height <= FEW_ROWS || read_sets >= WAYS);
-        let block = if is_fetched_abreast {
-            (cache / 8 / height).max(2 * LINE).div_ceil(width)
-        } else if has_short_rows && height * columns * width <= cache / 2 {
-            length
-        } else {
-            (cache / 4 / height).max(STRETCH).div_ceil(width)
+        let (fetched_abreast, block_bytes) = match height {
+            _ if width >= LINE => (1, cache / 4),
+            _ if columns * width <= SHORT => (1, 2 * cache),
+            ..=FEW_ROWS => (height, cache / 8),
+            // The CPU cannot follow all rows of a tall band, so each gets a long stretch in its turn.
+            _ => (ROWS_ABREAST, 2 * cache),
         };
+        let block = (block_bytes / height).max(STRETCH).div_ceil(width);
         // The last column of an odd width is moved more slowly, so its strips have many.
         let fewest = if width.is_power_of_two() { 1 } else { 16 };
         Some(Self {
-            route,
+            writes,
             rows: Cut::new(rows, lead, height, line),
             block: length.div_ceil((length / block).max(1)).next_multiple_of(line),
             strip: (cache / 16 / (height * width)).max(fewest).next_multiple_of(line),
             sequel: sequel.filter(|_| is_whole),
-            is_fetched_abreast,
+            fetched_abreast,
             rows_collide: read_sets * WAYS < 2 * VECTOR / width,
             ..cached
         })
@@ -180,7 +166,7 @@ fn direct_lines(sets: usize, width: usize) -> usize {
 pub(crate) fn first_row_on_a_line(job: &Job, sheet: &Sheet) -> Option<usize> {
     let (gap, width) = (job.buffers.target.addr().wrapping_neg() % LINE, job.nest.run());
     let mut others = job.nest.loops[1 + sheet.rows.len()..].iter();
-    let are_in_step = others.all(|each| each.strides[TARGET].unsigned_abs().is_multiple_of(LINE));
+    let are_in_step = others.all(|axis| axis.strides[TARGET].unsigned_abs().is_multiple_of(LINE));
     (are_in_step && VECTOR.is_multiple_of(width) && gap.is_multiple_of(width)).then(|| gap / width)
 }
 

@@ -4,10 +4,7 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 
 use crate::plan::PlanError;
 use crate::threads::{Threads, available, share};
-use crate::tuning::Tuning;
-
-/// With this many targets for each thread, whole targets even out among them.
-const TARGETS_PER_THREAD: usize = 4;
+use crate::tuning::{FEWEST_TASKS, Tuning};
 
 /// Calls `fill` once for each target, with the tuning and threads that its copies should use. The
 /// targets have `bytes` in all. Gives the first error.
@@ -22,7 +19,7 @@ pub fn fill_each<T: Send>(
     if bytes >= tuning.stream_bytes {
         inner.stream_bytes = tuning.stream_bytes.min(tuning.thread_bytes);
     }
-    if bytes <= tuning.thread_bytes || targets.len() / TARGETS_PER_THREAD < available(threads) {
+    if bytes <= tuning.thread_bytes || targets.len() / FEWEST_TASKS < available(threads) {
         return targets.iter_mut().try_for_each(|target| fill(target, &inner, threads));
     }
     share_each(targets, bytes, tuning, threads, |target| fill(target, &inner, Threads::Caller))

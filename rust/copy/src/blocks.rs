@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::bands::Banding;
 use crate::cut::Cut;
 use crate::job::{Buffers, Job};
-use crate::kernels::{Prefetch, list_lines, list_lines_abreast};
+use crate::kernels::{Prefetch, list_lines};
 use crate::sheet::Joined;
 use crate::simplify::{SOURCE, TARGET};
 
@@ -71,8 +71,7 @@ impl Fetcher {
         let kind = if block == 0 { 0 } else { 1 + usize::from(block + 1 == band.blocks.count) };
         let (bytes, lines) = &mut self.listed[kind];
         if std::mem::replace(bytes, part.len() * width) != *bytes {
-            let list = if banding.is_fetched_abreast { list_lines_abreast } else { list_lines };
-            list(&band.rows, *bytes, block == 0, lines);
+            list_lines(&band.rows, *bytes, banding.fetched_abreast, block == 0, lines);
         }
         Prefetch::new(band.corner.source.wrapping_add(part.start * width), lines)
     }

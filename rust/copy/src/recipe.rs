@@ -7,9 +7,7 @@ use crate::passes::{Matrix, Pass};
 use crate::simplify::{Nest, PerLoop, SOURCE, Side, TARGET};
 use crate::tiling::Tile;
 use crate::transposes;
-
-/// A set of the first cache holds this many lines or more.
-const FEW_SEGMENTS: usize = 8;
+use crate::tuning::{ROWS_ABREAST, STRETCH, WAYS};
 
 /// Equally long stretches of memory, by their distance from a tile's origin.
 pub(crate) struct Segments {
@@ -17,7 +15,7 @@ pub(crate) struct Segments {
     pub bytes: usize,
 }
 
-pub(crate) enum Route {
+pub(crate) enum Method {
     /// The runs, in the target's order, go straight there.
     Direct(Segments),
     /// One pass goes straight there, through the cache.
@@ -34,7 +32,7 @@ pub(crate) struct Recipe {
     pub made_for: Tile,
     /// The tile's contiguous stretches on each side.
     pub segments: [Segments; 2],
-    pub route: Route,
+    pub method: Method,
     /// The lines of the source to ask for before the tile's turn.
     pub fetched: Vec<isize>,
 }
@@ -48,34 +46,36 @@ impl Recipe {
         let planner = Planner { nest, tile, orders };
         let segments = [SOURCE, TARGET].map(|side| planner.segments(side));
         let run = tile.extents[0];
-        let route = if run >= LINE && run <= segments[TARGET].bytes {
-            Route::Direct(Segments {
+        let method = if run >= LINE && run <= segments[TARGET].bytes {
+            Method::Direct(Segments {
                 offsets: planner.offsets(SOURCE, &planner.orders[TARGET][1..]),
                 bytes: run,
             })
         } else if !stream && let Some(pass) = planner.pass_to_target(&segments[TARGET]) {
-            Route::Transposed(pass)
+            Method::Transposed(pass)
         } else {
             let dense = segments[TARGET].bytes;
             // Segments a power of two apart would all compete for the same few places in the cache.
             let pitch = dense + if dense.is_multiple_of(8 * LINE) { LINE } else { 0 };
             match planner.pass_to_stage(dense, pitch) {
-                Some(pass) => Route::Staged { passes: vec![pass], pitch },
-                None => Route::Staged { passes: planner.several_passes(), pitch: dense },
+                Some(pass) => Method::Staged { passes: vec![pass], pitch },
+                None => Method::Staged { passes: planner.several_passes(), pitch: dense },
             }
         };
         let mut fetched = Vec::new();
         if stream {
-            list_lines(&segments[SOURCE].offsets, segments[SOURCE].bytes, true, &mut fetched);
+            let Segments { offsets, bytes } = &segments[SOURCE];
+            let abreast = if *bytes > STRETCH { ROWS_ABREAST } else { 1 };
+            list_lines(offsets, *bytes, abreast, true, &mut fetched);
         }
-        Self { made_for: tile.clone(), segments, route, fetched }
+        Self { made_for: tile.clone(), segments, method, fetched }
     }
 
     /// The lines of a stage.
     pub fn lines(&self) -> usize {
-        match self.route {
-            Route::Direct(_) | Route::Transposed(_) => 0,
-            Route::Staged { pitch, .. } => {
+        match self.method {
+            Method::Direct(_) | Method::Transposed(_) => 0,
+            Method::Staged { pitch, .. } => {
                 (pitch * self.segments[TARGET].offsets.len()).div_ceil(LINE)
             }
         }
@@ -134,8 +134,7 @@ impl Planner<'_> {
     fn pass_to_target(&self, written: &Segments) -> Option<Pass> {
         let loops = &self.nest.loops;
         let is_strided = |&index: &usize| loops[index].by_member != Some(TARGET);
-        let fits =
-            written.offsets.len() <= FEW_SEGMENTS && self.orders[TARGET].iter().all(is_strided);
+        let fits = written.offsets.len() <= WAYS && self.orders[TARGET].iter().all(is_strided);
         let down = *self.orders[TARGET].get(1)?;
         let is_dense = loops[down].continues(TARGET, self.tile.extents[0]);
         (fits && is_dense).then(|| self.one_pass(|index| loops[index].strides[TARGET]))?

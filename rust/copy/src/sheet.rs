@@ -5,9 +5,7 @@
 use std::ops::Range;
 
 use crate::simplify::{Nest, PerLoop, SOURCE, Side, TARGET};
-
-/// Past this length, a stretch of memory gets no faster.
-const LONG: usize = 8 << 10;
+use crate::tuning::LONG;
 
 /// A matrix at each step of the outer loops. Its elements are the nest's runs. A row is contiguous in
 /// the source, and a column in the target.
@@ -66,10 +64,10 @@ pub(crate) struct Joined<'a> {
 impl Joined<'_> {
     pub fn offset(self, mut step: usize) -> isize {
         let part = |&index: &usize| {
-            let each = &self.nest.loops[index];
-            let at = step % each.size;
-            step /= each.size;
-            each.offset(self.side, at, self.group)
+            let axis = &self.nest.loops[index];
+            let at = step % axis.size;
+            step /= axis.size;
+            axis.offset(self.side, at, self.group)
         };
         self.loops.iter().map(part).sum()
     }
@@ -90,11 +88,11 @@ impl Joined<'_> {
                 these
                     .iter_mut()
                     .zip(&self.group[at..])
-                    .for_each(|(each, &id)| *each = origin + id as isize * stride);
+                    .for_each(|(slot, &id)| *slot = origin + id as isize * stride);
             } else {
                 let mut offset = origin + at as isize * stride;
-                for each in these {
-                    *each = offset;
+                for slot in these {
+                    *slot = offset;
                     offset = offset.wrapping_add(stride);
                 }
             }

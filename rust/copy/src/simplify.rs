@@ -11,6 +11,7 @@ pub(crate) const TARGET: Side = 1;
 
 /// One number for each loop of a nest.
 pub(crate) type PerLoop = SmallVec<[usize; 8]>;
+pub(crate) type Loops = SmallVec<[Loop; 8]>;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Loop {
@@ -48,15 +49,14 @@ impl Loop {
 pub(crate) struct Nest {
     /// In the target's order, innermost first. Loop 0 is over the bytes of a run: the longest
     /// stretch that is contiguous on both sides.
-    pub loops: SmallVec<[Loop; 8]>,
+    pub loops: Loops,
     members: SmallVec<[usize; 16]>,
     group_size: usize,
 }
 
 impl Nest {
     pub fn new(plan: &Plan) -> Self {
-        let mut all: SmallVec<[Loop; 8]> =
-            plan.block.iter().map(|&axis| Loop::new(axis, None)).collect();
+        let mut all: Loops = plan.block.iter().map(|&axis| Loop::new(axis, None)).collect();
         let mut members = &plan.members[..];
         let group_size = plan.sender.size;
         if members.iter().enumerate().all(|(position, &id)| position == id) {
@@ -70,11 +70,11 @@ impl Nest {
             all.push(Loop::new(plan.sender, Some(SOURCE)));
             all.push(Loop::new(plan.receiver, Some(TARGET)));
         }
-        all.sort_unstable_by_key(|each| each.strides[TARGET]);
+        all.sort_unstable_by_key(|axis| axis.strides[TARGET]);
 
-        let mut loops: SmallVec<[Loop; 8]> = SmallVec::new();
+        let mut loops: Loops = SmallVec::new();
         loops.push(Loop { size: plan.width, strides: [1, 1], by_member: None });
-        for outer in all.iter().filter(|each| each.size > 1) {
+        for outer in all.iter().filter(|axis| axis.size > 1) {
             match loops.last_mut() {
                 Some(inner) if inner.fuses_with(outer) => inner.size *= outer.size,
                 _ => loops.push(*outer),
@@ -97,9 +97,9 @@ impl Nest {
         let target_order: PerLoop = (0..self.loops.len()).collect();
         let mut source_order = target_order.clone();
         source_order[1..].sort_unstable_by_key(|&index| {
-            let each = &self.loops[index];
+            let axis = &self.loops[index];
             // A broadcast loop reads nothing new, so it cannot lengthen a read.
-            (each.strides[SOURCE] == 0, each.strides[SOURCE].unsigned_abs())
+            (axis.strides[SOURCE] == 0, axis.strides[SOURCE].unsigned_abs())
         });
         [source_order, target_order]
     }
@@ -113,7 +113,7 @@ impl Nest {
     }
 
     pub fn bytes(&self) -> usize {
-        self.loops.iter().map(|each| each.size).product::<usize>() * self.group_count()
+        self.loops.iter().map(|axis| axis.size).product::<usize>() * self.group_count()
     }
 }
 

@@ -6,10 +6,7 @@ use crate::job::Buffers;
 use crate::kernels::{Carry, Columns, Kernels, LINE, Prefetch, Runs, list_lines};
 use crate::plan::PlanError;
 use crate::threads::{Threads, share};
-use crate::tuning::Tuning;
-
-/// Threads share out the target in pieces of this many tiles, however long the spans are.
-const TILES_PER_PIECE: usize = 16;
+use crate::tuning::{TILES_PER_PIECE, Tuning};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Span<'a> {
@@ -45,7 +42,7 @@ pub fn copy_spans(
     let step = (tuning.tile_bytes / 4).max(1);
     let mut lines = Vec::new();
     if stream {
-        list_lines(&[0], step, true, &mut lines);
+        list_lines(&[0], step, 1, true, &mut lines);
     }
     let parts_in = |pieces: Range<usize>| {
         let (start, end) = (pieces.start * piece, pieces.end * piece);

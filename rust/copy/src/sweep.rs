@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::bands::{Banding, Route};
+use crate::bands::{Banding, Writes};
 use crate::blocks::{Band, Fetcher};
 use crate::cut::Cut;
 use crate::job::{Job, STAGE, Stage};
@@ -21,8 +21,8 @@ pub(crate) unsafe fn copy(job: &Job, banding: &Banding, tuning: &Tuning, threads
         let last = job.nest.loops[index].size - 1;
         // SAFETY: these are steps of that loop. They are done before any thread writes next to them.
         unsafe {
-            untiled::copy_steps(job, index, 0..1);
-            untiled::copy_steps(job, index, last..last + 1);
+            untiled::copy_steps(job, &job.nest.loops, index, 0..1);
+            untiled::copy_steps(job, &job.nest.loops, index, last..last + 1);
         }
     }
     share(banding.count(job.nest), job.nest.bytes(), tuning, threads, |claims| {
@@ -74,15 +74,13 @@ struct Worker<'a> {
 
 impl<'a> Worker<'a> {
     fn new(job: &'a Job, banding: &'a Banding, memory: &'a mut Vec<Line>) -> Self {
-        let Banding { route, rows, columns, line, strip, sequel, .. } = banding;
-        let pitch = match sequel {
-            Some(1) => rows.size * job.nest.run(),
-            // An odd number of lines apart, the columns fall in all sets of the cache.
-            _ => ((rows.longest() * job.nest.run()).div_ceil(LINE) | 1) * LINE,
-        };
-        let staged = if matches!(route, Route::Direct | Route::Staged) { strip + line } else { 0 };
+        let Banding { writes, rows, columns, line, strip, sequel, .. } = banding;
+        // An odd number of lines apart, the columns fall in all sets of the cache.
+        let pitch = ((rows.longest() * job.nest.run()).div_ceil(LINE) | 1) * LINE;
+        let staged =
+            if matches!(writes, Writes::Direct | Writes::Staged) { strip + line } else { 0 };
         let carried = if job.stream { sequel.unwrap_or(columns.longest()) } else { 0 };
-        let is_wide = *route == Route::Lines;
+        let is_wide = *writes == Writes::Lines;
 
         Self {
             job,
@@ -119,11 +117,11 @@ impl<'a> Worker<'a> {
         let whole = strip_of(band, &self.columns, block.clone(), width);
         // SAFETY: the block is the band's. If a direct one's first column is whole lines, all are.
         unsafe {
-            match self.banding.route {
-                Route::Cached => (kernels.strip)(whole, target, &later),
-                Route::Direct if is_whole_lines => (kernels.stream_strip)(whole, target, &later),
-                Route::Lines => {
-                    let wide = self.job.wide.expect("only wide kernels have this route");
+            match self.banding.writes {
+                Writes::Cached => (kernels.strip)(whole, target, &later),
+                Writes::Direct if is_whole_lines => (kernels.stream_strip)(whole, target, &later),
+                Writes::Lines => {
+                    let wide = self.job.wide.expect("only wide kernels write lines");
                     let kernel = if !self.job.stream {
                         wide.lines
                     } else if is_whole_lines && self.banding.are_in_step {
@@ -135,13 +133,13 @@ impl<'a> Worker<'a> {
                     };
                     kernel(whole, target, &mut self.scratch, &later);
                 }
-                Route::Runs => {
+                Writes::Runs => {
                     self.ask_for_odd_ends(band, block.clone());
                     let (base, readable) = (whole.source, self.job.readable);
                     let runs = Runs { base, offsets: &band.rows, bytes: width, readable };
                     (kernels.stream)(&runs, self.written(band, block, width), &later);
                 }
-                Route::Direct | Route::Staged => {
+                Writes::Direct | Writes::Staged => {
                     self.ask_for_odd_ends(band, block.clone());
                     let strips = Cut::new(block.len(), 0, self.banding.strip, self.banding.line);
                     for part in (0..strips.count).map(|index| strips.part(index)) {
@@ -162,8 +160,8 @@ impl<'a> Worker<'a> {
         if band.is_top && self.banding.sequel.is_none() {
             for column in block {
                 let target = band.corner.target.wrapping_offset(self.columns[column]);
-                match self.banding.route {
-                    Route::Lines => self.scratch.prepare_for(column, target),
+                match self.banding.writes {
+                    Writes::Lines => self.scratch.prepare_for(column, target),
                     _ => self.carries[column].prepare_for(target),
                 }
             }
@@ -193,14 +191,7 @@ impl<'a> Worker<'a> {
         let transpose = if is_in_place { kernels.stage_strip } else { kernels.strip };
         // SAFETY: a slot has room for the longest band.
         unsafe { transpose(read, self.stage.start, &later.share(1, 2)) };
-
-        // Columns that lie side by side in the stage and in the target are one run.
-        let is_next = |pair: &[isize]| pair[1] - pair[0] == bytes as isize;
-        let is_dense = bytes == pitch && self.columns[part.clone()].windows(2).all(is_next);
-        let (staged, part) = match self.banding.sequel {
-            Some(1) if is_dense => (self.stage.run(part.len() * bytes), part.start..part.start + 1),
-            _ => (self.stage.run(bytes), part),
-        };
+        let staged = self.stage.run(bytes);
         // SAFETY: the stage now holds these columns.
         unsafe { (kernels.stream_staged)(&staged, self.written(band, part, pitch), &later) };
     }

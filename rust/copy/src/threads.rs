@@ -7,13 +7,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 use smallvec::SmallVec;
 
 use crate::pool;
-use crate::tuning::Tuning;
-
-const CLAIMS_PER_THREAD: usize = 128;
-/// A stretch of up to this many least shares is claimed whole. It is likely still in its thread's cache
-/// from the last call, and fetching part of it from there costs more than waiting.
-const KEPT_SHARES: usize = 8;
-const SPINS: usize = 10_000;
+use crate::tuning::{CLAIMS_PER_THREAD, KEPT_SHARES, SPINS, Tuning};
 
 /// An invitation to help with a copy. It may be run at any time, on any thread, or never.
 pub type Invitation = Box<dyn FnOnce() + Send>;
@@ -90,12 +84,15 @@ pub(crate) fn share(
         (_, None) => (0, &drop),
     };
     let threads = wanted.min(helpers.saturating_add(1));
-    let each = tasks.div_ceil(threads);
+    let length = tasks.div_ceil(threads);
     let is_kept = bytes / threads / KEPT_SHARES <= tuning.thread_bytes;
     let grain =
-        if is_kept { each } else { (each / CLAIMS_PER_THREAD).max(tasks / (4 * wanted)) }.max(1);
-    let stretch =
-        |thread: usize| Share { next: (thread * each).into(), end: tasks.min((thread + 1) * each) };
+        if is_kept { length } else { (length / CLAIMS_PER_THREAD).max(tasks / (4 * wanted)) }
+            .max(1);
+    let stretch = |thread: usize| Share {
+        next: (thread * length).into(),
+        end: tasks.min((thread + 1) * length),
+    };
     let shares: SmallVec<[Share; 2]> = (0..threads).map(stretch).collect();
     let drain =
         |thread: usize| work(Claims { shares: &shares, turns: thread..thread + threads, grain });

@@ -7,18 +7,11 @@ use std::ops::Range;
 
 use crate::job::{Buffers, Job, STAGE, Stage};
 use crate::kernels::{Carry, Columns, LINE, Line, Prefetch, Runs};
-use crate::recipe::{Recipe, Route};
+use crate::recipe::{Method, Recipe};
 use crate::simplify::{SOURCE, TARGET};
 use crate::threads::{Threads, share};
 use crate::tiling::{Tile, Tiling};
-use crate::tuning::Tuning;
-
-/// A job has its usual tile, and a few other kinds where a loop or a group ends.
-const KEPT_RECIPES: usize = 8;
-/// A tile with more segments than this has such short ones that they leave nothing to carry.
-const MAX_CARRIES: usize = 4096;
-/// Streaming a tile takes about as long as this many passes over it.
-const STREAM_PASSES: usize = 2;
+use crate::tuning::{KEPT_RECIPES, MAX_CARRIES, STREAM_PASSES, Tuning};
 
 /// # Safety
 /// The nest must fit the buffers, and write no byte twice.
@@ -82,7 +75,7 @@ impl Worker<'_> {
     fn choose_recipe(&mut self, tile: &Tile) {
         let (Job { nest, stream, .. }, tiling) = (self.job, self.tiling);
         if let Some(found) =
-            self.recipes.iter().position(|each| tile.is_laid_out_like(&each.made_for, nest))
+            self.recipes.iter().position(|recipe| tile.is_laid_out_like(&recipe.made_for, nest))
         {
             return self.recipes[..=found].rotate_right(1);
         }
@@ -100,8 +93,8 @@ impl Worker<'_> {
         let writes = &recipe.segments[TARGET];
         // The next tile is most likely laid out like this one, and a wrong guess is harmless.
         let mut prefetch = Prefetch::new(next_source, &recipe.fetched);
-        match &recipe.route {
-            Route::Direct(runs) => {
+        match &recipe.method {
+            Method::Direct(runs) => {
                 let readable = self.job.readable;
                 let write = if self.job.stream { kernels.stream } else { kernels.gather };
                 let lists = runs.offsets.chunks(writes.bytes / runs.bytes);
@@ -119,10 +112,10 @@ impl Worker<'_> {
                 }
             }
             // SAFETY: the pass covers exactly this tile.
-            Route::Transposed(pass) => unsafe {
+            Method::Transposed(pass) => unsafe {
                 (kernels.transpose)(pass, at.source, at.target, &prefetch)
             },
-            Route::Staged { passes, pitch } => {
+            Method::Staged { passes, pitch } => {
                 let bytes = recipe.lines() * LINE;
                 let (stage, mut staged) = (Stage::within(self.memory, 2 * bytes), at.source);
                 for (index, pass) in passes.iter().enumerate() {

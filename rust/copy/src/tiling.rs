@@ -4,12 +4,7 @@ use smallvec::smallvec;
 
 use crate::kernels::LINE;
 use crate::simplify::{Nest, PerLoop, SOURCE, Side, TARGET};
-use crate::tuning::Tuning;
-
-/// A tile may grow to this many times the first cache, to make its segments long enough.
-const LARGE_TILE_FACTOR: usize = 5;
-/// A whole number of blocks for every transposing kernel.
-const BLOCK_BYTES: usize = 64;
+use crate::tuning::{LARGE_TILE_FACTOR, Tuning};
 
 pub(crate) struct Tiling {
     /// The loops in each side's memory order, innermost first.
@@ -44,7 +39,7 @@ impl Tiling {
             let usual = if stream { tuning.tile_bytes / 2 } else { tuning.tile_bytes };
             grown(usual, [(8 * nest.run().min(2048)).max(64 * LINE); 2])
         };
-        let blocks = nest.loops.iter().zip(&extents).map(|(each, &n)| each.size.div_ceil(n));
+        let blocks = nest.loops.iter().zip(&extents).map(|(axis, &n)| axis.size.div_ceil(n));
         let count = blocks.product::<usize>() * nest.group_count();
         Self { orders, extents, count }
     }
@@ -52,12 +47,12 @@ impl Tiling {
     /// Tiles are numbered in the target's order.
     pub fn tile(&self, nest: &Nest, mut number: usize) -> Tile {
         let mut tile = Tile::default();
-        for (each, &extent) in nest.loops.iter().zip(&self.extents) {
-            let blocks = each.size.div_ceil(extent);
+        for (axis, &extent) in nest.loops.iter().zip(&self.extents) {
+            let blocks = axis.size.div_ceil(extent);
             let start = number % blocks * extent;
             number /= blocks;
             tile.starts.push(start);
-            tile.extents.push(extent.min(each.size - start));
+            tile.extents.push(extent.min(axis.size - start));
         }
         tile.group = number;
         tile
@@ -66,23 +61,23 @@ impl Tiling {
     /// How many tiles from this one on are laid out like it and evenly spaced, and the step from one
     /// to the next on each side. Turns `tile` into the last of them, or of the first `most`.
     pub fn skip_alike(&self, nest: &Nest, tile: &mut Tile, most: usize) -> (usize, [isize; 2]) {
-        let cut = nest.loops.iter().zip(&self.extents).position(|(each, &n)| n < each.size);
+        let cut = nest.loops.iter().zip(&self.extents).position(|(axis, &n)| n < axis.size);
         let Some(index) = cut.filter(|&index| nest.loops[index].by_member.is_none()) else {
             return (1, [0, 0]);
         };
-        let (each, extent) = (&nest.loops[index], self.extents[index]);
-        let count = ((each.size - tile.starts[index]) / extent).clamp(1, most);
+        let (axis, extent) = (&nest.loops[index], self.extents[index]);
+        let count = ((axis.size - tile.starts[index]) / extent).clamp(1, most);
         tile.starts[index] += (count - 1) * extent;
-        (count, each.strides.map(|stride| stride.wrapping_mul(extent as isize)))
+        (count, axis.strides.map(|stride| stride.wrapping_mul(extent as isize)))
     }
 
     /// Turns `tile` into the one after it, and the last into the first.
     pub fn advance(&self, nest: &Nest, tile: &mut Tile) {
         let places = tile.starts.iter_mut().zip(&mut tile.extents);
-        for ((start, current), (each, &extent)) in places.zip(nest.loops.iter().zip(&self.extents))
+        for ((start, current), (axis, &extent)) in places.zip(nest.loops.iter().zip(&self.extents))
         {
-            *start = if *start + extent < each.size { *start + extent } else { 0 };
-            *current = extent.min(each.size - *start);
+            *start = if *start + extent < axis.size { *start + extent } else { 0 };
+            *current = extent.min(axis.size - *start);
             if *start > 0 {
                 return;
             }
@@ -102,7 +97,7 @@ fn grow(
 ) -> PerLoop {
     let mut extents: PerLoop = smallvec![1; nest.loops.len()];
     let mut full = [false; 2];
-    let mut wanted = BLOCK_BYTES.min(tuning.tile_bytes / 8).max(1);
+    let mut wanted = LINE.min(tuning.tile_bytes / 8).max(1);
     while full != [true; 2] {
         for side in [TARGET, SOURCE] {
             let is_short = wanted <= least[side].min(tuning.tile_bytes / 2);
@@ -126,8 +121,9 @@ fn cover(nest: &Nest, order: &[usize], bytes: usize, extents: &mut PerLoop) -> b
     for &index in order {
         let size = nest.loops[index].size;
         let mut needed = bytes.div_ceil(spanned);
-        if needed > BLOCK_BYTES / 2 && spanned < 16 {
-            needed = needed.next_multiple_of(BLOCK_BYTES >> spanned.ilog2());
+        // A line is a whole number of blocks for every transposing kernel.
+        if needed > LINE / 2 && spanned < 16 {
+            needed = needed.next_multiple_of(LINE >> spanned.ilog2());
         }
         // A sliver left over would make a tile of its own, so take it too.
         if needed + needed / 2 < size {
@@ -156,19 +152,19 @@ impl Tile {
     /// Where the tile starts on `side`.
     pub fn origin(&self, nest: &Nest, side: Side) -> isize {
         let group = nest.group(self.group);
-        nest.loops.iter().zip(&self.starts).map(|(each, &at)| each.offset(side, at, group)).sum()
+        nest.loops.iter().zip(&self.starts).map(|(axis, &at)| axis.offset(side, at, group)).sum()
     }
 
     /// Lists the distance from the origin of every step of the loops `order`, the first fastest.
     pub fn offsets(&self, nest: &Nest, side: Side, order: &[usize]) -> Vec<isize> {
         let (group, mut offsets) = (nest.group(self.group), vec![0]);
         for &index in order {
-            let (each, start, inner) = (&nest.loops[index], self.starts[index], offsets.len());
-            let first = each.offset(side, start, group);
+            let (axis, start, inner) = (&nest.loops[index], self.starts[index], offsets.len());
+            let first = axis.offset(side, start, group);
             offsets.resize(inner * self.extents[index], 0);
             let (done, rest) = offsets.split_at_mut(inner);
             for (step, chunk) in (start + 1..).zip(rest.chunks_exact_mut(inner)) {
-                let shift = each.offset(side, step, group) - first;
+                let shift = axis.offset(side, step, group) - first;
                 chunk.iter_mut().zip(&*done).for_each(|(new, old)| *new = old + shift);
             }
         }

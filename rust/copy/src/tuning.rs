@@ -1,11 +1,11 @@
-//! The thresholds that choose how a copy runs. No choice changes its result.
+//! Every threshold that chooses how a copy runs. No choice changes its result.
 
 use std::sync::OnceLock;
 
 use crate::caches::Caches;
-use crate::kernels::WideKernels;
+use crate::kernels::{LINE, WideKernels};
 
-/// Tests and fuzzers lower these to reach every path with little data.
+/// The thresholds that follow the CPU. Tests lower them to reach every route with little data.
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {
     /// Use the CPU's vector instructions where it has them; otherwise the portable kernels.
@@ -50,3 +50,63 @@ impl Tuning {
         }
     }
 }
+
+// Threads.
+pub(crate) const CLAIMS_PER_THREAD: usize = 128;
+/// A stretch of up to this many times `thread_bytes` is claimed whole. It is likely still in its
+/// thread's cache from the last call, and fetching part of it from there costs more than waiting.
+pub(crate) const KEPT_SHARES: usize = 8;
+pub(crate) const SPINS: usize = 10_000;
+/// With this many tasks for each thread, or steps of an untiled loop in all, the work evens out.
+pub(crate) const FEWEST_TASKS: usize = 4;
+/// Threads share out a target of spans in pieces of this many tiles.
+pub(crate) const TILES_PER_PIECE: usize = 16;
+
+// Long runs.
+/// With one side read or written in order, the cache keeps up with this many places on the other.
+pub(crate) const FEW_STREAMS: usize = 16;
+
+// Weaving.
+/// Longer runs are as fast whole: within the cache, and past it.
+pub(crate) const LONGEST_WOVEN_RUN: [usize; 2] = [2 * LINE, 4 * LINE];
+pub(crate) const MAX_STRANDS: usize = 32;
+/// Each line of the source is read several times, so the first cache must keep one of every row.
+pub(crate) const MAX_WOVEN_ROWS: usize = 12;
+/// With more windows to a line, squares are faster: if the runs divide a vector, and if not.
+pub(crate) const MAX_WINDOWS: [usize; 2] = [10, 16];
+/// Memory gives its best with about this much prefetched and not yet read.
+pub(crate) const LEAD: usize = 192 * LINE;
+
+// Bands.
+/// Longer runs are as fast in any order: within the cache, and past it.
+pub(crate) const LONGEST_BANDED_RUN: [usize; 2] = [LINE, 128 * LINE];
+/// A band has at most this many columns, so that the TLB keeps the page of each for the next band.
+pub(crate) const MAX_COLUMNS: usize = 2048;
+/// The CPU follows reads in this many places by itself.
+pub(crate) const FEW_ROWS: usize = 16;
+/// Memory serves more rows than that best if they are prefetched this many at a time.
+pub(crate) const ROWS_ABREAST: usize = 8;
+/// Rows or columns up to this long mostly lie side by side, and are best taken whole.
+pub(crate) const SHORT: usize = 16 * LINE;
+/// Memory serves stretches of `STRETCH` nearly as well as longer ones, and gains nothing past `LONG`.
+pub(crate) const STRETCH: usize = 4 * LINE;
+pub(crate) const LONG: usize = 8 << 10;
+/// Lines that are written in a row wait for each other unless they fall in this many sets.
+pub(crate) const WRITTEN_SETS: usize = 32;
+pub(crate) const WIDE_WRITTEN_SETS: usize = 16;
+/// The fewest lines that a set of the first cache holds.
+pub(crate) const WAYS: usize = 8;
+/// Wrapping leaves two steps of a loop to a slow copy, so the loop needs this many.
+pub(crate) const WRAPPED_STEPS: usize = 512;
+/// Wide bands leave columns up to this long to tiles, if they start or end within a line.
+pub(crate) const ALL_ENDS: usize = 3 * LINE;
+
+// Tiles.
+/// A tile may grow to this many times the first cache, to make its segments long enough.
+pub(crate) const LARGE_TILE_FACTOR: usize = 5;
+/// A job has its usual tile, and a few other kinds where a loop or a group ends.
+pub(crate) const KEPT_RECIPES: usize = 8;
+/// A tile with more segments than this has such short ones that they leave nothing to carry.
+pub(crate) const MAX_CARRIES: usize = 4096;
+/// Streaming a tile takes about as long as this many passes over it.
+pub(crate) const STREAM_PASSES: usize = 2;

@@ -1,22 +1,14 @@
 //! Cuts a sheet into bands for registers of a whole line, which can write columns that lie anyhow.
 
-use crate::bands::{
-    Banding, FEW_ROWS, Route, SHORT, STRETCH, WAYS, band_length, first_row_on_a_line, sets,
-};
+use crate::bands::{Banding, Writes, band_length, first_row_on_a_line, sets};
 use crate::cut::Cut;
 use crate::job::Job;
 use crate::kernels::{LINE, VECTOR};
 use crate::sheet::Sheet;
 use crate::simplify::{SOURCE, TARGET};
-use crate::tuning::Tuning;
-
-/// Columns that get one line at a time must fall in this many sets, or the lines wait for each other.
-const WRITTEN_SETS: usize = 16;
-/// Wrapping leaves two steps of a loop to a slow copy, so the loop needs this many, or fewer with
-/// a tiny cache.
-const WRAPPED_STEPS: usize = 512;
-/// Columns up to this long, if they have odd ends, are joined for less in a tile.
-const ALL_ENDS: usize = 3 * LINE;
+use crate::tuning::{
+    ALL_ENDS, FEW_ROWS, SHORT, STRETCH, Tuning, WAYS, WIDE_WRITTEN_SETS, WRAPPED_STEPS,
+};
 
 /// None if the job has no such registers, or they would not help. The sheet is a line or more each way.
 pub(crate) fn banding(job: &Job, sheet: &Sheet, tuning: &Tuning) -> Option<Banding> {
@@ -43,7 +35,7 @@ pub(crate) fn banding(job: &Job, sheet: &Sheet, tuning: &Tuning) -> Option<Bandi
     }
 
     let rows_collide = sets(nest, &sheet.rows, SOURCE) < WAYS.min(rows / 2);
-    let columns_collide = sets(nest, &sheet.columns, TARGET) < WRITTEN_SETS.min(columns);
+    let columns_collide = sets(nest, &sheet.columns, TARGET) < WIDE_WRITTEN_SETS.min(columns);
     // The lines that a band gives each column. Few rows are read fastest, most of all if they collide.
     let lines = match (job.stream, lead.is_some()) {
         (true, true) if !columns_collide => 1,
@@ -74,19 +66,20 @@ pub(crate) fn banding(job: &Job, sheet: &Sheet, tuning: &Tuning) -> Option<Bandi
         && columns <= length
         && height * columns * width <= 2 * cache;
     let block = if is_one_stretch { length } else { block };
+    let is_abreast = !rows_collide && !is_one_stretch && columns * width > 2 * SHORT;
 
     let mut sheet = sheet.clone();
     sheet.rows.extend((wrap > 0).then_some(next));
     Some(Banding {
         sheet,
-        route: Route::Lines,
+        writes: Writes::Lines,
         rows: Cut::new(rows, first, height, line),
         columns: Cut::new(columns, 0, length, line),
         line,
         block: length.div_ceil((length / block).max(1)).next_multiple_of(line),
         strip: (stacked / (height * LINE)).max(1) * line,
         sequel: sequel.filter(|_| is_whole),
-        is_fetched_abreast: !rows_collide && !is_one_stretch && columns * width > 2 * SHORT,
+        fetched_abreast: if is_abreast { usize::MAX } else { 1 },
         rows_collide,
         are_in_step: lead.is_some(),
         wrap,

@@ -4,30 +4,19 @@
 //! long one make a contiguous *step* of the target. Those round it make a few *strands*, each of which
 //! may start anywhere in a line.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use crate::cut::Cut;
 use crate::job::Job;
 use crate::kernels::{
-    ABREAST, LINE, Line, Pattern, VECTOR, WideKernels, Window, Woven, list_lines_abreast,
+    ABREAST, LINE, Line, Pattern, VECTOR, WideKernels, Window, Woven, list_lines,
 };
 use crate::simplify::{Nest, PerLoop, SOURCE, Side, TARGET};
 use crate::threads::{Threads, share};
-use crate::tuning::Tuning;
+use crate::tuning::{LEAD, LONGEST_WOVEN_RUN, MAX_STRANDS, MAX_WINDOWS, MAX_WOVEN_ROWS, Tuning};
 use crate::untiled;
 
-/// Longer runs are as fast whole: past the cache, and within it.
-const LONGEST_STREAMED_RUN: usize = 4 * LINE;
-const LONGEST_CACHED_RUN: usize = 2 * LINE;
-const MAX_STRANDS: usize = 32;
-/// Each line of the source is read several times, so the first cache must keep one of every row.
-const MAX_ROWS: usize = 12;
-/// With more windows to a line, transposing squares is faster: if the runs divide a vector, and if not.
-const MAX_WINDOWS: [usize; 2] = [10, 16];
-/// Memory gives its best with about this much asked for and not yet read.
-const LEAD: usize = 192 * LINE;
-
-struct Weaving {
+pub(crate) struct Weaving {
     kernels: &'static WideKernels,
     /// The long loop.
     long: usize,
@@ -41,32 +30,27 @@ struct Weaving {
 /// The weaving of a nest's first job, and all else that it followed from. A loop makes the same call
 /// again, and then every thread finds the table in its own cache.
 #[derive(Default)]
-pub(crate) struct FirstWeaving(OnceLock<([usize; 6], Option<Weaving>)>);
+pub(crate) struct FirstWeaving(OnceLock<([usize; 6], Option<Arc<Weaving>>)>);
 
 impl FirstWeaving {
-    /// Copies the job if weaving suits it, and says whether it does.
-    ///
-    /// # Safety
-    /// The nest must fit the buffers, write no byte twice, and be the same in each call.
-    pub unsafe fn try_copy(&self, job: &Job, tuning: &Tuning, threads: Threads) -> bool {
-        let Some(kernels) = job.wide else { return false };
+    /// Returns the job's weaving, if it has one. The nest must be the same in each call.
+    pub fn get(&self, job: &Job, tuning: &Tuning) -> Option<Arc<Weaving>> {
         let setting = [
-            std::ptr::from_ref(kernels).addr(),
+            std::ptr::from_ref(job.wide?).addr(),
             job.buffers.source.addr() % LINE,
             job.buffers.target.addr() % LINE,
             job.readable_ahead(),
             usize::from(job.stream),
             tuning.tile_bytes,
         ];
-        let (first, kept) = self.0.get_or_init(|| (setting, Weaving::new(job, tuning)));
-        let weaving = if *first == setting { kept } else { &Weaving::new(job, tuning) };
-        // SAFETY: the weaving was made for a job like this one.
-        weaving.as_ref().inspect(|weaving| unsafe { weaving.copy(job, tuning, threads) }).is_some()
+        let new = || Weaving::new(job, tuning).map(Arc::new);
+        let (first, kept) = self.0.get_or_init(|| (setting, new()));
+        if *first == setting { kept.clone() } else { new() }
     }
 }
 
 impl Weaving {
-    /// None if another way suits the job better.
+    /// None if another route suits the job better.
     fn new(job: &Job, tuning: &Tuning) -> Option<Self> {
         let (kernels, nest, width) = (job.wide?, job.nest, job.nest.run());
         let (long, rows) = long_loop(job)?;
@@ -86,7 +70,7 @@ impl Weaving {
             let ahead = (LEAD.div_ceil(ABREAST * bytes) * stretch) as isize;
             let starts: Vec<_> =
                 offsets(nest, &rows, SOURCE).iter().map(|row| row + ahead).collect();
-            list_lines_abreast(&starts, stretch, false, &mut pattern.fetched);
+            list_lines(&starts, stretch, usize::MAX, false, &mut pattern.fetched);
         }
 
         // A window reaches past the bytes that it is read for, and a strand's lines start up to one late.
@@ -99,16 +83,18 @@ impl Weaving {
 
     /// # Safety
     /// The nest must fit the buffers, and write no byte twice. This must be the job's weaving.
-    unsafe fn copy(&self, job: &Job, tuning: &Tuning, threads: Threads) {
-        let (pattern, long) = (&self.pattern, job.nest.loops[self.long]);
+    pub unsafe fn copy(&self, job: &Job, tuning: &Tuning, threads: Threads) {
+        let (pattern, loops) = (&self.pattern, &job.nest.loops);
+        let long = loops[self.long];
         let head = self.period + (LINE - 1).div_ceil(long.strides[TARGET] as usize);
         // SAFETY: these are steps of the long loop. They are done before any thread writes next to them.
         unsafe {
-            untiled::copy_steps(job, self.long, 0..head);
-            untiled::copy_steps(job, self.long, self.repeats * self.period..long.size);
+            untiled::copy_steps(job, loops, self.long, 0..head);
+            untiled::copy_steps(job, loops, self.long, self.repeats * self.period..long.size);
         }
-        let each = tuning.tile_bytes.div_ceil(pattern.lines.len() * LINE).next_multiple_of(ABREAST);
-        let tasks = Cut::new(self.repeats - 1, 0, each.max(ABREAST), ABREAST);
+        let repeats =
+            tuning.tile_bytes.div_ceil(pattern.lines.len() * LINE).next_multiple_of(ABREAST);
+        let tasks = Cut::new(self.repeats - 1, 0, repeats.max(ABREAST), ABREAST);
         let weave = self.kernels.weave[usize::from(job.stream)];
         share(tasks.count, job.nest.bytes(), tuning, threads, |claims| {
             let buffers = &job.buffers;
@@ -128,8 +114,8 @@ impl Weaving {
 /// The long loop, if the job has the shape for weaving, and the loops that the source has round it: its rows.
 fn long_loop(job: &Job) -> Option<(usize, PerLoop)> {
     let (nest, loops, width) = (job.nest, &job.nest.loops, job.nest.run());
-    let longest = if job.stream { LONGEST_STREAMED_RUN } else { LONGEST_CACHED_RUN };
-    if width > longest || loops.iter().any(|each| each.by_member.is_some()) {
+    let longest = LONGEST_WOVEN_RUN[usize::from(job.stream)];
+    if width > longest || loops.iter().any(|axis| axis.by_member.is_some()) {
         return None;
     }
     let long = (1..loops.len()).max_by_key(|&index| loops[index].size)?;
@@ -142,7 +128,7 @@ fn long_loop(job: &Job) -> Option<(usize, PerLoop)> {
         (1..loops.len()).filter(|&index| index != long).partition(is_row);
     let (count, is_dense) = (nest.volume(&rows), read <= 2 * width * nest.volume(&within));
     let makes_squares = VECTOR.is_multiple_of(width) && count >= (LINE / width).max(8);
-    let is_few = count <= MAX_ROWS && nest.bytes() / step <= MAX_STRANDS;
+    let is_few = count <= MAX_WOVEN_ROWS && nest.bytes() / step <= MAX_STRANDS;
     (is_dense && is_few && !makes_squares).then_some((long, rows))
 }
 
@@ -207,8 +193,8 @@ fn add_windows(
 
 /// Of every step of `loops`, the first fastest.
 fn offsets(nest: &Nest, loops: &[usize], side: Side) -> Vec<isize> {
-    loops.iter().map(|&index| nest.loops[index]).fold(vec![0], |inner, each| {
-        let steps = (0..each.size as isize).map(|step| step * each.strides[side]);
+    loops.iter().map(|&index| nest.loops[index]).fold(vec![0], |inner, axis| {
+        let steps = (0..axis.size as isize).map(|step| step * axis.strides[side]);
         steps.flat_map(|step| inner.iter().map(move |offset| step + offset)).collect()
     })
 }

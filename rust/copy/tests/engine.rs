@@ -6,10 +6,7 @@ use std::cell::RefCell;
 
 use fastrand::Rng;
 use reference::copy_naively;
-use xlaops_copy::{
-    Axis, Invitation, Plan, PlanError, Prepared, Source, Span, Threads, Tuning, copy, copy_spans,
-    fill_each,
-};
+use xlaops_copy::*;
 
 /// Dense strides for `sizes`, with the axes in `order`, innermost first. Also the total bytes.
 fn strides(sizes: &[usize], order: &[usize], width: usize, gap: usize) -> (Vec<isize>, usize) {
@@ -99,7 +96,8 @@ fn random_tuning(rng: &mut Rng) -> Tuning {
     }
 }
 
-fn assert_agrees(case: &Case, tuning: Tuning, rng: &mut Rng) {
+/// Returns the route that the SIMD kernels took.
+fn assert_agrees(case: &Case, tuning: Tuning, rng: &mut Rng) -> Route {
     let skew = *rng.choice(&[0, 16, 32, 48, 3]).unwrap();
     let mut bytes = vec![0; skew + case.lengths[0]];
     rng.fill(&mut bytes);
@@ -108,17 +106,35 @@ fn assert_agrees(case: &Case, tuning: Tuning, rng: &mut Rng) {
     let inside = shift..shift + case.lengths[1];
     let mut expected = vec![0xAA; inside.end + 64];
     copy_naively(&case.plan, source, &mut expected[inside.clone()]);
-    for simd in [true, false] {
-        let mut target = vec![0xAA; expected.len()];
-        copy(
-            &case.plan,
-            source,
-            &mut target[inside.clone()],
-            &Tuning { simd, ..tuning },
-            Threads::Pool,
-        )
-        .unwrap();
-        assert!(target == expected, "simd {simd}, shift {shift}, {tuning:?}, {:?}", case.plan);
+    [true, false].map(|simd| {
+        let (mut target, tuning) = (vec![0xAA; expected.len()], &Tuning { simd, ..tuning });
+        let plan = Prepared::new(&case.plan);
+        let route = plan.copy(source, &mut target[inside.clone()], tuning, Threads::Pool);
+        assert!(target == expected, "shift {shift}, {route:?}, {tuning:?}, {:?}", case.plan);
+        route.unwrap()
+    })[0]
+}
+
+#[test]
+fn each_kind_of_transpose_takes_its_route() {
+    let (cached, streamed, bands) = (usize::MAX, 0, Route::Bands);
+    for (width, [rows, middle, columns], stream_bytes, wide, route) in [
+        (8, [4, 8, 4], cached, false, Route::Tiny),
+        (1024, [8, 8, 8], cached, false, Route::LongRuns),
+        (128, [32, 8, 32], cached, false, Route::Tiles),
+        (4, [8, 8192, 8], streamed, false, Route::Tiles),
+        (4, [8, 8192, 8], streamed, true, Route::Woven),
+        (4, [256, 1, 256], cached, false, bands(Writes::Cached)),
+        (4, [272, 1, 256], streamed, false, bands(Writes::Direct)),
+        (4, [1024, 1, 64], streamed, false, bands(Writes::Staged)),
+        (4, [273, 1, 256], streamed, false, bands(Writes::Staged)),
+        (4, [273, 1, 256], streamed, true, bands(Writes::Lines)),
+        (128, [8, 64, 8], streamed, false, bands(Writes::Runs)),
+    ] {
+        let sizes = [columns, middle, rows, 1, 1];
+        let case = case(width, &sizes, &[0], [&[0, 1, 2, 3, 4], &[2, 1, 0, 3, 4]], [0, 0]);
+        let tuning = Tuning { wide, stream_bytes, tile_bytes: 32 << 10, ..*Tuning::native() };
+        assert_eq!(assert_agrees(&case, tuning, &mut Rng::with_seed(0)), route, "{sizes:?}");
     }
 }
 
@@ -196,11 +212,8 @@ fn shuffles_among_few_members_match_a_plain_loop() {
             axis.source_stride *= -1;
         }
         let tile_bytes = *rng.choice(&[64, 1000, 4096]).unwrap();
-        assert_agrees(
-            &case,
-            Tuning { wide: true, tile_bytes, ..random_tuning(&mut rng) },
-            &mut rng,
-        );
+        let tuning = Tuning { wide: true, tile_bytes, ..random_tuning(&mut rng) };
+        assert_agrees(&case, tuning, &mut rng);
     }
 }
 
@@ -228,8 +241,8 @@ fn each_target_of_a_batch_is_filled_once() {
     for count in [1, 3, 100] {
         let mut memory = vec![0; 50 * count];
         let mut targets: Vec<_> = memory.chunks_mut(50).enumerate().collect();
-        let filled = fill_each(&mut targets, 50 * count, &tuning, Threads::Pool, |each, _, _| {
-            let (number, target) = (each.0, &mut *each.1);
+        let filled = fill_each(&mut targets, 50 * count, &tuning, Threads::Pool, |pair, _, _| {
+            let (number, target) = (pair.0, &mut *pair.1);
             target.iter_mut().for_each(|byte| *byte += number as u8 + 1);
             if number + 1 == count { Err(PlanError::Groups) } else { Ok(()) }
         });
@@ -244,13 +257,8 @@ fn a_plan_that_does_not_fit_writes_nothing() {
     let refusal = |change: fn(&mut Plan)| {
         let (mut plan, mut target) = (good.clone(), [0; 48]);
         change(&mut plan);
-        let result = copy(
-            &plan,
-            Source { bytes: &[1; 48], origin: 0 },
-            &mut target,
-            Tuning::native(),
-            Threads::Caller,
-        );
+        let source = Source { bytes: &[1; 48], origin: 0 };
+        let result = copy(&plan, source, &mut target, Tuning::native(), Threads::Caller);
         assert_eq!(target, [u8::from(result.is_ok()); 48]);
         result.err()
     };

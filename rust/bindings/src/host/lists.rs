@@ -97,7 +97,7 @@ impl<'py> Reader<'_, 'py> {
         let (dtype, rank) = (array.dtype(), array.ndim());
         // A scalar takes less room than its array, and an array may be costly to make again.
         let kept = if rank == 0 { item.clone() } else { array.into_any() };
-        match self.leaves.iter().find(|each| each.rank == rank && each.dtype.is_equiv_to(&dtype)) {
+        match self.leaves.iter().find(|leaf| leaf.rank == rank && leaf.dtype.is_equiv_to(&dtype)) {
             Some(leaves) => leaves.items.append(&kept).map_err(passing)?,
             None => {
                 let items = PyList::new(item.py(), [&kept]).map_err(passing)?;

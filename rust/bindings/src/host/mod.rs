@@ -115,7 +115,7 @@ fn run<'py>(
 ) -> Result<Array<'py>> {
     let target = buffers::target(out, shape, dtype)?;
     buffers::fill(slice::from_ref(source), slice::from_ref(&target), |sources, targets| {
-        Ok(plan.copy(sources[0], targets[0], Tuning::native(), Threads::Pool)?)
+        Ok(plan.copy(sources[0], targets[0], Tuning::native(), Threads::Pool).map(drop)?)
     })?;
     Ok(target)
 }

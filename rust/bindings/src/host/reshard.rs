@@ -73,9 +73,9 @@ impl<'py> Shards<'py> {
             return Err(past_limit("shards", MAX_RANK, "dimensions when stacked"));
         }
         let differs =
-            |each: &Array| each.shape() != &shape[..] || !each.dtype().is_equiv_to(&dtype);
+            |shard: &Array| shard.shape() != &shape[..] || !shard.dtype().is_equiv_to(&dtype);
         if let Some(index) = arrays.iter().position(differs) {
-            let [first, other] = [first, &arrays[index]].map(|each| describe(each));
+            let [first, other] = [first, &arrays[index]].map(|shard| describe(shard));
             let message = format_args!(
                 "shards must be alike, but shards[0] is {first} and shards[{index}] is {other}"
             );
@@ -90,13 +90,13 @@ impl<'py> Shards<'py> {
             (self.dtype.itemsize(), self.is_stacked, &targets.positions);
         let strides = &self.strides;
         buffers::fill(&self.arrays, &targets.arrays, |sources, memory| {
-            let each: Vec<Strided> = (sources.iter().zip(strides))
+            let strided: Vec<Strided> = (sources.iter().zip(strides))
                 .map(|(&source, strides)| Strided { source, strides })
                 .collect();
             let shards = if is_stacked {
-                ShardsMemory::Stacked(each[0])
+                ShardsMemory::Stacked(strided[0])
             } else {
-                ShardsMemory::Listed(&each)
+                ShardsMemory::Listed(&strided)
             };
             let targets = match positions {
                 None => TargetsMemory::Stacked(memory[0]),

@@ -35,7 +35,7 @@ mod weave;
 mod wide;
 
 pub(crate) use lines::Scratch;
-pub(crate) use prefetch::{Prefetch, list_lines, list_lines_abreast};
+pub(crate) use prefetch::{Prefetch, list_lines};
 pub(crate) use stream::Carry;
 pub(crate) use weave::{ABREAST, Pattern, Window, Woven};
 pub(crate) use wide::WideKernels;

@@ -48,30 +48,30 @@ impl<'a> Prefetch<'a> {
     }
 }
 
-/// Makes `lines` an offset in each line of the stretches of `bytes` bytes at `starts`. Without
-/// `with_first`, it leaves out the line that a stretch shares with the bytes before it.
-pub(crate) fn list_lines(starts: &[isize], bytes: usize, with_first: bool, lines: &mut Vec<isize>) {
-    let first = if with_first { 0 } else { LINE - 1 };
-    lines.clear();
-    for joined in starts.chunk_by(|&start, &next| next - start == bytes as isize) {
-        let bytes = joined.len() * bytes;
-        let line = |step: usize| joined[0] + (first + step * LINE).min(bytes - 1) as isize;
-        lines.extend((0..bytes.div_ceil(LINE) + usize::from(with_first)).map(line));
-    }
-}
-
-/// The same lines, but the first of every stretch, then the second of every stretch, and so on.
-pub(crate) fn list_lines_abreast(
+/// Lists an offset in each line of the stretches of `bytes` bytes at `starts`, going through `abreast`
+/// stretches at a time. Without `with_first`, it leaves out the line that a stretch shares with the
+/// bytes before it.
+pub(crate) fn list_lines(
     starts: &[isize],
     bytes: usize,
+    abreast: usize,
     with_first: bool,
     lines: &mut Vec<isize>,
 ) {
     let first = if with_first { 0 } else { LINE - 1 };
+    let within = |bytes: usize| {
+        let count = bytes.div_ceil(LINE) + usize::from(with_first);
+        (0..count).map(move |step| (first + step * LINE).min(bytes - 1) as isize)
+    };
     lines.clear();
-    for step in 0..bytes.div_ceil(LINE) + usize::from(with_first) {
-        let at = (first + step * LINE).min(bytes - 1) as isize;
-        lines.extend(starts.iter().map(|start| start + at));
+    if abreast == 1 {
+        for joined in starts.chunk_by(|&start, &next| next - start == bytes as isize) {
+            lines.extend(within(joined.len() * bytes).map(|at| joined[0] + at));
+        }
+    } else {
+        for group in starts.chunks(abreast) {
+            within(bytes).for_each(|at| lines.extend(group.iter().map(|start| start + at)));
+        }
     }
 }
 

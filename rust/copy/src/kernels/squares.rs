@@ -35,8 +35,8 @@ unsafe fn lines<R: Register, const W: usize, const HALF: usize, const STREAM: bo
     // SAFETY: the blocks make up the square's rows, and their registers a line of each column.
     unsafe {
         let mut blocks = [block::<R, W, HALF>(square); LINE / VECTOR];
-        for (index, each) in blocks[..LINE / VECTOR / R::BLOCKS].iter_mut().enumerate().skip(1) {
-            *each = block::<R, W, HALF>(square.add(index * R::BLOCKS * 2 * HALF * LINE));
+        for (index, slot) in blocks[..LINE / VECTOR / R::BLOCKS].iter_mut().enumerate().skip(1) {
+            *slot = block::<R, W, HALF>(square.add(index * R::BLOCKS * 2 * HALF * LINE));
         }
         for (column, &offset) in columns.iter().enumerate() {
             let of = |index: usize| blocks[index].as_flattened()[column];

@@ -50,7 +50,7 @@ impl Grid {
             let mut axes = Sizes::new();
             while volume(&axes) != count {
                 let next = named.next()?;
-                unused.remove(unused.iter().position(|&each| each == next)?);
+                unused.remove(unused.iter().position(|&axis| axis == next)?);
                 axes.insert(0, axis(next));
             }
             Some(axes)

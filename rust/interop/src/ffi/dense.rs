@@ -42,5 +42,5 @@ fn shuffle(op: &str, integers: &[&str], call: Call, threads: Threads) -> Result<
         return Err(misfit(format!("{rule} {wanted:?}, got {got:?}")));
     }
     let source = Source { bytes: input.bytes, origin: 0 };
-    Ok(shuffle.plan.copy(source, call.result.bytes, Tuning::native(), threads)?)
+    Ok(shuffle.plan.copy(source, call.result.bytes, Tuning::native(), threads).map(drop)?)
 }

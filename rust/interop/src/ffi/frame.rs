@@ -29,7 +29,7 @@ pub struct Attributes<'a>(Vec<(&'a [u8], &'a [i64])>);
 
 impl Attributes<'_> {
     pub fn list(&self, name: &str) -> Result<&[i64]> {
-        let found = self.0.iter().find(|(each, _)| *each == name.as_bytes());
+        let found = self.0.iter().find(|(key, _)| *key == name.as_bytes());
         found.map(|&(_, values)| values).ok_or_else(|| misfit(format!("{name} is missing")))
     }
 
@@ -64,7 +64,8 @@ impl<'a> Call<'a> {
         }
         // SAFETY: each is as long as its buffer, and only the result is written, which is apart.
         unsafe {
-            let operands = operands.into_iter().map(|each| each.map(|bytes| &*bytes)).collect();
+            let operands =
+                operands.into_iter().map(|operand| operand.map(|bytes| &*bytes)).collect();
             Ok(Self { operands, result: result.map(|bytes| &mut *bytes), attributes })
         }
     }

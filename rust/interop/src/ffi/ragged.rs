@@ -67,7 +67,8 @@ fn arrivals(
     result_rows: usize,
 ) -> Result<Vec<Arrival>> {
     let slices = vectors[0].shape.last().copied().unwrap_or(0);
-    let fits = |each: &Tensor<_>| each.dtype == INT32 && each.shape == [members.len(), slices];
+    let fits =
+        |vector: &Tensor<_>| vector.dtype == INT32 && vector.shape == [members.len(), slices];
     if !vectors.iter().all(fits) || !slices.is_multiple_of(size) {
         return Err(misfit("the offsets and sizes must be int32, with slices for each member"));
     }
@@ -77,11 +78,11 @@ fn arrivals(
             usize::try_from(i32::from_ne_bytes(numbers[replica * slices + slice])).ok()
         }
     });
-    let each = slices / size;
+    let per_member = slices / size;
     let arrival = |group: &[usize], position: usize, slice: usize| {
-        let (sender, receiver) = (group[slice / each], group[position]);
+        let (sender, receiver) = (group[slice / per_member], group[position]);
         let rows = recv_sizes(receiver, slice).filter(|&rows| rows > 0)?;
-        let partner = position * each + slice % each;
+        let partner = position * per_member + slice % per_member;
         let (from, to) = (input_offsets(sender, partner)?, output_offsets(sender, partner)?);
         let rows = rows.min(operand_rows.checked_sub(from)?).min(result_rows.checked_sub(to)?);
         Some(Arrival { to: receiver * result_rows + to, from: sender * operand_rows + from, rows })

@@ -73,7 +73,8 @@ impl Call {
                 (name, abi::Array { dtype: abi::INT64, length, values })
             })
             .unzip();
-        let (to_buffers, to_names, to_arrays) = (each(&buffers), each(&names), each(&arrays));
+        let (to_buffers, to_names, to_arrays) =
+            (pointers(&buffers), pointers(&names), pointers(&arrays));
         let buffer_kinds = vec![abi::BUFFER_KIND; buffers.len()];
         let array_kinds = vec![abi::ARRAY_KIND; arrays.len()];
         let list = |items: &[*const abi::Buffer]| abi::Buffers {
@@ -113,7 +114,7 @@ impl Call {
     }
 }
 
-fn each<T>(items: &[T]) -> Vec<*const T> {
+fn pointers<T>(items: &[T]) -> Vec<*const T> {
     items.iter().map(ptr::from_ref).collect()
 }
 

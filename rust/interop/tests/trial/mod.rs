@@ -118,8 +118,8 @@ fn pairs(members: &[usize], size: usize) -> impl Iterator<Item = (&[usize], (usi
 }
 
 fn ragged(Groups { members, size }: &Groups, draw: Draw) -> (Call, Vec<u8>) {
-    let (dtype, replicas, each) = (DTYPES[draw(DTYPES.len())], members.len(), 1 + draw(2));
-    let (slices, operand_rows, output_rows) = (size * each, 1 + draw(9), 1 + draw(30));
+    let (dtype, replicas, per_member) = (DTYPES[draw(DTYPES.len())], members.len(), 1 + draw(2));
+    let (slices, operand_rows, output_rows) = (size * per_member, 1 + draw(9), 1 + draw(30));
     let columns = last_size(dtype.1 * replicas * output_rows.max(operand_rows), draw);
     let (row, shape) = (dtype.1 * columns, [replicas, output_rows, columns]);
     let operand = tensor(dtype, &[replicas, operand_rows, columns], 0);
@@ -131,14 +131,14 @@ fn ragged(Groups { members, size }: &Groups, draw: Draw) -> (Call, Vec<u8>) {
     let (mut vectors, mut filled) = (vec![vec![0; replicas * slices]; 4], vec![0; replicas]);
     for (group, (i, j)) in pairs(members, *size) {
         let (sender, receiver) = (group[i], group[j]);
-        for k in 0..each {
+        for k in 0..per_member {
             let (from, to) = (draw(operand_rows), output_rows.min(filled[receiver] + draw(3)));
             let rows = draw(4).min(operand_rows - from).min(output_rows - to);
             filled[receiver] = to + rows;
             for (vector, value) in vectors.iter_mut().zip([from, rows, to]) {
-                vector[sender * slices + j * each + k] = value as i32;
+                vector[sender * slices + j * per_member + k] = value as i32;
             }
-            vectors[3][receiver * slices + i * each + k] = rows as i32;
+            vectors[3][receiver * slices + i * per_member + k] = rows as i32;
             let sent = &operand.bytes[(sender * operand_rows + from) * row..][..rows * row];
             expected[(receiver * output_rows + to) * row..][..sent.len()].copy_from_slice(sent);
         }
