@@ -29,7 +29,6 @@ KINDS = {
 }
 
 
-@pytest.mark.usefixtures("every_equation_is_read")
 @pytest.mark.parametrize(
     ("program", "expected"),
     [
@@ -44,7 +43,6 @@ def test_a_wrong_program(program, expected):
     assert all("programs.py:" in each.source and "Fix: " in each.message for each in findings)
 
 
-@pytest.mark.usefixtures("every_equation_is_read")
 @pytest.mark.parametrize("name", programs.CLEAN)
 def test_a_right_program(name):
     findings = xlaops.check(programs.CLEAN[name], X)

@@ -6,14 +6,15 @@ import numpy as np
 import pytest
 from jax import lax, random
 from jax.experimental import pallas as pl
+from jax.experimental.pallas import tpu as pltpu
 from jax.sharding import AbstractMesh, AxisType
 from jax.sharding import PartitionSpec as P
 
 import xlaops
 from analysis.holders import kernel, local_copy
 from analysis.marks import marked
+from analysis.programs import X, line
 
-pytestmark = pytest.mark.usefixtures("every_equation_is_read")
 MESH = AbstractMesh((4, 2), ("data", "model"), (AxisType.Auto,) * 2)
 BOTH = P(("data", "model"))
 
@@ -194,3 +195,35 @@ def test_a_key_from_the_host_is_not_followed():
 
     found = findings(body)
     assert (found, found.not_followed) == ((), (marked("host"),))
+
+
+def _by_key(seed, x):
+    return jnp.where(random.bernoulli(random.key(seed), 0.9, x.shape), x, 0)  # in a kernel
+
+
+def _by_the_tpus_generator(seed, x):
+    pltpu.prng_seed(seed)
+    return x + pltpu.prng_random_bits(x.shape)
+
+
+@pytest.mark.parametrize("draw", [_by_key, _by_the_tpus_generator])
+@pytest.mark.parametrize("folded", ["nowhere", "outside", "inside"])
+def test_a_kernel_needs_a_seed_for_each_shard(draw, folded):
+    def own(seed, where):
+        return seed + lax.axis_index("i") if folded == where else seed
+
+    def kernel(seed, x, out):
+        @pl.when(pl.program_id(0) == 0)
+        def _():
+            out[...] = draw(own(seed[0], "inside"), x[...])
+
+    def body(x):
+        call = pl.pallas_call(kernel, out_shape=jax.ShapeDtypeStruct(x.shape, x.dtype), grid=(1,))
+        return call(own(jnp.int32([7]), "outside"), x)
+
+    findings = xlaops.check(line(body), X)
+    assert [each.rule for each in findings] == (
+        ["shared_random_draw"] if folded == "nowhere" else []
+    )
+    if findings and draw is _by_key:
+        assert findings[0].source == marked("in a kernel")

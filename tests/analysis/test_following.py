@@ -20,7 +20,6 @@ from analysis.holders import WRAPPERS, kernel, local_copy, plus_position, remote
 from analysis.marks import marked
 from analysis.programs import X, grid, line, local, me, over_e, shift, swap, total, when
 
-pytestmark = pytest.mark.usefixtures("every_equation_is_read")
 FLAG = jax.ShapeDtypeStruct((), bool)
 
 
@@ -161,7 +160,7 @@ def test_an_output_that_lacks_its_sum_is_reported_once_with_its_product():
 
     (finding,) = xlaops.check(jax.value_and_grad(line(body, P())), X)
     assert finding.source == marked("result")
-    assert f"its own term of the product at {marked('product')}" in finding.message
+    assert f"its partial sum of the product at {marked('product')}" in finding.message
 
 
 def test_a_comment_accepts_one_rule_on_its_line():
@@ -254,3 +253,20 @@ def test_no_random_program_is_called_agreed_and_is_not():
     wrong, counts = random_programs.sweep(range(30))
     assert not wrong
     assert counts["agreed", True] > 5 and counts["differs", False] > 5
+
+
+MASK = np.array([True, False, True, False])
+
+
+@pytest.mark.parametrize(
+    "mixed",
+    [
+        lambda x: jnp.where(MASK, total(x), x),
+        lambda x: MASK * total(x) + ~MASK * x,
+        lambda x: jnp.where(MASK[:, None], total(x), x)[:, 0],
+    ],
+    ids=["where", "product", "rows"],
+)
+def test_a_constant_mask_chooses_which_elements_differ(mixed):
+    assert seen(when(lambda x: mixed(x)[2] > 0))[0] == []
+    assert seen(when(lambda x: mixed(x)[1] > 0))[0] == ["divergent_collective"]

@@ -10,7 +10,6 @@ from jax.sharding import PartitionSpec as P
 
 import xlaops
 
-pytestmark = pytest.mark.usefixtures("every_equation_is_read")
 MESH = AbstractMesh((2, 2), ("data", "model"), (AxisType.Auto,) * 2)
 PRODUCTS = {
     "dot": jnp.matmul,

@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from xlaops._check import known_answers
 from xlaops._check.facts import tables
 from xlaops._check.facts.lattice import PLAIN, Facts
 from xlaops._check.program import findings_of
 from xlaops._check.rules import specs
 from xlaops._diagnostics import locations
 from xlaops._diagnostics.findings import Finding, Findings
+from xlaops._jax import self_test
 from xlaops._program import failures, tracing, unfinished
 from xlaops._program.tracing import Input, TracedStep
 
@@ -39,6 +41,7 @@ def check(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Findings:
 
 def findings_of_step(step: TracedStep) -> Findings:
     """Checks a step that has been traced."""
+    self_test.require_known_answers(known_answers.programs)
     return findings_of(
         step.jaxpr, _facts(step.inputs), default_source=step.definition, locator=step.locator
     )

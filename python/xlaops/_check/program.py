@@ -3,19 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from jax.extend.core import Primitive
+from jax.extend.core import Primitive, primitives
 from jax.interpreters import mlir
 
 from xlaops._check.collectives import Axes
 from xlaops._check.facts.lattice import PLAIN, Facts
 from xlaops._check.rules import RULES
-from xlaops._check.steps import all_steps
+from xlaops._check.steps import Step, all_steps
 from xlaops._check.walk import Walker
 from xlaops._diagnostics.findings import Finding, Findings, one_for_each_line
 from xlaops._diagnostics.locations import NOWHERE, Location, Locator
 from xlaops._jaxpr import jaxprs, stacks
 from xlaops._jaxpr.jaxprs import Body
+from xlaops._jaxpr.primitives import REDUCTIONS, Family
 
+_SUMMING = REDUCTIONS | Family(primitives.dot_general_p, primitives.conv_general_dilated_p)
 #: Computes nothing. It carries the findings of a function whose collectives a `vmap` will erase.
 note_p = Primitive("xlaops_note")
 note_p.multiple_results = True
@@ -53,4 +55,11 @@ def findings_of(
         one_for_each_line(replace(x, source=x.source or default_source) for x in found),
         collectives,
         (line or default_source or "<unknown>" for line in not_followed),
+        _is_automatic(steps),
     )
+
+
+def _is_automatic(steps: Sequence[Step]) -> bool:
+    """Tells whether the program has no named axes, or sums over dimensions outside them."""
+    outside = [step for step in steps if not step.region.axes]
+    return len(outside) == len(steps) or any(step.primitive in _SUMMING for step in outside)

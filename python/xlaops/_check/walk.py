@@ -7,7 +7,7 @@ import numpy as np
 from jax.extend.core import Literal
 
 from xlaops._check import loops, sameness
-from xlaops._check.collectives import Axes
+from xlaops._check.collectives import Axes, Members
 from xlaops._check.facts import boundaries, differences, lattice
 from xlaops._check.facts.differences import AGREED
 from xlaops._check.facts.lattice import PLAIN, Facts
@@ -48,12 +48,7 @@ class Walker:
         for equation in jaxpr.eqns:
             step = Step(equation, list(map(read, equation.invars)), region)
             region.steps.append(step)
-            try:
-                values.update(zip(equation.outvars, self._results(step), strict=True))
-            except jaxprs.UNREADABLE:
-                step.is_opaque = True
-                unknown = lattice.not_known(axes, step.origin())
-                values.update(dict.fromkeys(equation.outvars, unknown))
+            values.update(zip(equation.outvars, self._results(step), strict=True))
             if step.members:
                 region.exchanges[id(equation)] = step
             for position, value in step.written.items():
@@ -157,6 +152,8 @@ class Walker:
 
     def _unknown(self, step: Step, view: views.Unknown) -> Sequence[Facts]:
         step.is_opaque = True
+        if not view.bodies and (axes := results.named_axes(step)):
+            step.members = Members(axes)
         unknown = lattice.not_known(step.region.axes, step.origin())
         for body in view.bodies:
             inputs = [unknown] * len(jaxprs.opened(body)[0].invars)

@@ -15,6 +15,10 @@ if TYPE_CHECKING:
     from xlaops._diagnostics.findings import Findings
 
 SUMMARY = "Trace a JAX program and report its faults."
+AUTOMATIC = (
+    "nothing to check: this program leaves its collectives to the compiler, "
+    "and `xlaops inspect` lists those"
+)
 NOT_FOLLOWED = "this value could not be followed, so what depends on it was not checked"
 
 
@@ -74,6 +78,7 @@ def _as_json(findings: "Findings") -> dict[str, Any]:
         "accepted": reporting.as_json(findings.accepted),
         "collectives": findings.collectives,
         "not_followed": findings.not_followed,
+        "is_automatic": findings.is_automatic,
     }
 
 
@@ -87,7 +92,8 @@ def _print(findings: "Findings", options: Namespace, ending: str = "") -> None:
             print(reporting.annotation("notice", "not followed", NOT_FOLLOWED, source))
     checked = f"{counted(findings.collectives, 'collective')} checked"
     unknown = f"{counted(len(findings.not_followed), 'value')} not followed"
-    tally = reporting.tally(
-        findings, findings.accepted, "no findings so far" if ending else "no findings"
-    )
+    none = "no findings so far" if ending else "no findings"
+    if not (ending or findings.collectives) and findings.is_automatic:
+        none = AUTOMATIC
+    tally = reporting.tally(findings, findings.accepted, none)
     print(f"{tally}; {checked}, {unknown}{ending}")

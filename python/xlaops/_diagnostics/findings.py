@@ -47,19 +47,22 @@ class Findings(tuple[Finding, ...]):
     not_followed: tuple[str, ...]
     #: The findings that a comment on their line accepts. They are not in the tuple itself.
     accepted: tuple[Finding, ...]
+    #: Whether the compiler shards some of the program, and adds collectives that are not checked.
+    is_automatic: bool
 
     def __new__(
         cls,
         findings: Iterable[Finding] = (),
         collectives: int = 0,
         not_followed: Iterable[str] = (),
+        is_automatic: bool = False,
     ) -> Self:
         standing, accepted = list[Finding](), list[Finding]()
         for finding in sorted(findings, key=lambda finding: finding.severity != "error"):
             (accepted if is_accepted(finding) else standing).append(finding)
         self = super().__new__(cls, standing)
         self.collectives, self.accepted = collectives, tuple(accepted)
-        self.not_followed = tuple(dict.fromkeys(not_followed))
+        self.not_followed, self.is_automatic = tuple(dict.fromkeys(not_followed)), is_automatic
         return self
 
     def __repr__(self) -> str:
@@ -70,7 +73,8 @@ class Findings(tuple[Finding, ...]):
         )
 
     def plus(self, *findings: Finding) -> "Findings":
-        return Findings((*self, *self.accepted, *findings), self.collectives, self.not_followed)
+        every = *self, *self.accepted, *findings
+        return Findings(every, self.collectives, self.not_followed, self.is_automatic)
 
 
 def one_for_each_line(findings: Iterable[Finding]) -> list[Finding]:

@@ -62,6 +62,12 @@ def varying(aval: Any) -> frozenset[Hashable]:
     return frozenset(kind.varying) if kind else frozenset()
 
 
+def axes_of_effects(equation: JaxprEqn) -> set[Hashable]:
+    """Returns the named axes that JAX says the equation uses, whatever its parameters are."""
+    effects: Any = equation.effects
+    return {effect.name for effect in effects if type(effect).__name__ == "NamedAxisEffect"}
+
+
 def is_backward(equation: JaxprEqn, is_inside_backward: bool) -> bool:
     """Tells whether autodiff made the equation by transposing another."""
     answer = is_inside_backward

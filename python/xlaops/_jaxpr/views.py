@@ -12,7 +12,7 @@ from jax.extend.core import JaxprEqn, primitives
 from jax.sharding import AbstractMesh, Mesh, PartitionSpec
 
 from xlaops._diagnostics.locations import installed_package, is_in_jax
-from xlaops._jaxpr import hijax, jaxprs, kernels, stacks
+from xlaops._jaxpr import foreign, hijax, jaxprs, kernels, stacks
 from xlaops._jaxpr.jaxprs import Body
 from xlaops._jaxpr.kernels import Kernel as Kernel
 from xlaops._jaxpr.primitives import CALLS, KERNELS, WITH_COMBINER
@@ -84,7 +84,7 @@ class RunState:
 
 @dataclass(frozen=True)
 class Unknown:
-    """It holds programs, and we do not know how it runs them."""
+    """It holds programs that run in a way that we do not know, or it may communicate unseen."""
 
     bodies: tuple[Body, ...]
 
@@ -95,11 +95,16 @@ View = Call | Cond | Scan | While | ShardMap | RunState | Kernel | Unknown
 def view(equation: JaxprEqn) -> View | None:
     """Returns None for an equation that holds no program. A hijax one is traced on each call."""
     primitive = equation.primitive
-    if reader := _READERS.get(primitive) or _READERS.get(primitive.name):
-        return reader(equation)
-    if primitive in WITH_COMBINER or not (bodies := jaxprs.bodies(equation.params)):
-        return None
-    return Unknown(tuple(bodies))
+    reader = _READERS.get(primitive) or _READERS.get(primitive.name)
+    if reader and not foreign.is_foreign(primitive):
+        try:
+            return reader(equation)
+        except jaxprs.UNREADABLE:
+            # This version of JAX has changed the primitive's parameters.
+            return Unknown(tuple(jaxprs.bodies(equation.params)))
+    if primitive not in WITH_COMBINER and (bodies := jaxprs.bodies(equation.params)):
+        return Unknown(tuple(bodies))
+    return Unknown(()) if foreign.is_foreign(primitive) and not foreign.is_local(equation) else None
 
 
 def is_a_librarys(body: Body) -> bool:

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 
 import jax
 from jax.extend import source_info_util
-from jax.extend.core import Jaxpr, Literal, Primitive, Var, new_jaxpr_eqn, no_effects
+from jax.extend.core import Jaxpr, Literal, Primitive, Var, new_jaxpr_eqn, no_effects, primitives
 from jax.sharding import PartitionSpec
 
 from xlaops._diagnostics.locations import is_users
 from xlaops._jaxpr.jaxprs import UNREADABLE
 from xlaops._program.failures import Frames, is_in
 
-# `views` knows these two by name.
-_CALL, _SHARD_MAP = Primitive("call"), Primitive("shard_map")
+# JAX does not export this one, so `views` knows it by name.
+_SHARD_MAP = Primitive("shard_map")
 
 
 class _Open(NamedTuple):
@@ -92,7 +92,7 @@ def _equation(trace: _Open, equations: list[Any]) -> Any:
     if arguments is not None:
         given |= zip(record.invars, map(_atom, arguments), strict=True)
     if around is None:
-        primitive, parameters = _CALL, {}
+        primitive, parameters = primitives.call_p, {}
     else:
         parameters = {name: around[name] for name in ("mesh", "check_vma", "newly_manual_axes")}
         primitive, parameters = _SHARD_MAP, {**parameters, "in_specs": specs, "out_specs": ()}

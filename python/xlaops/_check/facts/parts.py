@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 MAX_RANGES = 16
 #: The first index and the one past the last.
 Range = tuple[int, int]
@@ -35,6 +38,20 @@ def of_ranges(dimension: int, ranges: Iterable[Range]) -> Part:
     if not joined:
         return NOWHERE
     return Part(dimension, tuple(joined)) if len(joined) <= MAX_RANGES else SOMEWHERE
+
+
+def masked(part: Part | None, mask: NDArray[np.bool_]) -> Part | None:
+    """Returns the elements of `part` at which the mask is true. None stands for all elements."""
+    varying = [d for d in range(-mask.ndim, 0) if (mask != mask.take([0], d)).any()]
+    if not varying:
+        return part if mask.all() else NOWHERE
+    if len(varying) > 1 or (part and part.dimension != varying[0]):
+        return SOMEWHERE
+    (indices,) = (
+        np.moveaxis(mask, varying[0], 0).reshape(mask.shape[varying[0]], -1)[:, 0].nonzero()
+    )
+    kept = (k for k in indices.tolist() if not part or any(a <= k < b for a, b in part.ranges))
+    return of_ranges(varying[0], ((k, k + 1) for k in kept))
 
 
 def within(part: Part | None, rank: int) -> Part | None:

@@ -1,5 +1,6 @@
 """A warning. One random draw serves every device along an axis, and meets data that is sharded
-along it. Each shard then gets the same dropout mask, or the same noise.
+along it. Each shard then gets the same dropout mask, or the same noise. That includes a draw inside
+a Pallas kernel, from a seed that all shards share.
 
 ```pycon
 >>> def dropout(key, x):
@@ -33,12 +34,17 @@ from xlaops._check.steps import Step
 from xlaops._check.transfer import draws
 from xlaops._check.transfer.draws import Meeting
 from xlaops._diagnostics.findings import Finding
+from xlaops._jaxpr import stacks
+from xlaops._jaxpr.kernels import Kernel, KernelDraw
 
 RULE = "shared_random_draw"
 
 
 def check(steps: Sequence[Step]) -> Iterator[Finding | Origin]:
     for step in steps:
+        if isinstance(step.view, Kernel):
+            for inner in step.view.draws:
+                yield from _check_kernel(step, inner)
         if met := set(draws.meetings(step)):
             for draw in sorted({meeting.draw for meeting in met}, key=lambda draw: draw.origin):
                 yield from _check_meeting(step, draw, met)
@@ -67,6 +73,26 @@ def _check_meeting(step: Step, draw: Draw, met: set[Meeting]) -> Iterator[Findin
         yield _finding(step, draw.origin, Members(tuple(shared)))
     elif unsure:
         yield step.origin("the data that the draw meets")
+
+
+def _check_kernel(step: Step, draw: KernelDraw) -> Iterator[Finding | Origin]:
+    """A kernel is taken to apply its draws to all the sharded data that it is given."""
+    seed = differences.join(*(step.operands[position].differences for position in draw.operands))
+    sharded = {axis for operand in step.operands for axis, _ in operand.sharded_dims}
+    shared = []
+    for axis in step.region.axes:
+        if axis not in sharded or axis[0] in draw.axes:
+            continue
+        if found := disagreement(seed, Members((axis,))):
+            yield from found.not_followed
+        else:
+            shared.append(axis)
+    if shared:
+        stack = step.stack
+        for equation in draw.path:
+            stack = stacks.stack_of(equation, stack)
+        origin = Origin(step.region.locator.locate(stack), "the draw")
+        yield _finding(step, origin, Members(tuple(shared)))
 
 
 def _finding(step: Step, draw: Origin, along: Members) -> Finding:

@@ -77,12 +77,9 @@ def check(steps: Sequence[Step]) -> Iterator[Finding | Origin]:
         # Our own ops have been through their specs.
         if step.collective is None or step.name.startswith("xlaops_"):
             continue
-        try:
-            operands = [atom.aval for atom in step.equation.invars]
-            if found := breach(step.collective, step.equation.params, operands):
-                yield replace(found, source=step.line)
-        except UNREADABLE:
-            yield step.origin()
+        operands = [atom.aval for atom in step.equation.invars]
+        if found := breach(step.collective, step.equation.params, operands):
+            yield replace(found, source=step.line)
         if step.collective.members.size > MAX_REPLICAS:
             yield step.origin()
 
@@ -91,19 +88,13 @@ def breach(
     collective: Collective, parameters: Mapping[str, Any], operands: Sequence[Any]
 ) -> Finding | None:
     """Returns the first rule that the collective breaks. `operands` have shapes and dtypes."""
-    found = breach_of_spec(collective, parameters, operands)
+    found = None
+    if collective.members.size <= MAX_REPLICAS:
+        op, arguments = _as_op(collective, parameters, operands)
+        found = _breach(collective, op, tuple(arguments.items())) if op else None
     if found is None and collective.kind is Kind.RAGGED:
         return _mixed_dtypes(collective, operands[2:])
     return found
-
-
-def breach_of_spec(
-    collective: Collective, parameters: Mapping[str, Any], operands: Sequence[Any]
-) -> Finding | None:
-    if collective.members.size > MAX_REPLICAS:
-        return None
-    op, arguments = _as_op(collective, parameters, operands)
-    return _breach(collective, op, tuple(arguments.items())) if op else None
 
 
 def _mixed_dtypes(collective: Collective, vectors: Sequence[Any]) -> Finding | None:

@@ -3,7 +3,9 @@
 from collections.abc import Iterable
 
 import jax.numpy as jnp
+import numpy as np
 from jax.extend.core import primitives as p
+from numpy.typing import NDArray
 
 from xlaops._check import sameness
 from xlaops._check.facts import parts
@@ -23,6 +25,8 @@ from xlaops._jaxpr.primitives import COMPARISONS, ELEMENTWISE, HASHES, OVERWRITE
 
 #: Given two operands that depend on the device's position, these may cancel it out.
 CANCELLING = COMPARISONS | Family(p.add_p, p.sub_p, p.xor_p, p.div_p, p.rem_p)
+#: With one constant operand, these may hide some elements of the others.
+MASKING = Family(p.select_n_p, p.mul_p, p.and_p)
 EQUALITIES = Family(p.eq_p, p.ne_p)
 #: Given different operands, these give different results.
 KEEPING_APART = HASHES | Family(p.broadcast_in_dim_p, "random_wrap", "random_unwrap")
@@ -47,7 +51,7 @@ def after(step: Step, result: int) -> Differences:
 
 
 def _elementwise(step: Step, given: list[Differences]) -> Differences:
-    found = join(*given)
+    found = join(*_masked(step, given))
     if _gives_a_constant(step):
         # `0 * x` is a common way to give zeros the type of `x`, and to test `x` for a NaN.
         if not jnp.issubdtype(type_of(step.equation.outvars[0]).dtype, jnp.inexact):
@@ -58,6 +62,29 @@ def _elementwise(step: Step, given: list[Differences]) -> Differences:
     if step.primitive in EQUALITIES or step.primitive is p.is_finite_p or _is_cast_to_bool(step):
         found = _tested_for_nan(step, found)
     return found
+
+
+def _masked(step: Step, given: list[Differences]) -> list[Differences]:
+    """Keeps each operand's differences to the elements that a constant mask lets through."""
+    if step.primitive not in MASKING:
+        return given
+    known = [x.table.rows[0] if x.table and not x.table.axes else None for x in step.operands]
+    if step.primitive is p.select_n_p:
+        if (which := known[0]) is None:
+            return given
+        return [given[0], *(_where(which == k, case) for k, case in enumerate(given[1:]))]
+    for mask, other in zip(known, reversed(given), strict=True):
+        if mask is not None and not mask.all():
+            origin = step.origin("zero times a value")
+            is_float = jnp.issubdtype(type_of(step.equation.outvars[0]).dtype, jnp.inexact)
+            hidden = weakened(other, Certainty.IF_NOT_FINITE, origin) if is_float else AGREED
+            return [_where(mask != 0, other), hidden] if mask.any() else given
+    return given
+
+
+def _where(mask: NDArray[np.bool_], differences: Differences) -> Differences:
+    placed = ((old, parts.masked(old.part, mask)) for old in differences)
+    return merged(old._replace(part=part) for old, part in placed if part != parts.NOWHERE)
 
 
 def _is_zero(step: Step) -> bool:

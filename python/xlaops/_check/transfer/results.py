@@ -49,7 +49,7 @@ def after(step: Step) -> Sequence[Facts]:
         return references.accessed(step)
     if step.primitive in FOREIGN:
         return unseen(step, step.region.axes)
-    if axes := _named_axes(step):
+    if axes := named_axes(step):
         if step.primitive is p.axis_index_p:
             positions = Table(np.arange(axes[0][1], dtype=np.int32), axes)
             return [lattice.known(positions, step.origin("the axis_index"))]
@@ -66,11 +66,17 @@ def after(step: Step) -> Sequence[Facts]:
     return [_local(step, 0)] * count
 
 
-def _named_axes(step: Step) -> Axes:
+def named_axes(step: Step) -> Axes:
+    """Returns the axes along which the step may communicate, or whose index it reads."""
     parameters, axes = step.equation.params, step.region.axes
-    if not axes or ("axis_name" not in parameters and "axes" not in parameters):
+    if not axes:
         return ()
-    named = collectives.axis_names(parameters)
+    named = jaxprs.axes_of_effects(step.equation)
+    if "axis_name" in parameters or "axes" in parameters:
+        named.update(collectives.axis_names(parameters))
+    elif not named and step.name in collectives.PRIMITIVES:
+        # This version of JAX names the collective's axes in another way.
+        return axes
     return tuple(axis for axis in axes if axis[0] in named)
 
 
@@ -163,7 +169,7 @@ def _exchanged(step: Step, axes: Axes) -> Sequence[Facts]:
     collective = collectives.read(step.name, step.equation.params, dict(step.region.axes))
     step.collective = collective
     if collective is None:
-        step.members = Members(axes)
+        step.members, step.is_opaque = Members(axes), True
     if collective is None or not groupings.is_partition(collective.members):
         return unseen(step, axes)
     step.members = collective.members
