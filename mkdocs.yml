@@ -10,6 +10,7 @@ nav:
   - Home: index.md
   - The commands:
       - Loading your program: command.md
+      - Reading and accepting findings: findings.md
       - Finding sharding bugs: checking.md
       - Comparing with one device: comparing.md
       - Estimating memory and time: inspecting.md

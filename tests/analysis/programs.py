@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.extend.core import Primitive
+from jax.interpreters import mlir
 from jax.sharding import Mesh
 from jax.sharding import PartitionSpec as P
 
@@ -178,6 +179,7 @@ def through_a_ref(x):
 def unknown(x, **parameters):
     primitive = Primitive("unheard_of")
     primitive.def_abstract_eval(lambda x, **_: x)
+    mlir.register_lowering(primitive, lambda _, x, **__: [x])
     return primitive.bind(x, **parameters)
 
 

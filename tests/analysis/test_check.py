@@ -1,4 +1,6 @@
+import doctest
 import importlib
+import re
 import warnings
 
 import jax
@@ -96,8 +98,14 @@ def test_a_step_counter_that_pmap_was_given_copies_of_is_agreed():
 
 
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.__name__)
-def test_the_manual_has_each_rules_docstring(rule):
-    assert rule.__doc__ in (ROOT / "docs/checking.md").read_text()
+def test_the_examples_in_a_rules_docstring(rule):
+    page, names = (ROOT / "docs/checking.md").read_text(), {}
+    for source in re.findall(r"^```python\n(.*?)^```$", page, re.M | re.S):
+        exec(source, names)
+    examples = rule.__doc__.replace("```", "\n")
+    test = doctest.DocTestParser().get_doctest(examples, names, rule.__name__, None, 0)
+    outcome = doctest.DocTestRunner().run(test)
+    assert outcome.attempted and not outcome.failed
 
 
 def test_bad_calls():

@@ -160,7 +160,7 @@ def test_an_output_that_lacks_its_sum_is_reported_once_with_its_product():
 
     (finding,) = xlaops.check(jax.value_and_grad(line(body, P())), X)
     assert finding.source == marked("result")
-    assert f"its partial sum of the product at {marked('product')}" in finding.message
+    assert f"a partial sum of the product at {marked('product')}" in finding.message
 
 
 def test_a_comment_accepts_one_rule_on_its_line():

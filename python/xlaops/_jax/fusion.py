@@ -75,7 +75,8 @@ def _is_view(equation: JaxprEqn) -> bool:
 
 
 def _updated(equation: JaxprEqn, **parameters: Any) -> JaxprEqn:
-    return equation.replace(params={**equation.params, **parameters})
+    updated: JaxprEqn = equation.replace(params={**equation.params, **parameters})
+    return updated
 
 
 def _rebuilt(closed: ClosedJaxpr, equations: list[JaxprEqn]) -> ClosedJaxpr:

@@ -91,6 +91,7 @@ def _equation(trace: _Open, equations: list[Any]) -> Any:
     specs = (PartitionSpec(),) * len(given) + tuple(around["in_specs"] if around else ())
     if arguments is not None:
         given |= zip(record.invars, map(_atom, arguments), strict=True)
+    primitive: Primitive
     if around is None:
         primitive, parameters = primitives.call_p, {}
     else:

@@ -1,7 +1,7 @@
 """A file for each rule, with its check, its message and fix, and its page of the manual.
 
 `check(steps)` yields each `Finding`, and the `Origin` of whatever kept it from a verdict. The
-file's docstring is its section of `docs/checking.md`, and a test holds the two together.
+file's docstring is its entry in the manual's reference.
 """
 
 from xlaops._check.rules import (
