@@ -88,3 +88,11 @@ WITH_COMBINER = SCATTERS | Family(
 KERNELS = Family("pallas_call", "core_map", "mpmd_map")
 #: These read or write a mutable reference, which is their first operand.
 REFERENCE_ACCESSES = Family(p.get_p, p.swap_p, "addupdate")
+#: These sum over a dimension that two operands share.
+PRODUCTS = Family(
+    p.dot_general_p, p.conv_general_dilated_p, "ragged_dot_general", "xlaops_ragged_dot"
+)
+#: JAX has a form of each collective for each way in which types may vary.
+PSUMS = Family(p.psum_p, "psum_invariant", "unreduced_psum")
+PSUM_SCATTERS = Family("reduce_scatter", "unreduced_reduce_scatter")
+ALL_GATHERS = Family(p.all_gather_p, "all_gather_invariant", "all_gather_reduced")

@@ -10,10 +10,10 @@ import numpy as np
 from jax.sharding import PartitionSpec
 
 from xlaops._compare import keys
-from xlaops._compare.locate.devices import Array, Devices
 from xlaops._compare.run.programs import Program
 from xlaops._jax import current_mesh
 from xlaops._jaxpr import jaxprs
+from xlaops._jaxpr.device_arrays import Array, Devices
 
 
 class Pieces:
@@ -54,14 +54,14 @@ class Pieces:
         mesh = devices.mesh and self._with_devices(devices.mesh)
         with current_mesh.entered(mesh) if mesh else nullcontext():
             results = jax.block_until_ready(self._compiled[key](*operands))
-        return [devices.merged(np.asarray(each)) for each in results]
+        return [devices.without_copies(np.asarray(each)) for each in results]
 
 
 def _as_typed(array: Array, aval: Any, devices: Devices) -> Array:
     """With a copy for each device along just the axes along which its type varies."""
-    varying = devices.at(jaxprs.varying(aval))
+    varying = devices.positions(jaxprs.varying(aval))
     firsts = (slice(None if k in varying else 1) for k in range(devices.rank))
-    return devices.spread(array[(*firsts, ...)], varying)
+    return devices.expand(array[(*firsts, ...)], varying)
 
 
 def _compiled(

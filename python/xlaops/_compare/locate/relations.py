@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xlaops._compare.locate.devices import Array, Devices
 from xlaops._compare.locate.sketches import Moments, moments, projection
+from xlaops._jaxpr.device_arrays import Array, Devices
 
 _MAX_ARRANGEMENTS = 24
 _REORDERED = 0.01
@@ -141,7 +141,7 @@ class Relater:
         for arrangement in itertools.islice(arrangements, _MAX_ARRANGEMENTS):
             whole = array
             for dimension, axes in enumerate(arrangement):
-                whole = on.joined(whole, axes, dimension)
+                whole = on.gather(whole, axes, dimension)
             gap = abs(projection(whole) - float(factor) * match.projection) / norm
             if gap < best[1]:
                 best = {on.names[k]: d for d, axes in enumerate(arrangement) for k in axes}, gap

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xlaops._compare.locate.devices import Array
+from xlaops._jaxpr.device_arrays import Array
 
 #: Anything larger is a mask's stand-in for infinity, and would drown the rest.
 _HUGE = 1e8

@@ -13,12 +13,11 @@ import numpy as np
 from jax.extend.core import Literal
 
 from xlaops._compare import keys
-from xlaops._compare.locate import operations
-from xlaops._compare.locate.devices import Array, Devices
 from xlaops._compare.locate.lines import Line, Lines, Step
 from xlaops._compare.locate.pieces import Pieces
 from xlaops._compare.run.programs import Program
-from xlaops._jaxpr import jaxprs, views
+from xlaops._jaxpr import jaxprs, numpy_evaluator, views
+from xlaops._jaxpr.device_arrays import Array, Devices
 
 # What makes a value where no primitive does.
 ARGUMENT, RESULT = "argument", "result"
@@ -102,7 +101,7 @@ class Stepper:
         jaxpr, constants = jaxprs.opened(body)
 
         def constant(value: Any, aval: Any) -> Value:
-            return Value(scope.devices.on_all(np.asarray(keys.plain(value), keys.form(aval)[1])))
+            return Value(scope.devices.replicate(np.asarray(keys.plain(value), keys.form(aval)[1])))
 
         def read(atom: Any) -> Value:
             return constant(atom.val, atom.aval) if isinstance(atom, Literal) else known[atom]
@@ -140,7 +139,7 @@ class Stepper:
             case views.ShardMap() as mapped:
                 return self._shard_map(mapped, operands, scope)
         arrays = [each.array for each in operands]
-        results = operations.evaluate(equation, scope.devices, arrays)
+        results = numpy_evaluator.evaluate(equation, scope.devices, arrays)
         if results is None:
             results = self.pieces.equation(equation, scope.devices, arrays)
         return [
@@ -220,27 +219,29 @@ class Stepper:
     def _shard_map(
         self, mapped: views.ShardMap, operands: list[Value], scope: Scope
     ) -> list[Value]:
-        outer, on = scope.devices, scope.devices.within(mapped)
+        outer, on = scope.devices, scope.devices.inside(mapped)
         new = tuple(range(outer.rank, on.rank))
         inside = replace(scope, devices=on, active=_with_rank(scope.active, on.rank))
         line = self.lines.within(self.program.shard_maps.of(mapped.body), scope.line)
 
         def cuts(spec: Any) -> list[list[int]]:
-            return [[k for k in on.at(names) if k in new] for names in jaxprs.partitions(spec)]
+            return [
+                [k for k in on.positions(names) if k in new] for names in jaxprs.partitions(spec)
+            ]
 
         def entered(position: int, value: Value, spec: Any) -> Value:
             array = np.expand_dims(value.array, new)
             for dimension, axes in enumerate(cuts(spec)):
-                array = on.cut(array, axes, dimension)
+                array = on.shard(array, axes, dimension)
             return self._made(Event(ENTRY, replace(inside, line=line), position), array, [value])
 
         def left(position: int, value: Value, spec: Any) -> Value:
-            array, summed = value.array, [k for k in on.at(spec.unreduced) if k in new]
+            array, summed = value.array, [k for k in on.positions(spec.unreduced) if k in new]
             if summed:
-                array = on.spread(array, summed).sum(tuple(summed), array.dtype, keepdims=True)
+                array = on.expand(array, summed).sum(tuple(summed), array.dtype, keepdims=True)
             for dimension, axes in enumerate(cuts(spec)):
-                array = on.joined(array, axes, dimension)
-            array = on.merged(array, 1e-3)
+                array = on.gather(array, axes, dimension)
+            array = on.without_copies(array, 1e-3)
             unequal = tuple(on.names[k] for k in new if array.shape[k] > 1)
             event = Event(EXIT, replace(scope, line=line), position, unequal_copies=unequal)
             first = (slice(None),) * outer.rank + (0,) * len(new)
@@ -256,7 +257,7 @@ class _Stack:
 
     def __init__(self, aval: Any, devices: Devices) -> None:
         shape, dtype = keys.form(aval)
-        self.array, self._rank = devices.on_all(np.zeros(shape, dtype)), devices.rank
+        self.array, self._rank = devices.replicate(np.zeros(shape, dtype)), devices.rank
         self.rows: list[Value] = []
 
     def put(self, number: int, row: Value) -> None:

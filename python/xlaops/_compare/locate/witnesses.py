@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from xlaops._compare.locate import stepping
-from xlaops._compare.locate.devices import Array, Devices
 from xlaops._compare.locate.lines import Line, Step
 from xlaops._compare.locate.relations import Relater, Relation, Sketch
 from xlaops._compare.locate.sketches import Moments, largest, moments, projection, tame
 from xlaops._compare.locate.stepping import Event, Value
+from xlaops._jaxpr.device_arrays import Array, Devices
 
 _EXTREMES = {"reduce_max": "maximum", "reduce_min": "minimum"}
 _MAX_CANDIDATES = 64
@@ -100,7 +100,7 @@ class Relating:
     def see(self, event: Event, array: Array, operands: Sequence[Value]) -> Node:
         key, on = _key(event), event.scope.devices
         inputs = tuple(dict.fromkeys(each.note for each in operands if each.note))
-        values = tame(on.merged(array, self._relater.tolerance))
+        values = tame(on.without_copies(array, self._relater.tolerance))
         relation, seen = self._relation(event, values, inputs)
         node = Node(
             len(self.nodes),

@@ -1,6 +1,8 @@
-"""The values of all devices of a `shard_map` in one array, with a leading dimension for each axis.
+"""Holds a value of all the devices of a `shard_map` in one NumPy array.
 
-That dimension has size 1 where the devices along the axis hold the same. Axes of size 1 get none.
+The array has a leading dimension for each manual mesh axis, and then the value's own shape. A
+leading dimension has size 1 if the value is replicated along that axis. Mesh axes of size 1 get no
+dimension.
 """
 
 import math
@@ -9,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from jax.sharding import AbstractMesh, Mesh
 
 from xlaops._jaxpr.views import ShardMap
 
@@ -17,53 +20,55 @@ Array = np.ndarray[Any, Any]
 
 @dataclass(frozen=True)
 class Devices:
-    """The manual axes at some point of a program."""
+    """The manual mesh axes at some point of a program. Methods take axes by their positions."""
 
     names: tuple[Hashable, ...] = ()
     sizes: tuple[int, ...] = ()
-    #: Those of size 1 too.
+    #: All manual axes, including those of size 1.
     manual: frozenset[Hashable] = frozenset()
     check_vma: bool = False
-    #: That of the outermost `shard_map`.
-    mesh: Any = None
+    #: The mesh of the outermost `shard_map`.
+    mesh: Mesh | AbstractMesh | None = None
 
     @property
     def rank(self) -> int:
+        """The number of leading dimensions."""
         return len(self.names)
 
-    def within(self, mapped: ShardMap) -> "Devices":
+    def inside(self, mapped: ShardMap) -> "Devices":
         new = {name: size for name, size in mapped.sizes.items() if size > 1}
-        names, counts = (*self.names, *new), (*self.sizes, *new.values())
+        names, sizes = (*self.names, *new), (*self.sizes, *new.values())
         manual = self.manual | set(mapped.sizes)
-        return Devices(names, counts, manual, mapped.check_vma, self.mesh or mapped.mesh)
+        return Devices(names, sizes, manual, mapped.check_vma, self.mesh or mapped.mesh)
 
-    def at(self, names: Iterable[Hashable]) -> list[int]:
+    def positions(self, names: Iterable[Hashable]) -> list[int]:
         return [self.names.index(name) for name in names if name in self.names]
 
     def count(self, axes: Iterable[int]) -> int:
         return math.prod(self.sizes[k] for k in axes)
 
-    def on_all(self, array: Array) -> Array:
+    def replicate(self, array: Array) -> Array:
+        """Turns a plain array into a value that all devices hold."""
         return array.reshape((1,) * self.rank + array.shape)
 
-    def spread(self, array: Array, axes: Iterable[int]) -> Array:
-        """With a copy for each device along these axes."""
+    def expand(self, array: Array, axes: Iterable[int]) -> Array:
+        """Gives each device along these axes a copy of its own."""
         shape = list(array.shape)
         for k in axes:
             shape[k] = self.sizes[k]
         return np.broadcast_to(array, shape)
 
-    def joined(self, array: Array, axes: list[int], dimension: int) -> Array:
-        """The devices' parts, side by side in a dimension. The first axis is the major one."""
+    def gather(self, array: Array, axes: list[int], dimension: int) -> Array:
+        """Concatenates the shards along a dimension. The first axis is the major one."""
         if not axes:
             return array
-        array, target = self.spread(array, axes), self.rank + dimension
+        array, target = self.expand(array, axes), self.rank + dimension
         shape = [1 if k in axes else n for k, n in enumerate(array.shape)]
         shape[target] *= self.count(axes)
         return np.moveaxis(array, axes, range(target - len(axes), target)).reshape(shape)
 
-    def cut(self, array: Array, axes: list[int], dimension: int) -> Array:
-        """The inverse of `joined`."""
+    def shard(self, array: Array, axes: list[int], dimension: int) -> Array:
+        """Splits a dimension among the devices, which undoes `gather`."""
         if not axes:
             return array
         array, target = array.squeeze(tuple(axes)), self.rank + dimension - len(axes)
@@ -71,8 +76,8 @@ class Devices:
         array = array.reshape(*array.shape[:target], *parts, *array.shape[target + 1 :])
         return np.moveaxis(array, range(target, target + len(axes)), axes)
 
-    def merged(self, array: Array, tolerance: float = 0) -> Array:
-        """With one copy along each axis along which all are equal."""
+    def without_copies(self, array: Array, tolerance: float = 0) -> Array:
+        """Keeps one copy along each axis along which the value turns out to be replicated."""
         for k in range(self.rank):
             first = array[(slice(None),) * k + (slice(1),)]
             if array.shape[k] > 1 and _are_equal(array, first, self.rank, tolerance):
@@ -81,14 +86,14 @@ class Devices:
 
 
 def _are_equal(array: Array, first: Array, rank: int, tolerance: float) -> bool:
-    # A look at a few elements settles most.
+    # A few elements are enough to tell most unequal arrays apart.
     corner = (slice(None),) * rank + (slice(2),) * (array.ndim - rank)
     for these, those in (array[corner], first[corner]), (array, first):
-        if (these == those).all():
+        if (is_equal := these == those).all():
             continue
-        if array.dtype.kind != "f":
+        if array.dtype.kind not in "fc":
             return False
         is_near = np.abs(these - those) <= tolerance * np.abs(those)
-        if not (is_near | (these == those) | (np.isnan(these) & np.isnan(those))).all():
+        if not (is_near | is_equal | (np.isnan(these) & np.isnan(those))).all():
             return False
     return True
