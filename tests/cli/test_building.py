@@ -1,4 +1,4 @@
-"""What a `build` sees and may do, on stand-ins and on CPU devices."""
+"""What a `build` sees and may do, on fake devices and on CPU devices."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -67,8 +67,9 @@ def test_the_chip_is_seen_wherever_it_is_asked_for(topology, slices, kind, count
     own = jax.devices
     with patches.entered(mesh):
         assert (jax.default_backend(), jax.sharding.get_mesh()) == ("tpu", mesh)
-        assert device_count() == jax.local_device_count() == len(jax.devices("tpu")) == count
-        assert [device.id for device in jax.local_devices()] == list(range(count))
+        assert device_count() == len(jax.devices("tpu")) == count
+        assert jax.local_device_count() * jax.process_count() == count
+        assert sorted(device.id for device in jax.devices()) == list(range(count))
         assert {device.device_kind for device in [*jax.devices(), *mesh.devices]} == {kind}
         assert pltpu.get_tpu_info().generation == generation
         with jax.set_mesh(None):
@@ -117,7 +118,7 @@ def test_cpu_devices_pass_for_a_tpu_and_still_run():
     assert device.platform == "cpu" and not hasattr(device, "coords") and not pltpu.is_tpu_device()
 
 
-def test_pmap_takes_the_stand_ins():
+def test_pmap_takes_the_fake_devices():
     def build(mesh):
         return jax.pmap(divergent, "d"), (jnp.ones((16, 1 << 20)),)
 
@@ -147,7 +148,9 @@ def test_weights_keep_their_shardings_and_take_no_memory(mesh):
             "jitted": jax.jit(lambda: jnp.ones(HUGE), out_shardings=P("d", "m"))(),
             "mapped": jax.shard_map(jnp.sin, in_specs=cut.spec, out_specs=cut.spec)(put),
             "called back": jax.make_array_from_callback(HUGE, cut, None, "float32"),
-            "joined": jax.make_array_from_single_device_arrays(HUGE, cut, [np.float32(0)]),
+            "joined": jax.make_array_from_single_device_arrays(
+                HUGE, cut, [shard.data for shard in put.addressable_shards]
+            ),
             "from host": multihost_utils.host_local_array_to_global_array(put, mesh, cut.spec),
             "local": jax.make_array_from_process_local_data(cut, np.ones((1024, 1024), "float32")),
         }
@@ -257,14 +260,6 @@ def test_a_build_joins_no_cluster():
         return jax.distributed.is_initialized()
 
     assert made(joined, MESHES["cpu"]()) is False
-
-
-def test_so_does_a_compilation_for_stand_ins():
-    def compiled(mesh):
-        return jax.jit(abs).lower(jax.ShapeDtypeStruct((8,), "int32", sharding=P("d"))).compile()
-
-    with pytest.raises(Exception, match=r"jax\.eval_shape"):
-        made(compiled, MESHES["tpu"]())
 
 
 def test_cpu_devices_give_values_if_they_have_room():

@@ -33,7 +33,8 @@ class Client:
         return self.platform
 
     def process_index(self) -> int:
-        return 0
+        topology = self.members[0].topology if self.members else None
+        return int(topology.process) if topology else 0
 
     def devices(self) -> list["FakeDevice"]:
         return list(self.members)
@@ -41,7 +42,12 @@ class Client:
     def device_count(self) -> int:
         return len(self.members)
 
-    local_devices, local_device_count = devices, device_count
+    def local_devices(self, process_index: int | None = None) -> list["FakeDevice"]:
+        wanted = self.process_index() if process_index is None else process_index
+        return [device for device in self.members if device.process_index == wanted]
+
+    def local_device_count(self) -> int:
+        return len(self.local_devices())
 
     def make_python_callback_from_host_send_and_recv(self, callback: Any, *_: Any) -> Any:
         """Lowering a print or a callback for TPU calls this. Nothing ever calls the result."""
@@ -59,16 +65,23 @@ class FakeDevice:
     slice_index: int = 0
     #: The `Topology` that a fake TPU device belongs to.
     topology: Any = None
-    process_index = host_id = task_id = 0
+    process_index: int = 0
 
     def __repr__(self) -> str:
         return f"FakeDevice({self.device_kind}, id={self.id})"
 
     @property
-    def local_hardware_id(self) -> int:
-        return self.id
+    def host_id(self) -> int:
+        return self.process_index
+
+    task_id = host_id
 
     @property
+    def local_hardware_id(self) -> int:
+        host = self.client.local_devices(self.process_index)
+        return host.index(self) if host else self.id
+
+    @functools.cached_property
     def client(self) -> Client:
         return Client(self.platform, self.topology.devices if self.topology else ())
 

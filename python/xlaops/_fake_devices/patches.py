@@ -18,12 +18,20 @@ from jax import lax
 from jax.experimental import mesh_utils, multihost_utils
 from jax.sharding import AbstractDevice, AbstractMesh, Mesh
 
-from xlaops._fake_devices import disguise, placing, queries, threads, unallocated
+from xlaops._fake_devices import (
+    compiling,
+    disguise,
+    eager,
+    hosts,
+    placing,
+    queries,
+    threads,
+    watching,
+)
 from xlaops._fake_devices.devices import FakeDevice, is_fake
 from xlaops._jax import current_mesh, importing, patching
 from xlaops._jax.patching import Replacements
 
-NOTE = f"xlaops: nothing can be compiled or run on fake devices. {unallocated.ADVICE}"
 _NEEDS_REAL_ARRAYS = re.compile(
     r"non-IFRT devices|\[jaxlib\.\w+\.Device\]|FakeDevice'|Unallocated\b"
 )
@@ -35,11 +43,13 @@ _ARRAYS: Replacements = {
     (jax.sharding, "get_mesh"): placing.as_if_eager,
     (jax, "ensure_compile_time_eval"): placing.compile_time_eval,
     (jax, "device_put"): placing.device_put,
+    (jax, "device_get"): placing.device_get,
     (jax, "default_device"): placing.default_device,
     (jax, "make_array_from_callback"): placing.from_callback,
-    (jax, "make_array_from_process_local_data"): placing.from_local_data,
+    (jax, "make_array_from_process_local_data"): hosts.from_local_data,
     (jax, "make_array_from_single_device_arrays"): placing.from_shards,
-    (multihost_utils, "host_local_array_to_global_array"): placing.from_host,
+    (multihost_utils, "host_local_array_to_global_array"): hosts.host_local_to_global,
+    (multihost_utils, "global_array_to_host_local_array"): hosts.global_to_host_local,
     **{
         (jnp, name + ending): placing.filled
         for name in ("zeros", "ones", "empty", "full")
@@ -54,18 +64,29 @@ _CLUSTER: Replacements = {(jax.distributed, "initialize"): lambda *args, **kwarg
 
 
 def _devices(answers: queries.Queries) -> Replacements:
-    """These tell a program which devices it has."""
+    """These would ask JAX's real backend about its devices and processes, or use them."""
     return {
         (jax, "devices"): answers.devices,
         (jax, "local_devices"): answers.local_devices,
         (jax, "device_count"): answers.device_count,
-        (jax, "local_device_count"): answers.device_count,
+        (jax, "local_device_count"): answers.local_device_count,
+        (jax, "process_count"): answers.process_count,
+        (jax, "host_count"): answers.process_count,
+        (jax, "process_index"): answers.process_index,
+        (jax, "host_id"): answers.process_index,
+        (jax, "process_indices"): answers.process_indices,
         (jax, "default_backend"): answers.platform,
         (jax.export, "default_export_platform"): answers.platform,
         (jax.extend.backend, "get_backend"): answers.backend,
         (jax.extend.backend, "get_default_device"): answers.default_device,
         (jax.extend.backend, "backends"): answers.backends,
-        (jax, "pmap"): queries.with_all_devices,
+        (jax, "pmap"): hosts.pmap,
+        (Mesh, "local_mesh"): hosts.local_mesh,
+        (multihost_utils, "sync_global_devices"): hosts.sync_global_devices,
+        (multihost_utils, "assert_equal"): hosts.assert_equal,
+        (multihost_utils, "broadcast_one_to_all"): hosts.broadcast_one_to_all,
+        (multihost_utils, "process_allgather"): hosts.process_allgather,
+        (jax.stages.Traced, "lower"): compiling.lower,
         (jax, "make_mesh"): queries.with_all_devices,
         (mesh_utils, "create_device_mesh"): queries.with_all_devices,
         (mesh_utils, "create_hybrid_device_mesh"): queries.with_all_devices,
@@ -115,12 +136,13 @@ def _applied(table: Replacements) -> AbstractContextManager[None]:
 @contextmanager
 def allocating_little() -> Iterator[None]:
     """Eager code gets an `Unallocated` for each array that is large or on fake devices."""
-    with _applied(_ARRAYS), unallocated.tracing():
+    with _applied(_ARRAYS), eager.tracing():
         try:
             yield
         except Exception as error:
             if isinstance(error, MemoryError) or _NEEDS_REAL_ARRAYS.search(str(error)):
-                error.add_note(NOTE)
+                advice = watching.current().advice
+                error.add_note(f"xlaops: nothing can be compiled or run on fake devices. {advice}")
             raise
 
 
@@ -141,7 +163,7 @@ def devices_seen(mesh: Mesh) -> AbstractContextManager[None]:
     """The mesh's devices are `seen` if they are fake."""
     if not is_fake(mesh):
         return nullcontext()
-    return seen(sorted(mesh.devices.flat, key=lambda device: device.id))
+    return seen(list(mesh.devices.flat))
 
 
 @contextmanager

@@ -1,26 +1,28 @@
-"""Replacements for the JAX functions that make or place arrays without going through a trace."""
+"""Replacements for the JAX functions that make, place or fetch arrays without asking the trace."""
 
+import functools
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.sharding import NamedSharding, Sharding
+from jax.sharding import NamedSharding
 
-from xlaops._fake_devices import unallocated
-from xlaops._fake_devices.devices import FakeDevice
+from xlaops._fake_devices import eager, on_cpu, shardings, values, watching
+from xlaops._fake_devices.devices import FakeDevice, is_fake
 from xlaops._fake_devices.unallocated import Unallocated
 from xlaops._jax import current_mesh
+from xlaops._jax.patching import Function
 
 
-def as_if_eager(own: Any, *args: Any, **kwargs: Any) -> Any:
-    with jax.core.eval_context() if unallocated.is_outermost() else nullcontext():
+def as_if_eager(own: Function, *args: Any, **kwargs: Any) -> Any:
+    """Calls a function that refuses to run under any trace."""
+    with jax.core.eval_context() if eager.is_outermost() else nullcontext():
         return own(*args, **kwargs)
 
 
-def set_mesh(own: Any, mesh: Any) -> Any:
+def set_mesh(own: Function, mesh: Any) -> Any:
     chip = current_mesh.chip_alone()
     entered = as_if_eager(own, mesh)
     if mesh is None:
@@ -29,65 +31,131 @@ def set_mesh(own: Any, mesh: Any) -> Any:
 
 
 @contextmanager
-def compile_time_eval(own: Any) -> Iterator[None]:
-    """These ops skip every trace, and would run on the current mesh."""
+def compile_time_eval(own: Function) -> Iterator[None]:
+    """Ops in this context skip every trace, and would otherwise run on the current mesh."""
     with current_mesh.left(), own():
         yield
 
 
-def device_put(own: Any, x: Any, device: Any = None, **options: Any) -> Any:
-    return own(x, jax.tree.map(_real, device), **options)
+def device_put(own: Function, x: Any, device: Any = None, **options: Any) -> Any:
+    def accepted(target: Any) -> Any:
+        """JAX refuses a fake device that is on no mesh."""
+        sharding = shardings.named(target)
+        if not (sharding and shardings.is_lone(sharding.mesh) and is_fake(sharding.mesh)):
+            return target
+        return sharding if eager.is_outermost() else None
+
+    return own(x, jax.tree.map(accepted, device), **options)
 
 
-def default_device(own: Any, device: Any) -> Any:
-    return own(_real(device))
+def device_get(own: Function, x: Any) -> Any:
+    """JAX would return a tracer as it is."""
+    return own(jax.tree.map(lambda y: y.fetched() if isinstance(y, Unallocated) else y, x))
 
 
-def _real(device: Any) -> Any:
-    """JAX refuses a lone stand-in."""
-    is_on_no_mesh = isinstance(device, Sharding) and not isinstance(device, NamedSharding)
-    members = device.device_set if is_on_no_mesh else [device]
-    return None if any(isinstance(each, FakeDevice) for each in members) else device
+def default_device(own: Function, device: Any) -> Any:
+    is_fakes = isinstance(device, FakeDevice) or device == jax.default_backend()
+    return own(None if is_fakes else device)
 
 
-def filled(own: Any, *args: Any, **options: Any) -> Any:
-    """JAX would make the shards of a filled array itself."""
-    if not unallocated.is_outermost():
+def filled(own: Function, *args: Any, **options: Any) -> Any:
+    """JAX makes each shard of a filled array where it belongs, and never the whole."""
+    if not eager.is_outermost():
         return own(*args, **options)
-    target = options.pop("device", None) or options.pop("out_sharding", None)
-    target = target or options.pop("sharding", None)
-    result = own(*args, **options)
-    if not target and args and isinstance(like := args[0], Unallocated):
-        target = like.placement if like.shape == result.shape else None
-    return jax.device_put(result, target) if target else result
+    targets = [options.pop(name, None) for name in ("device", "out_sharding", "sharding")]
+    target = next((target for target in targets if target is not None), None)
+    like = args[0] if args and own.__name__.endswith("_like") else None
+    if target is None and isinstance(like, Unallocated):
+        target = like.placement if options.get("shape") in (None, like.shape) else None
+    if target is None:
+        return own(*args, **options)
+    with watching.muted():
+        whole = own(*args, **options)
+    if not isinstance(whole, Unallocated):
+        return jax.device_put(whole, target)
+    whole.delete()
+    return eager.placed(own.__name__, whole.aval, placement_of(target, whole.shape), whole.recipe)
+
+
+def placement_of(target: Any, shape: tuple[int, ...]) -> NamedSharding:
+    """Converts what a function was given as its sharding. It must divide the shape."""
+    if isinstance(target, jax.P):
+        target = NamedSharding(current_mesh.concrete(), target)
+    if not (sharding := shardings.named(target)):
+        raise TypeError(f"expected a sharding or a device, got {target!r}")
+    sharding.shard_shape(shape)
+    return shardings.with_devices(sharding)
 
 
 def from_callback(
-    own: Any, shape: Any, sharding: Any, data_callback: Any, dtype: Any = None
+    own: Function, shape: Any, sharding: Any, data_callback: Any, dtype: Any = None
 ) -> Any:
-    if not isinstance(sharding, NamedSharding):
-        return as_if_eager(own, shape, sharding, data_callback, dtype)
-    if dtype is None:
-        first = tuple(slice(0, size) for size in sharding.shard_shape(tuple(shape)))
-        dtype = jnp.result_type(np.asarray(data_callback(first)))
-    return _placed(shape, dtype, sharding)
+    """Reads one shard, to learn the dtype, or all of an array that is small and wholly local."""
+    shape = tuple(shape)
+    placement = placement_of(sharding, shape)
+    indices = list(placement.addressable_devices_indices_map(shape).values())
+    read = functools.cache(
+        lambda position: _checked(data_callback(indices[position]), shape, placement)
+    )
+    aval = _aval(shape, read(0).dtype if dtype is None else dtype)
+    recipe = None
+    if data_callback and _is_worth_assembling(aval, placement):
+        distinct = {str(index): position for position, index in reversed(list(enumerate(indices)))}
+        recipe = _assembled(aval, [(indices[k], read(k)) for k in distinct.values()])
+    return eager.placed("jax.make_array_from_callback", aval, placement, recipe)
 
 
-def from_shards(own: Any, shape: Any, sharding: Any, arrays: Any, *, dtype: Any = None) -> Any:
-    if not isinstance(sharding, NamedSharding):
-        return as_if_eager(own, shape, sharding, arrays, dtype=dtype)
-    return _placed(shape, arrays[0].dtype if dtype is None else dtype, sharding)
+def from_shards(own: Function, shape: Any, sharding: Any, arrays: Any, *, dtype: Any = None) -> Any:
+    shape = tuple(shape)
+    placement = placement_of(sharding, shape)
+    indices = list(placement.addressable_devices_indices_map(shape).values())
+    if len(arrays) != len(indices):
+        raise ValueError(
+            f"Expected {len(indices)} per-device arrays (this is how many devices are addressable "
+            f"by the sharding), but got {len(arrays)}"
+        )
+    arrays = [_checked(shard, shape, placement) for shard in arrays]
+    aval = _aval(shape, arrays[0].dtype if dtype is None else dtype)
+    # A small shard does not say which device it was put on, so only copies can be assembled.
+    recipe = eager.recipe_of(arrays[0]) if arrays and placement.is_fully_replicated else None
+    for shard in arrays:
+        home = shard.allocation.mesh if isinstance(shard, Unallocated) else None
+        if home and not shardings.is_lone(home):
+            return eager.array(aval, placement, recipe, shard.allocation)
+    result = eager.array(aval, placement, recipe)
+    for shard in arrays:
+        if isinstance(shard, Unallocated):
+            # The array is made of these very buffers.
+            shard.allocation = result.allocation
+    watching.current().placed("jax.make_array_from_single_device_arrays")
+    return result
 
 
-def _placed(shape: Any, dtype: Any, sharding: NamedSharding) -> Any:
-    return jax.device_put(Unallocated(jax.core.ShapedArray(tuple(shape), dtype)), sharding)
+def _aval(shape: tuple[int, ...], dtype: Any) -> Any:
+    return jax.core.ShapedArray(shape, jax.dtypes.canonicalize_dtype(dtype, True))
 
 
-def from_local_data(own: Any, sharding: Any, local_data: Any, global_shape: Any = None) -> Any:
-    """One process has all the data."""
-    return jax.device_put(local_data, sharding)
+def _checked(shard: Any, shape: tuple[int, ...], placement: NamedSharding) -> Any:
+    shard = shard if hasattr(shard, "shape") else np.asarray(shard)
+    if tuple(shard.shape) != (wanted := placement.shard_shape(shape)):
+        raise ValueError(
+            f"Expected shard shape {wanted} doesn't match the single device array shape "
+            f"{shard.shape}. The array has the shape {shape} and the sharding {placement.spec}"
+        )
+    return shard
 
 
-def from_host(own: Any, local_inputs: Any, global_mesh: Any, pspecs: Any) -> Any:
-    shardings = jax.tree.map(lambda spec: NamedSharding(global_mesh, spec), pspecs)
-    return jax.device_put(local_inputs, shardings)
+def _is_worth_assembling(aval: Any, placement: NamedSharding) -> bool:
+    is_small = shardings.byte_count(aval) <= on_cpu.MAX_BYTES
+    return is_small and not shardings.is_split_among_hosts(placement, aval.ndim)
+
+
+def _assembled(aval: Any, shards: list[tuple[Any, Any]]) -> values.Value | None:
+    if len(shards) == 1:
+        return eager.recipe_of(shards[0][1])
+    if any(isinstance(shard, Unallocated) for _, shard in shards):
+        return None
+    whole = np.empty(aval.shape, aval.dtype)
+    for index, shard in shards:
+        whole[index] = shard
+    return values.constant(whole)

@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 
-from xlaops._fake_devices import unallocated
+from xlaops._fake_devices import eager
 from xlaops._jax import current_mesh, patching
 from xlaops._jax.patching import Function
 
@@ -32,12 +32,12 @@ def submit(
 def _with_this_context(task: Function) -> Function:
     patches = patching.carried()
     # Inside a `jit` or a `shard_map`, the abstract mesh is that trace's own.
-    is_eager = unallocated.is_outermost()
+    is_eager = eager.is_outermost()
     abstract = jax.sharding.get_abstract_mesh() if is_eager else current_mesh.chip_alone()
     meshes = current_mesh.using(abstract, *[current_mesh.concrete()] if is_eager else [])
 
     def run() -> Any:
-        with patches, meshes, unallocated.tracing():
+        with patches, meshes, eager.tracing():
             return task()
 
     return run

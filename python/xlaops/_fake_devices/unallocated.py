@@ -1,51 +1,37 @@
-"""Runs eager JAX code without allocating its large arrays, or any that go on stand-in devices.
+"""An array that has a type, a sharding and a place in memory, but no data.
 
-`jax.eval_shape` would do that too, but it loses shardings and the values of small arrays, and what
-the code keeps in closures and caches is useless afterwards. So this is a trace that evaluates what
-is small, and gives an `Unallocated` for the rest. A later trace takes one for a constant.
+It is a tracer, so JAX hands every operation on it to the trace in `eager`, and a later trace takes
+it for a constant. It answers questions as a real array would. It never makes up contents.
 """
 
 import collections
 import itertools
-import math
-import weakref
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental.layout import Format
-from jax.extend import core
-from jax.extend.core.primitives import jit_p
-from jax.sharding import Mesh, NamedSharding
+from jax.sharding import NamedSharding
 
+from xlaops._fake_devices import shardings, values, watching
+from xlaops._fake_devices.allocations import LEDGER, Allocation
 from xlaops._fake_devices.devices import is_fake
+from xlaops._fake_devices.on_cpu import MAX_BYTES
+from xlaops._fake_devices.values import Value
 from xlaops._jax import current_mesh
-from xlaops._jaxpr import jaxprs
 
-MAX_BYTES = 1 << 20
-ADVICE = (
-    "Make the weights under jax.eval_shape, and pass "
-    "jax.ShapeDtypeStruct(shape, dtype, sharding=...) for each."
-)
-#: JAX exports none of these. The last two have bodies that need their own devices.
-_PLACING = ("device_put", "sharding_constraint")
-_NEVER_RUN = ("shard_map", "pallas_call")
-_SHARDING_PARAMETERS = ("sharding", "out_sharding", "dst_sharding")
+#: A check of all elements passes, and a search for a bad one finds none.
+_TRUE_AS_PLACEHOLDER = ("reduce_and", "is_finite")
 
 
-class Usage:
-    """The bytes that the arrays would take."""
+class NoValueError(jax.errors.JAXTypeError):
+    """The program asked for the contents of an array that has none."""
 
-    now = peak = 0
-
-    def add(self, count: int) -> None:
-        self.now += count
-        self.peak = max(self.peak, self.now)
-
-
-USAGE = Usage()
+    def __init__(self, message: str) -> None:
+        # JAX's own constructor adds a link to a page that does not know this error.
+        TypeError.__init__(self, message)
 
 
 class _Shard(NamedTuple):
@@ -56,27 +42,36 @@ class _Shard(NamedTuple):
 
 
 class Unallocated(jax.core.Tracer):  # type: ignore[type-arg]
-    __slots__ = ("placement",)
+    __slots__ = ("allocation", "placement", "recipe")
 
-    def __init__(self, aval: Any, placement: NamedSharding | None = None) -> None:
-        super().__init__(_TRACE, aval)
-        own = getattr(aval, "sharding", None)
-        if placement is None and own is not None and own.mesh.explicit_axes:
-            placement = own
-        #: None if the compiler would choose.
-        self.placement = placement and _on_devices(placement)
-        USAGE.add(count := _bytes(aval))
-        weakref.finalize(self, USAGE.add, -count)
+    def __init__(
+        self,
+        trace: Any,
+        aval: Any,
+        placement: NamedSharding | None,
+        allocation: Allocation,
+        recipe: Value | None,
+    ) -> None:
+        super().__init__(trace, aval)
+        #: None if the array is not committed to any devices.
+        self.placement = placement
+        self.allocation = allocation
+        #: How to compute the contents, if that is known.
+        self.recipe = recipe
 
     @property
     def sharding(self) -> Any:
-        if (mesh := current_mesh.concrete()).empty and not self.placement:
-            mesh = Mesh(jax.devices()[:1], "one")
-        return self.placement or NamedSharding(mesh, jax.P())
+        if self.placement and not shardings.is_lone(self.placement.mesh):
+            return self.placement
+        if not self.placement and not (mesh := current_mesh.concrete()).empty:
+            return NamedSharding(mesh, jax.P())
+        home = self.placement.mesh if self.placement else self.allocation.mesh
+        device = home.devices.flat[0] if home else jax.devices("cpu")[0]
+        return jax.sharding.SingleDeviceSharding(device)
 
     @property
     def device(self) -> Any:
-        return self.sharding
+        return self.sharding if len(devices := self.devices()) > 1 else devices.pop()
 
     @property
     def committed(self) -> bool:
@@ -88,234 +83,195 @@ class Unallocated(jax.core.Tracer):  # type: ignore[type-arg]
 
     @property
     def is_fully_addressable(self) -> bool:
-        return True
+        return not self.placement or bool(self.placement.is_fully_addressable)
 
     @property
     def is_fully_replicated(self) -> bool:
-        return bool(self.sharding.is_fully_replicated)
+        return not self.placement or bool(self.placement.is_fully_replicated)
 
     @property
-    def addressable_shards(self) -> list["_Shard"]:
-        data = self.addressable_data(0)
+    def global_shards(self) -> list[_Shard]:
         copies: dict[str, Iterator[int]] = collections.defaultdict(itertools.count)
         places = self.sharding.devices_indices_map(self.shape).items()
-        return [_Shard(device, at, next(copies[str(at)]), data) for device, at in places]
+        local = self.sharding.addressable_devices
+        return [
+            _Shard(device, at, next(copies[str(at)]), self._shard(device, at))
+            if device in local
+            else _Shard(device, at, next(copies[str(at)]), None)  # type: ignore[arg-type]
+            for device, at in places
+        ]
 
-    global_shards = addressable_shards
+    @property
+    def addressable_shards(self) -> list[_Shard]:
+        return [shard for shard in self.global_shards if shard.data is not None]
 
     def addressable_data(self, index: int) -> "Unallocated":
-        return Unallocated(jax.core.ShapedArray(self.sharding.shard_shape(self.shape), self.dtype))
+        places = self.sharding.addressable_devices_indices_map(self.shape)
+        return self._shard(*list(places.items())[index])
+
+    def _shard(self, device: Any, index: tuple[slice, ...]) -> "Unallocated":
+        aval = jax.core.ShapedArray(self.sharding.shard_shape(self.shape), self.dtype)
+        recipe = self.recipe
+        if aval.shape != self.shape:
+            starts = tuple(part.start or 0 for part in index)
+            limits = tuple(start + size for start, size in zip(starts, aval.shape, strict=True))
+            params = {"start_indices": starts, "limit_indices": limits, "strides": None}
+            (recipe,) = values.of_primitive(jax.lax.slice_p, params, [recipe], [aval])
+        return Unallocated(self._trace, aval, shardings.on_device(device), self.allocation, recipe)
 
     def devices(self) -> set[Any]:
         return set(self.sharding.device_set)
 
     def on_device_size_in_bytes(self) -> int:
-        return _bytes(self.addressable_data(0).aval) * len(self.devices())
+        return shardings.shard_bytes(self.aval, self.placement) * len(self.devices())
 
     def block_until_ready(self) -> "Unallocated":
         return self
 
+    def is_ready(self) -> bool:
+        return True
+
     def delete(self) -> None:
-        """There is nothing to free."""
+        self.allocation.free()
 
     def is_deleted(self) -> bool:
-        return False
+        return self.allocation.is_freed
+
+    def require_alive(self) -> None:
+        if self.is_deleted():
+            raise RuntimeError(f"Array has been deleted with shape={self.aval.str_short()}.")
 
     def copy_to_host_async(self) -> None:
         """There is nothing to copy."""
 
+    def known_contents(self) -> Any:
+        """Returns the true contents as a real array, or None."""
+        # Weights are not handed out even where they are cheap, since the next line may save them.
+        is_weight = self.committed and jnp.issubdtype(self.dtype, jnp.inexact)
+        if is_weight and shardings.byte_count(self.aval) > MAX_BYTES:
+            return None
+        return values.computed(self.recipe)
+
+    def fetched(self) -> Any:
+        """Returns the contents as a real array. A script may get a placeholder for a scalar."""
+        self.require_alive()
+        if shardings.is_split_among_hosts(self.placement, self.ndim):
+            raise RuntimeError(
+                "Fetching value for `jax.Array` that spans non-addressable (non process local) "
+                f"devices is not possible. This {self.aval.str_short()} is sharded as "
+                f"{self.sharding.spec} over {shardings.process_count(self.sharding.mesh)} hosts. "
+                "Use multihost_utils.process_allgather, or read its addressable_shards"
+            )
+        if (contents := self.known_contents()) is not None:
+            return contents
+        watcher = watching.current()
+        if (
+            not watcher.is_script
+            or self.size != 1
+            or jnp.issubdtype(self.dtype, jax.dtypes.extended)
+        ):
+            raise NoValueError(
+                f"the contents of a {self.aval.str_short()} were read{self._origin_msg()}"
+            )
+        # A norm may be divided by, and a counter should let the loop start.
+        is_one = jnp.issubdtype(self.dtype, jnp.inexact) or (
+            self.dtype == bool and values.last_primitive(self.recipe) in _TRUE_AS_PLACEHOLDER
+        )
+        placeholder = np.full(self.shape, is_one, self.dtype)
+        watcher.left_out(
+            f"the value of a scalar, which read as the placeholder {placeholder.item()}"
+        )
+        return placeholder
+
+    def to_concrete_value(self) -> Any:
+        """JAX asks this of many operands, so only what may be a size or an index answers."""
+        is_index = isinstance(self.aval, jax.core.ShapedArray) and not self.shape
+        return (
+            self.known_contents() if is_index and jnp.issubdtype(self.dtype, jnp.integer) else None
+        )
+
+    def __array__(self, dtype: Any = None, context: Any = None, copy: bool | None = None) -> Any:
+        return np.array(self.fetched(), dtype)
+
+    def __bool__(self) -> bool:
+        return bool(np.asarray(self))
+
+    def __int__(self) -> int:
+        return int(np.asarray(self))
+
+    def __index__(self) -> int:
+        if self.shape or not jnp.issubdtype(self.dtype, jnp.integer):
+            raise TypeError("Only integer scalar arrays can be converted to a scalar index.")
+        return int(self)
+
+    def __float__(self) -> float:
+        return float(np.asarray(self))
+
+    def __complex__(self) -> complex:
+        return complex(np.asarray(self))
+
+    def __reduce__(self) -> Any:
+        return jnp.asarray, (np.asarray(self),)
+
+    def item(self, *index: int) -> Any:
+        return np.asarray(self).item(*index)
+
+    def tolist(self) -> Any:
+        return np.asarray(self).tolist()
+
+    def tobytes(self, order: Any = "C") -> bytes:
+        return np.asarray(self).tobytes(order)
+
     def __format__(self, spec: str) -> str:
-        """A log of a loss or a norm changes no program."""
-        return repr(self)
+        """A scalar that is not known prints as its type, whatever the format."""
+        contents = None if self.shape else self.known_contents()
+        return repr(self) if contents is None else format(contents, spec)
+
+    def __str__(self) -> str:
+        return format(self)
 
     def _origin_msg(self) -> str:
         return (
-            f"\nIt has no value, since xlaops allocates no array of more than {MAX_BYTES >> 20} "
-            f"MiB, and none on devices that are not there. {ADVICE}"
+            f", but xlaops allocates no array of more than {MAX_BYTES >> 20} MiB, and none on fake "
+            f"devices. {watching.current().advice}"
         )
 
 
-def _on_devices(sharding: NamedSharding) -> NamedSharding:
-    """An abstract mesh gets the current one's devices, as it would for a result of JAX's own."""
-    wanted, current = sharding.mesh, current_mesh.concrete()
-    if isinstance(wanted, Mesh) or wanted.size != current.size or current.empty:
-        return sharding
-    devices = current.devices.reshape(wanted.axis_sizes)
-    return sharding.update(mesh=Mesh(devices, wanted.axis_names, wanted.axis_types))
+def allocation_for(aval: Any, sharding: NamedSharding | None) -> Allocation:
+    """Only the memory of fake devices is counted for each device. None stands for the host's."""
+    is_counted = sharding and is_fake(sharding.mesh) and not shardings.is_in_host_memory(sharding)
+    mesh: Any = sharding.mesh if sharding and is_counted else None
+    shape = (
+        sharding.shard_shape(aval.shape) if sharding and mesh and hasattr(aval, "shape") else None
+    )
+    name = f"{getattr(aval, 'dtype', aval)}[{','.join(map(str, shape or ()))}]"
+    return Allocation(name, shardings.byte_count(aval), shardings.byte_count(aval, shape), mesh)
 
 
-def _is_real(mesh: Any) -> bool:
-    return isinstance(mesh, Mesh) and not mesh.empty and not is_fake(mesh)
+def struct_of(array: Any) -> jax.ShapeDtypeStruct:
+    """Describes any operand. A real array names its devices only if they are a mesh."""
+    aval: Any = jax.typeof(array)
+    sharding = (
+        array.placement if isinstance(array, Unallocated) else getattr(array, "sharding", None)
+    )
+    return jax.ShapeDtypeStruct(
+        aval.shape,
+        aval.dtype,
+        sharding=sharding
+        if isinstance(sharding, NamedSharding) and not sharding.mesh.empty
+        else None,
+        weak_type=aval.weak_type,
+        is_ref=isinstance(aval, jax.ref.AbstractRef),
+    )
 
 
 def described(tree: Any) -> Any:
-    """With a `jax.ShapeDtypeStruct` for each `Unallocated`."""
-
-    def struct(x: Any) -> Any:
-        if not isinstance(x, Unallocated):
-            return x
-        return jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=x.placement, weak_type=x.weak_type)
-
-    has_any = any(isinstance(leaf, Unallocated) for leaf in jax.tree.leaves(tree))
-    return jax.tree.map(struct, tree) if has_any else tree
+    """Replaces each `Unallocated` in a pytree with a `jax.ShapeDtypeStruct`."""
+    if not any(isinstance(leaf, Unallocated) for leaf in jax.tree.leaves(tree)):
+        return tree
+    return jax.tree.map(lambda x: struct_of(x) if isinstance(x, Unallocated) else x, tree)
 
 
 def bytes_alive() -> int:
-    """What the arrays that are still in use would take."""
-    return USAGE.now
-
-
-def _bytes(aval: Any) -> int:
-    is_array = isinstance(aval, jax.core.ShapedArray)
-    return int(math.prod(aval.shape) * aval.dtype.itemsize) if is_array else 0
-
-
-def _targets(primitive: Any, parameters: dict[str, Any]) -> list[NamedSharding | None]:
-    """Where an equation is told to put each of its results. It may say nothing of the last ones."""
-    if primitive.name == "device_put":
-        wanted = [getattr(each, "sharding", each) for each in parameters["devices"]]
-    else:
-        wanted = [parameters[name] for name in _SHARDING_PARAMETERS if name in parameters]
-    is_told = primitive.name in _PLACING
-    return [
-        each
-        if isinstance(each, NamedSharding) and (is_told or any(jaxprs.partitions(each.spec)))
-        else None
-        for each in wanted
-    ]
-
-
-def _can_run(primitive: Any, parameters: dict[str, Any], results: Sequence[Any]) -> bool:
-    if primitive.name in _NEVER_RUN or any(_bytes(aval) > MAX_BYTES for aval in results):
-        return False
-    for target in filter(None, _targets(primitive, parameters)):
-        if not _is_real(_on_devices(target).mesh):
-            return False
-    inside = [each for body in jaxprs.bodies(parameters) for each in jaxprs.opened(body)[0].eqns]
-    # The types in a body name explicit axes, and JAX then wants all their devices.
-    is_typed = inside and jax.sharding.get_abstract_mesh().explicit_axes
-    if is_typed and not _is_real(current_mesh.concrete()):
-        return False
-    return all(_can_run(e.primitive, e.params, [var.aval for var in e.outvars]) for e in inside)
-
-
-class _Trace(jax.core.Trace):
-    def stage_value(self, val: Any) -> Any:
-        if isinstance(val, jax.Array):
-            return val
-        if _bytes(aval := jax.typeof(val)) > MAX_BYTES:
-            return Unallocated(aval)
-        with _on_real_devices():
-            return core.find_top_trace(()).stage_value(val)
-
-    def process_primitive(self, primitive: Any, args: Any, params: Any, /) -> Any:
-        if primitive is jit_p:
-            return self._inlined(args, params)
-        if primitive.name == "platform_index":
-            return _platform_index(params["platforms"])
-        avals, _ = primitive.abstract_eval(*map(jax.typeof, args), **params)
-        avals = avals if primitive.multiple_results else [avals]
-        absent = [x for x in args if isinstance(x, jax.core.Tracer)]
-        with core.set_current_trace(self):
-            if not absent and _can_run(primitive, params, avals):
-                return _evaluated(primitive, args, params)
-            targets = dict(enumerate(_targets(primitive, params)))
-            results = [
-                Unallocated(aval, targets.get(k) or _inherited(aval, absent))
-                for k, aval in enumerate(avals)
-            ]
-        return results if primitive.multiple_results else results[0]
-
-    def _inlined(self, args: Any, params: Any) -> list[Any]:
-        with core.set_current_trace(self):
-            results = core.jaxpr_as_fun(params["jaxpr"])(*args)
-            return [
-                jax.device_put(x, target) if isinstance(target, NamedSharding) else x
-                for x, target in zip(results, params["out_shardings"], strict=True)
-            ]
-
-    def process_shard_map(self, primitive: Any, fun: Any, args: Any, **params: Any) -> Any:
-        trees = []
-
-        def staged() -> list[Any]:
-            with core.take_current_trace() as trace:
-                trees.append(trace.process_shard_map(primitive, fun, args, **params))
-            return list(trees[0])
-
-        with core.set_current_trace(self):
-            closed = jax.make_jaxpr(staged)()
-            places = zip(closed.out_avals, closed.eqns[-1].params["out_specs"], strict=True)
-            mesh = params["mesh"]
-            results = [Unallocated(aval, NamedSharding(mesh, spec)) for aval, spec in places]
-        return trees[0].update(results)
-
-    def _called(self, fun: Any, args: Any) -> Any:
-        with core.set_current_trace(self):
-            return fun.call_wrapped(*args)
-
-    def process_call(self, primitive: Any, fun: Any, args: Any, params: Any, /) -> Any:
-        return self._called(fun, args)
-
-    def process_custom_jvp_call(self, primitive: Any, fun: Any, *rest: Any, **_: Any) -> Any:
-        return self._called(fun, rest[-1])
-
-    process_custom_vjp_call = process_custom_jvp_call
-
-
-def _platform_index(platforms: Sequence[Sequence[str] | None]) -> Any:
-    """The branch of `lax.platform_dependent` for the devices that the program sees."""
-    platform = jax.default_backend()
-    for index, names in enumerate(platforms):
-        if names is None or platform in names:
-            return np.int32(index)
-    raise NotImplementedError(f"lax.platform_dependent has no branch for {platform}")
-
-
-def _inherited(aval: Any, operands: Sequence[Any]) -> NamedSharding | None:
-    """On automatic axes, a result is taken to be sharded like an operand of its shape."""
-    if not isinstance(aval, jax.core.ShapedArray) or aval.sharding.mesh.explicit_axes:
-        return None
-    alike = (x.placement for x in operands if isinstance(x, Unallocated) and x.shape == aval.shape)
-    return next(filter(None, alike), None)
-
-
-def _evaluated(primitive: Any, args: Any, params: dict[str, Any]) -> Any:
-    if not _is_real(current_mesh.concrete()) and not any(_targets(primitive, params)):
-        # What follows names the current mesh, but cuts nothing.
-        if primitive.name == "reshard":
-            return args[0]
-        params = {k: None if k in _SHARDING_PARAMETERS else v for k, v in params.items()}
-        args = list(map(_on_no_mesh, args))
-    with _on_real_devices():
-        return primitive.bind(*args, **params)
-
-
-def _on_no_mesh(x: Any) -> Any:
-    """A literal of an inlined function names the mesh in its type."""
-    aval: Any = jax.typeof(x)
-    if isinstance(x, jax.Array) or not isinstance(aval, jax.core.ShapedArray):
-        return x
-    plain = np.asarray(x, aval.dtype)
-    is_pythons = aval.weak_type and not aval.shape and jax.typeof(plain.item()).dtype == aval.dtype
-    return plain.item() if is_pythons else plain
-
-
-@contextmanager
-def _on_real_devices() -> Iterator[None]:
-    is_real = _is_real(current_mesh.concrete())
-    with jax.core.eval_context(), nullcontext() if is_real else current_mesh.left():
-        yield
-
-
-#: One for the process, since flax refuses to change an object under another trace than its maker's.
-_TRACE = _Trace()  # type: ignore[no-untyped-call]
-
-
-def is_outermost() -> bool:
-    """Whether the code that is running would be eager without `tracing`."""
-    return core.find_top_trace(()) is _TRACE
-
-
-def tracing() -> Any:
-    """A context manager. Use `patches.allocating_little`, which adds what no trace is shown."""
-    return core.set_current_trace(_TRACE)
+    """Counts the bytes that the arrays still in use would take."""
+    return LEDGER.total

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 from jax.sharding import Mesh
 
 from xlaops._fake_devices import patches, unallocated
+from xlaops._fake_devices.allocations import LEDGER
 from xlaops._fake_devices.devices import is_fake
 from xlaops._jax import current_mesh
 from xlaops._native import InvalidArgumentError, refusal
@@ -44,8 +45,8 @@ def use(build: Build, mesh: Mesh, act: Callable[..., Result], *, op: str) -> Res
 
 
 def _use(build: Build, mesh: Mesh, act: Callable[..., Result], op: str) -> Result:
-    usage, program = unallocated.USAGE, None
-    before = usage.peak = usage.now
+    usage, program = LEDGER, None
+    before = usage.peak = usage.total
     try:
         with patches.allocating_little():
             program = called(build, mesh, op=op)

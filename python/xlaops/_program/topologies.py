@@ -69,6 +69,8 @@ class Topology:
     #: The chips along each side of one slice.
     sides: tuple[int, ...]
     slices: int = 1
+    #: The index of the process that a program believes itself to be.
+    process: int = 0
 
     def __str__(self) -> str:
         """The name of one slice."""
@@ -95,10 +97,16 @@ class Topology:
 def _devices(topology: Topology) -> tuple[FakeDevice, ...]:
     chip, sides = topology.chip, (*topology.sides, 1)[:3]
     places = itertools.product(*map(range, (topology.slices, *sides[::-1], chip.devices)))
-    return tuple(
-        FakeDevice(k, "tpu", chip.device_kind, chip.cores_per_device, (x, y, z), core, s, topology)
-        for k, (s, z, y, x, core) in enumerate(places)
-    )
+    # A host has 2x2 chips. Only a v5e or a v6e of up to 8 chips is a single larger host.
+    host_side = 8 if chip.rank == 2 and math.prod(sides) <= 8 else 2
+    hosts: dict[tuple[int, ...], int] = {}
+    devices = []
+    for k, (slice_index, z, y, x, core) in enumerate(places):
+        host = hosts.setdefault((slice_index, z, y // host_side, x // host_side), len(hosts))
+        place = {"coords": (x, y, z), "core_on_chip": core, "slice_index": slice_index}
+        kind = "tpu", chip.device_kind, chip.cores_per_device
+        devices.append(FakeDevice(k, *kind, **place, topology=topology, process_index=host))  # type: ignore[arg-type]
+    return tuple(devices)
 
 
 def topology_of(device: Any) -> Topology | None:
