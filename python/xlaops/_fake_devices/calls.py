@@ -74,9 +74,10 @@ class Call:
         for name in ("in_shardings", "out_shardings"):
             params[name] = tuple(self._on_mesh(told) or told for told in params[name])
         with current_mesh.using(self._chip):
-            like: Any = jax.jit(lambda *_: None).trace(*self.operands)
-        results = jax.tree.structure([0] * len(self.jaxpr.out_avals))
-        return jax.stages.Traced(like._meta_tys_flat, params, like._in_tree, results, [])
+            traced = jax.jit(lambda *_: None).trace(*self.operands)
+        traced._params = params
+        traced.out_tree = jax.tree.structure([0] * len(self.jaxpr.out_avals))
+        return traced
 
     def _lowered(self) -> jax.stages.Lowered:
         assert self.mesh
