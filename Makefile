@@ -41,9 +41,9 @@ EXAMPLE_MESH := --mesh fsdp=16,tp=4
 EXAMPLE_SLICE := --topology v5e:8x8
 
 demo: build
-	$(BIN)/xlaops check $(EXAMPLE):build $(EXAMPLE_MESH)
+	$(BIN)/xlaops check $(EXAMPLE_SLICE) -- python $(EXAMPLE)
 	$(BIN)/xlaops compare $(EXAMPLE):small --mesh fsdp=2,tp=2
-	$(BIN)/xlaops inspect $(EXAMPLE):build $(EXAMPLE_MESH) $(EXAMPLE_SLICE)
+	$(BIN)/xlaops inspect $(EXAMPLE_SLICE) -- python $(EXAMPLE)
 	$(BIN)/xlaops plan $(EXAMPLE):build --axes fsdp,tp $(EXAMPLE_SLICE)
 	$(BIN)/python examples/demo.py
 

@@ -9,6 +9,7 @@ exclude_docs: hooks/
 nav:
   - Home: index.md
   - The commands:
+      - Your own launch command: scripts.md
       - Loading your program: command.md
       - Reading and accepting findings: findings.md
       - Finding sharding bugs: checking.md

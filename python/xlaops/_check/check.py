@@ -9,7 +9,7 @@ from xlaops._check import known_answers
 from xlaops._check.facts import tables
 from xlaops._check.facts.lattice import PLAIN, Facts
 from xlaops._check.program import findings_of
-from xlaops._check.rules import specs
+from xlaops._check.rules import closed_over_global_array, specs
 from xlaops._diagnostics import locations
 from xlaops._diagnostics.findings import Finding, Findings
 from xlaops._jax import self_test
@@ -42,9 +42,16 @@ def check(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Findings:
 def findings_of_step(step: TracedStep) -> Findings:
     """Checks a step that has been traced."""
     self_test.require_known_answers(known_answers.programs)
-    return findings_of(
+    findings = findings_of(
         step.jaxpr, _facts(step.inputs), default_source=step.definition, locator=step.locator
     )
+    return findings.plus(*closed_over_global_array.find(step))
+
+
+def findings_of_failure(frames: failures.Frames) -> Findings:
+    """Checks what a script had traced when it failed."""
+    findings = findings_of(so_far) if (so_far := unfinished.program(frames)) else Findings()
+    return findings.plus(*filter(None, [specs.explained(frames)]))
 
 
 def attempt(

@@ -11,8 +11,8 @@ import sys
 from collections.abc import Sequence
 
 import xlaops
-from xlaops._cli import exiting, output, reporting
-from xlaops._program.errors import ProgramError, UsageError
+from xlaops._cli import check, exiting, flags, output, reporting
+from xlaops._program.errors import ProgramError, ScriptError, UsageError
 
 COMMANDS = (
     "check",
@@ -62,10 +62,13 @@ def _options(words: list[str]) -> argparse.Namespace:
 
 def _status(options: argparse.Namespace) -> int:
     try:
+        flags.require_program(options)
         status: int = options.run(options)
     except UsageError as error:
         print(f"xlaops {options.command}: {error}", file=sys.stderr)
         return 2
+    except ScriptError as error:
+        return check.report_failure(error, error.so_far, options)
     except (xlaops.InvalidArgumentError, ProgramError) as error:
         return reporting.failed(error, options)
     return status

@@ -1,4 +1,4 @@
-"""The user's code does not choose the exit status, nor keep the process from ending."""
+"""Keeps the user's code from choosing the exit status, or from keeping the process alive."""
 
 import os
 import sys
@@ -10,14 +10,14 @@ from typing import Any
 
 from xlaops._jax import patching
 
-#: For the threads that are left to end by themselves.
+#: How long the user's threads may go on after the report.
 GRACE_SECONDS = 2.0
 _UNTIL_THE_END = ExitStack()
 
 
 @contextmanager
 def no_way_out() -> Iterator[None]:
-    """What would end the process with no report raises. A forked child ends as it likes."""
+    """Turns `os._exit` and `os.exec*` into `SystemExit`, except in a forked child."""
     process, thread = os.getpid(), threading.get_ident()
 
     def leave(own: Any, status: int) -> None:
@@ -46,7 +46,7 @@ def no_way_out() -> Iterator[None]:
 
 
 def settle(status: int) -> None:
-    """The process ends with this status, whatever its exit handlers and other threads do."""
+    """Makes the process end with this status, whatever its exit handlers and threads do."""
     process = os.getpid()
 
     def leave(own: Any, wanted: int) -> None:
@@ -54,11 +54,11 @@ def settle(status: int) -> None:
 
     _UNTIL_THE_END.enter_context(patching.replaced({(os, "_exit"): leave}))
     # Python would wait for them, and the `__main__` block that stops them has not run.
-    others = [each for each in threading.enumerate()[1:] if not each.daemon]
+    others = [thread for thread in threading.enumerate()[1:] if not thread.daemon]
 
     def watch() -> None:
         time.sleep(GRACE_SECONDS)
-        if any(each.is_alive() for each in others):
+        if any(thread.is_alive() for thread in others):
             os._exit(status)
 
     if others:

@@ -1,4 +1,4 @@
-"""The flags that the subcommands for a `build` share. Each `add_` declares; the others read."""
+"""The flags that the four commands share. Each `add_` function declares some; the others read."""
 
 import math
 import re
@@ -9,11 +9,30 @@ from xlaops._program import topologies
 from xlaops._program.errors import UsageError, unreadable
 from xlaops._program.topologies import Topology
 
+_SCRIPT_HELP = (
+    "With no FILE:FUNCTION, the words after -- are the command that you would launch on the slice, "
+    "as in: --topology v5p-128 -- python train.py --lr 3e-4. Your script really runs, on fake "
+    "devices, with all its side effects (files, downloads, trackers) up to its step. Nothing runs "
+    "after that. With a FILE:FUNCTION, they are the file's own command line."
+)
+
+
+def add_program(parser: ArgumentParser) -> None:
+    """Declares a `build`, or in its place a launch command and the `call` that is its step."""
+    add_build(parser)
+    parser.add_argument(
+        "--call",
+        metavar="NAME",
+        help="a script's step, by its jitted function (default: the first with a backward pass)",
+    )
+    parser.epilog = _SCRIPT_HELP
+
 
 def add_build(parser: ArgumentParser) -> None:
-    """`function`, `file_arguments`, `explicit` and `traceback`."""
+    """Declares `function`, `file_arguments`, `explicit` and `traceback`."""
     parser.add_argument(
         "function",
+        nargs="?",
         metavar="FILE:FUNCTION",
         help="takes the mesh and returns (fn, args); FILE is a path or a module's dotted name",
     )
@@ -24,7 +43,7 @@ def add_build(parser: ArgumentParser) -> None:
 
 
 def add_mesh(parser: ArgumentParser, help: str = "such as fsdp=4,tp=4") -> None:
-    parser.add_argument("--mesh", required=True, action="append", metavar="AXES", help=help)
+    parser.add_argument("--mesh", action="append", metavar="AXES", help=help)
 
 
 def add_topology(parser: ArgumentParser, *, required: bool) -> None:
@@ -46,16 +65,44 @@ def add_reporting(parser: ArgumentParser) -> None:
     )
 
 
+def require_program(options: Namespace) -> None:
+    """Refuses a launch command where only a `build` will do."""
+    if "explicit" in options and "call" not in options and not options.function:
+        raise UsageError(
+            "give a FILE:FUNCTION that takes the mesh and returns (fn, args). This command runs "
+            "that build on several meshes, so it cannot take a script, which makes its own"
+        )
+
+
+def command(options: Namespace) -> list[str] | None:
+    """Returns the launch command, or None if the program is a `build`."""
+    if options.function:
+        if options.call:
+            raise UsageError("--call chooses among the calls of a script, so give no FILE:FUNCTION")
+        return None
+    if not options.file_arguments:
+        raise UsageError("give a launch command, as in `-- python train.py`, or a FILE:FUNCTION")
+    for flag in ("mesh", "explicit"):
+        if getattr(options, flag, None):
+            raise UsageError(f"a script makes its own mesh, so leave out --{flag}")
+    if not options.topology:
+        raise UsageError("a script needs --topology, to know which devices it has")
+    return list(options.file_arguments)
+
+
 def meshes(options: Namespace) -> list[dict[str, int]]:
-    """The sizes that each `--mesh` gives."""
+    """Returns the sizes that each `--mesh` gives."""
+    if not options.mesh:
+        raise UsageError("a FILE:FUNCTION needs --mesh, as in --mesh fsdp=4,tp=4")
     return list(map(_sizes, options.mesh))
 
 
 def mesh(options: Namespace) -> dict[str, int]:
-    """The sizes that the only `--mesh` gives."""
-    if len(options.mesh) > 1:
+    """Returns the sizes that the only `--mesh` gives."""
+    sizes, *others = meshes(options)
+    if others:
         raise UsageError("give --mesh once, with all its axes, as in --mesh fsdp=4,tp=4")
-    return _sizes(options.mesh[0])
+    return sizes
 
 
 def topology(options: Namespace, sizes: dict[str, int] | None = None) -> Topology | None:

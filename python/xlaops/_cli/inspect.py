@@ -4,13 +4,16 @@ import argparse
 import dataclasses
 import math
 from argparse import ArgumentParser, Namespace
+from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from xlaops._cli import flags, inspect_files, reporting, running
 from xlaops._cli.output import print_json
 from xlaops._diagnostics.findings import Finding
+from xlaops._inspect.scripts import inspect_script
 from xlaops._program.errors import UsageError
+from xlaops._program.scripts import launching
 from xlaops._program.topologies import Topology
 
 if TYPE_CHECKING:
@@ -22,7 +25,7 @@ TOLERANCE_PERCENT = 5.0
 
 
 def declare(parser: ArgumentParser) -> None:
-    flags.add_build(parser)
+    flags.add_program(parser)
     flags.add_mesh(parser)
     flags.add_topology(parser, required=True)
     flags.add_reporting(parser)
@@ -43,7 +46,8 @@ def declare(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> int:
-    sizes = flags.mesh(options)
+    command = flags.command(options)
+    sizes = None if command else flags.mesh(options)
     topology = flags.topology(options, sizes)
     assert topology
     if options.tolerance is not None and not options.against:
@@ -54,9 +58,14 @@ def run(options: Namespace) -> int:
     against = before and options.against.resolve()
     if html and html in (save, against):
         raise UsageError(f"--html would write over the saved report {str(options.html)!r}")
-    report = _inspected(options, topology, sizes)
-
-    import jax
+    if sizes:
+        report, title = _inspected(options, topology, sizes), options.function
+    else:
+        assert command
+        title = launching.title(command)
+        report = inspect_script(
+            command, topology, call=options.call, shows_traceback=options.traceback
+        )
 
     from xlaops._cli import inspect_screen
     from xlaops._inspect.report import gate, page, saved
@@ -72,10 +81,10 @@ def run(options: Namespace) -> int:
         # Otherwise a second run would pass what the first had failed.
         if save and not (worse and save == against):
             # A program may make a mesh of its own, but the next run is held to the same flags.
-            kept = saved.of(dataclasses.replace(report, mesh=sizes), jax.__version__)
+            kept = saved.of(dataclasses.replace(report, mesh=sizes or report.mesh), _jax_version())
             inspect_files.write(save, saved.dumps(kept))
         if html:
-            inspect_files.write(html, page.render(report, options.function, outcome))
+            inspect_files.write(html, page.render(report, title, outcome))
     finally:
         if options.json:
             print_json(as_json(report))
@@ -85,7 +94,7 @@ def run(options: Namespace) -> int:
 
 
 def as_json(report: "Report", *, leave_out: tuple[str, ...] = ()) -> dict[str, Any]:
-    """Without the module's text, or the collectives' groups, which list every device of a pod."""
+    """Leaves out the module's text, and the collectives' groups, which list every device."""
 
     def plain(value: Any) -> Any:
         if isinstance(value, Finding):
@@ -114,15 +123,20 @@ def _inspected(options: Namespace, topology: Topology, sizes: dict[str, int]) ->
 
 
 def _gate_outcome(report: "Report", before: "Saved", regressions: int, path: Path) -> str:
-    import jax
-
     from xlaops._inspect.report import gate
 
     verdict = "Worse" if regressions else "No worse"
     outcome = f"{verdict} than {path}: {gate.changes(report, before)}."
-    if regressions and before.jax != jax.__version__:
-        outcome += f" It was saved under jax {before.jax}, and this is {jax.__version__}."
-    return outcome + " To accept this, run with --save and no --against." * bool(regressions)
+    if regressions and before.jax != _jax_version():
+        outcome += f" It was saved under jax {before.jax}, and this is {_jax_version()}."
+    return (
+        f"{outcome} To accept this, run with --save and no --against." if regressions else outcome
+    )
+
+
+def _jax_version() -> str:
+    """Importing JAX would cost a second here, when a script has run in a process of its own."""
+    return metadata.version("jax")
 
 
 def _percent(text: str) -> float:

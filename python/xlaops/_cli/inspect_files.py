@@ -5,6 +5,7 @@ import secrets
 import shutil
 from pathlib import Path
 
+from xlaops._diagnostics import units
 from xlaops._inspect.report import saved, totals
 from xlaops._program.errors import UsageError
 from xlaops._program.topologies import Topology
@@ -12,8 +13,8 @@ from xlaops._program.topologies import Topology
 MAX_SAVED_BYTES = 64 << 20
 
 
-def baseline(path: Path, topology: Topology, sizes: dict[str, int]) -> saved.Saved:
-    """The report in `path`, which must be for the same slices and mesh."""
+def baseline(path: Path, topology: Topology, sizes: dict[str, int] | None) -> saved.Saved:
+    """Reads a report for the same slices and `sizes`. A script's own mesh may change."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_SAVED_BYTES + 1)
@@ -25,7 +26,8 @@ def baseline(path: Path, topology: Topology, sizes: dict[str, int]) -> saved.Sav
     except saved.UnreadableError as error:
         raise UsageError(f"cannot read {str(path)!r} as a saved report: {error}") from None
     then = f"{totals.slice_name(found.topology, found.slices)}, {found.mesh}"
-    if then != (now := totals.setting(str(topology), topology.slices, sizes)):
+    mesh = units.mesh(sizes) if sizes else found.mesh
+    if then != (now := f"{totals.slice_name(str(topology), topology.slices)}, {mesh}"):
         raise UsageError(
             f"{str(path)!r} was saved for {then[:400]!r}, and this run is for {now!r}; "
             "save a file for each"

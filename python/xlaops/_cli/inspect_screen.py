@@ -18,6 +18,10 @@ def show(report: Report, options: Namespace, gate_outcome: str | None) -> None:
     screen = Screen()
     verdict = totals.VERDICTS[report.fits], f"bold {FIT_COLOURS[report.fits]}"
     screen.line(verdict, f" on {totals.setting(report.topology, report.slices, report.mesh)}")
+    if report.step:
+        called = source_text.label(report.step.source)
+        earlier = "" if report.step.fits_before else "; a call before it runs short of memory"
+        screen.detail(f"the step is {report.step.name}, called at {called}{earlier}")
     _memory(screen, report)
     _time(screen, report)
     _traffic(screen, report)

@@ -7,22 +7,22 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, chdir, contextmanager, redirect_stdout
 from typing import Any
 
-from xlaops._cli import exiting, tracebacks
+from xlaops._cli import exiting
 from xlaops._diagnostics import locations
 from xlaops._fake_devices.devices import cpus
 from xlaops._jax import cpu_start, importing
 from xlaops._native import InvalidArgumentError
-from xlaops._program import loading
+from xlaops._program import loading, tracebacks
 from xlaops._program.errors import ProgramError, UsageError
 from xlaops._program.topologies import Topology
 
-#: Each CPU device has threads of its own, so stand-ins serve for more.
+#: Each CPU device has threads of its own, so a larger mesh gets fake devices.
 MAX_CPU_DEVICES = 256
 
 
 @contextmanager
 def users_code(options: Namespace, verb: str = "traced") -> Iterator[None]:
-    """Runs the block `as_a_script`, so print reports outside it.
+    """Runs the block as the user's code. What it prints goes to stderr, so print reports outside.
 
     If it fails or exits, a `ProgramError` says that the function could not be `verb`.
     """
@@ -77,12 +77,12 @@ def load(*names: str, devices: int | Topology) -> list[Callable[..., Any]]:
             if count:
                 stack.enter_context(cpu_start.choosing_count(lambda asked: max(asked or 1, count)))
             else:
-                absent = cpus(devices) if isinstance(devices, int) else devices.devices
-                stack.enter_context(patches.seen(absent))
+                fakes = cpus(devices) if isinstance(devices, int) else devices.devices
+                stack.enter_context(patches.seen(fakes))
 
         with importing.once_jax_is_imported(prepare):
             functions = list(map(loading.function, names))
             import jax
-        # Now, while the platform and the count are still ours to choose.
+        # Start the backend while we can still choose its platform and its count of devices.
         jax.devices("cpu")
     return functions

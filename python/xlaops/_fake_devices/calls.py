@@ -6,13 +6,15 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import jax
-from jax.extend.core import ClosedJaxpr, Jaxpr
+from jax.extend.core import ClosedJaxpr
+from jax.extend.core.primitives import sharding_constraint_p
 from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
+from xlaops._diagnostics import locations
 from xlaops._fake_devices import on_cpu, propagation, shardings, unallocated
 from xlaops._fake_devices.devices import is_fake
 from xlaops._jax import current_mesh
-from xlaops._jaxpr import jaxprs
+from xlaops._jaxpr import jaxprs, stacks, walk
 
 
 class Call:
@@ -37,6 +39,11 @@ class Call:
         self._meshes = [mesh for mesh in meshes if isinstance(mesh, Mesh) and not mesh.empty]
         #: None if the call runs on the default device.
         self.mesh = next(filter(is_fake, self._meshes), next(iter(self._meshes), None))
+
+    @functools.cached_property
+    def is_users(self) -> bool:
+        """Whether the program jitted the function itself, and not `jax.numpy`."""
+        return locations.is_users(stacks.definition_of(self.jaxpr.jaxpr).path)
 
     @property
     def donated(self) -> Sequence[bool]:
@@ -148,11 +155,11 @@ def _with_shardy() -> Iterator[None]:
         config.update("jax_use_shardy_partitioner", before)
 
 
-@functools.lru_cache(1024)
-def _shardings_inside(body: ClosedJaxpr | Jaxpr) -> tuple[NamedSharding, ...]:
+@functools.lru_cache(512)
+def _shardings_inside(program: ClosedJaxpr) -> tuple[NamedSharding, ...]:
     """Collects the shardings that equations are told to give, at any depth."""
     found: list[Any] = []
-    for equation in jaxprs.opened(body)[0].eqns:
+    for equation in walk.equations(program):
         params = equation.params
         found += [*params.get("devices", ()), *params.get("out_shardings", ())]
         if equation.primitive.name == "shard_map":
@@ -160,9 +167,7 @@ def _shardings_inside(body: ClosedJaxpr | Jaxpr) -> tuple[NamedSharding, ...]:
         for sharding in map(params.get, on_cpu.SHARDING_PARAMETERS):
             # Under a mesh, JAX gives every new array a sharding that splits nothing.
             if isinstance(sharding, NamedSharding) and (
-                equation.primitive.name == "sharding_constraint"
-                or any(jaxprs.partitions(sharding.spec))
+                equation.primitive is sharding_constraint_p or any(jaxprs.partitions(sharding.spec))
             ):
                 found.append(sharding)
-        found += [x for inner in jaxprs.bodies(params) for x in _shardings_inside(inner)]
     return tuple(dict.fromkeys(x for x in found if isinstance(x, NamedSharding)))

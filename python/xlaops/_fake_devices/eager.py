@@ -35,9 +35,7 @@ class _Trace(jax.core.Trace):
         if shardings.byte_count(aval := jax.typeof(val)) <= on_cpu.MAX_BYTES:
             with jax.core.eval_context() if shardings.is_real(mesh) else on_cpu.evaluating():
                 return core.find_top_trace(()).stage_value(val)
-        is_committed = watching.current().is_script and not mesh.empty
-        placement = NamedSharding(mesh, jax.P()) if is_committed else None
-        return placed("jnp.asarray", aval, placement, values.constant(val))
+        return uploaded(aval, values.constant(val))
 
     def process_primitive(self, primitive: Primitive, args: Any, params: Any, /) -> Any:
         for operand in args:
@@ -111,8 +109,17 @@ def placed(
 ) -> Unallocated:
     """Makes an array that a program puts on devices with no computation."""
     result = array(aval, placement, recipe)
-    watching.current().placed(operation)
+    watching.current().placed(operation, result.allocation)
     return result
+
+
+def uploaded(aval: Any, recipe: Value | None) -> Unallocated:
+    """Makes what `jnp.asarray` does of a NumPy array: a copy on each device of the current mesh."""
+    mesh = current_mesh.concrete()
+    is_committed = watching.current().is_script and not mesh.empty
+    return placed(
+        "jnp.asarray", aval, NamedSharding(mesh, jax.P()) if is_committed else None, recipe
+    )
 
 
 def on_host(aval: Any, recipe: Value | None = None) -> Unallocated:
@@ -179,7 +186,7 @@ def _jit(args: Sequence[Any], params: dict[str, Any]) -> list[Any]:
     recipes = values.of_primitive(jit_p, params, list(map(recipe_of, args)), avals)
     placements = call.result_shardings
     _donate([x for x, is_donated in zip(args, call.donated, strict=True) if is_donated], avals)
-    if not call.is_placed and not is_real and all(map(_is_on_host, args)):
+    if runs_on_host(call, args):
         return list(map(on_host, avals, recipes))
     if not (call.is_placed or watcher.is_script or _has_explicit_axes(call.mesh)):
         # The current mesh is one that we entered for a `build`, whose step may place the array.
@@ -191,11 +198,12 @@ def _has_explicit_axes(mesh: Mesh | None) -> bool:
     return bool(mesh and mesh.explicit_axes)
 
 
-def _is_on_host(operand: Any) -> bool:
-    """Whether an operand would not move NumPy's arithmetic to a device."""
-    if not isinstance(operand, Unallocated):
-        return True
-    return operand.allocation.mesh is None and watching.current().is_script
+def runs_on_host(call: calls.Call, operands: Sequence[Any]) -> bool:
+    """Whether a script's call stands for NumPy's own arithmetic, as in `restored.astype(dtype)`."""
+    homes = {x.allocation.mesh for x in operands if isinstance(x, Unallocated)}
+    return (
+        watching.current().is_script and homes == {None} and not (call.is_placed or call.is_users)
+    )
 
 
 def _donate(operands: Sequence[Any], results: Sequence[Any]) -> None:
@@ -223,10 +231,19 @@ def _device_put(x: Any, target: Any, copying: str) -> Any:
     if is_small and not (wanted and is_fake(wanted.mesh) and not shardings.is_lone(wanted.mesh)):
         with on_cpu.evaluating():
             return jax.device_put(x, target if wanted and shardings.is_real(wanted.mesh) else None)
+    is_there = isinstance(x, Unallocated) and _is_there_already(x, wanted)
+    if (
+        not is_there
+        and wanted
+        and isinstance(wanted.mesh, Mesh)
+        and not wanted.is_fully_addressable
+    ):
+        # JAX either reshards the array, or checks that every host has passed the same one.
+        watching.current().synchronizing("jax.device_put")
     if not isinstance(x, Unallocated):
         x = x if isinstance(x, jax.Array | np.ndarray) else np.asarray(x, aval.dtype)
         return placed("jax.device_put", aval, wanted, values.constant(x))
-    if copying != "ALWAYS_COPY" and _is_there_already(x, wanted):
+    if copying != "ALWAYS_COPY" and is_there:
         return array(aval, wanted, x.recipe, x.allocation)
     result = placed("jax.device_put", aval, wanted, x.recipe)
     if copying == "DONATE_INPUT":

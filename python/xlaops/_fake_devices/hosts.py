@@ -13,6 +13,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
 from xlaops._fake_devices import eager, placing, queries, shardings, watching
+from xlaops._fake_devices.devices import is_fake
 from xlaops._fake_devices.unallocated import Unallocated
 from xlaops._jax.patching import Function
 
@@ -55,10 +56,12 @@ def _to_global(local: Any, target: Any, global_shape: Any = None) -> Any:
                 )
             )
         shape.append(wanted)
-    if tuple(shape) == local.shape:
+    is_whole = tuple(shape) == local.shape
+    if is_whole and (isinstance(local, Unallocated) or not is_fake(sharding.mesh)):
         return jax.device_put(local, sharding)
     aval = jax.core.ShapedArray(tuple(shape), jax.typeof(local).dtype)
-    return eager.placed("jax.make_array_from_process_local_data", aval, sharding)
+    recipe = eager.recipe_of(local) if is_whole else None
+    return eager.placed("jax.make_array_from_process_local_data", aval, sharding, recipe)
 
 
 def _to_local(array: Any, sharding: NamedSharding) -> Any:

@@ -4,24 +4,31 @@ A patch holds in the thread that entered the context and in those that it starts
 ends.
 """
 
+import builtins
+import io
 import re
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import Any
 
 import jax
 import jax.extend.backend
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.experimental import mesh_utils, multihost_utils
 from jax.sharding import AbstractDevice, AbstractMesh, Mesh
 
 from xlaops._fake_devices import (
+    checkpoints,
+    cluster,
     compiling,
     disguise,
     eager,
+    files,
     hosts,
     placing,
     queries,
@@ -60,7 +67,37 @@ _ARRAYS: Replacements = {
     (threading.Thread, "start"): threads.start,
     (ThreadPoolExecutor, "submit"): threads.submit,
 }
-_CLUSTER: Replacements = {(jax.distributed, "initialize"): lambda *args, **kwargs: None}
+_CLUSTER: Replacements = {
+    (jax.distributed, "initialize"): cluster.do_nothing,
+    (jax.distributed, "shutdown"): cluster.do_nothing,
+}
+#: Only a whole script needs these. Most would harm its files, or wait for other processes.
+_SCRIPT: Replacements = {
+    (jax.config, "update"): cluster.update_config,
+    (multihost_utils, "reached_preemption_sync_point"): lambda own, step: False,
+    (jnp, "asarray"): placing.as_array,
+    (jnp, "array"): placing.as_array,
+    (FakeDevice, "memory_stats"): queries.memory_in_use,
+    (builtins, "open"): files.open_file,
+    (io, "open"): files.open_file,
+    **{(np, name): files.save_arrays for name in ("save", "savez", "savez_compressed")},
+}
+
+
+def _orbax(ocp: Any) -> Replacements:
+    """These would read a checkpoint's data, or write a checkpoint of arrays that have none."""
+    handlers = ocp.type_handlers
+    savers = ocp.CheckpointManager, ocp.Checkpointer, ocp.AsyncCheckpointer
+    return {
+        (handlers.ArrayHandler, "deserialize"): checkpoints.restore_arrays,
+        (handlers.SingleReplicaArrayHandler, "deserialize"): checkpoints.restore_arrays,
+        (handlers.NumpyHandler, "deserialize"): checkpoints.restore_to_host,
+        **{(saver, "save"): checkpoints.save for saver in savers},
+    }
+
+
+def _orbax_v1(v1: Any) -> Replacements:
+    return {(v1, name): checkpoints.save for name in dir(v1) if name.startswith("save")}
 
 
 def _devices(answers: queries.Queries) -> Replacements:
@@ -140,22 +177,49 @@ def allocating_little() -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            if isinstance(error, MemoryError) or _NEEDS_REAL_ARRAYS.search(str(error)):
-                advice = watching.current().advice
-                error.add_note(f"xlaops: nothing can be compiled or run on fake devices. {advice}")
+            annotate(error)
             raise
+
+
+def annotate(error: BaseException) -> None:
+    """Explains an error by which JAX's native code refuses a fake device or an array on one."""
+    if isinstance(error, MemoryError) or _NEEDS_REAL_ARRAYS.search(str(error)):
+        advice = watching.current().advice
+        error.add_note(f"xlaops: nothing can be compiled or run on fake devices. {advice}")
+
+
+@contextmanager
+def for_script(devices: Sequence[FakeDevice], watcher: watching.Watcher) -> Iterator[None]:
+    """Applies all that a whole script needs, in every thread of its process."""
+    table = {**_ARRAYS, **_CLUSTER, **_SCRIPT, **_devices(queries.Queries(devices))}
+    with ExitStack() as stack:
+
+        def once_imported(name: str, table_for: Callable[[Any], Replacements]) -> None:
+            def apply() -> None:
+                stack.enter_context(patching.replaced(table_for(sys.modules[name])))
+
+            stack.enter_context(importing.once_imported(name, apply))
+
+        stack.enter_context(patching.replaced(table))
+        stack.enter_context(_on_chip(devices[0]))
+        stack.enter_context(eager.tracing())
+        stack.enter_context(watching.by(watcher))
+        stack.enter_context(cluster.joined(devices[0].client.process_index()))
+        once_imported("orbax.checkpoint", _orbax)
+        once_imported("orbax.checkpoint.experimental.v1", _orbax_v1)
+        yield
+
+
+def _on_chip(device: FakeDevice) -> AbstractContextManager[None]:
+    """No mesh is current, but Pallas learns which chip this is."""
+    chip = AbstractDevice(device.device_kind, device.num_cores, device.platform)
+    return current_mesh.using(AbstractMesh((), (), abstract_device=chip))
 
 
 @contextmanager
 def seen(devices: Sequence[FakeDevice]) -> Iterator[None]:
     """JAX and Pallas report these devices, no mesh is current, and little is allocated."""
-    first = devices[0]
-    chip = AbstractDevice(first.device_kind, first.num_cores, first.platform)
-    with (
-        _applied(_devices(queries.Queries(devices))),
-        current_mesh.using(AbstractMesh((), (), abstract_device=chip)),
-        allocating_little(),
-    ):
+    with _applied(_devices(queries.Queries(devices))), _on_chip(devices[0]), allocating_little():
         yield
 
 

@@ -53,6 +53,19 @@ def device_get(own: Function, x: Any) -> Any:
     return own(jax.tree.map(lambda y: y.fetched() if isinstance(y, Unallocated) else y, x))
 
 
+def as_array(own: Function, *args: Any, **options: Any) -> Any:
+    """JAX would take an unallocated array on the host for one that is on a device already."""
+    a = args[0] if args else None
+    is_on_host = isinstance(a, Unallocated) and not a.committed and not a.allocation.mesh
+    if not is_on_host or not eager.is_outermost():
+        return own(*args, **options)
+    target = options.pop("device", None) or options.pop("out_sharding", None)
+    converted = own(*args, **options)
+    if target:
+        return jax.device_put(converted, target)
+    return eager.uploaded(converted.aval, converted.recipe)
+
+
 def default_device(own: Function, device: Any) -> Any:
     is_fakes = isinstance(device, FakeDevice) or device == jax.default_backend()
     return own(None if is_fakes else device)
@@ -127,7 +140,7 @@ def from_shards(own: Function, shape: Any, sharding: Any, arrays: Any, *, dtype:
         if isinstance(shard, Unallocated):
             # The array is made of these very buffers.
             shard.allocation = result.allocation
-    watching.current().placed("jax.make_array_from_single_device_arrays")
+    watching.current().placed("jax.make_array_from_single_device_arrays", result.allocation)
     return result
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 
 from xlaops._fake_devices import watching
+from xlaops._fake_devices.allocations import LEDGER
 from xlaops._fake_devices.devices import Client, FakeDevice
 from xlaops._jax.patching import Function
 
@@ -64,6 +65,12 @@ class Queries:
 
     def backends(self, own: Function) -> dict[str, Any]:
         return {self._client.platform: self._client, **own()}
+
+
+def memory_in_use(own: Function, device: FakeDevice) -> Any:
+    """A server gives its cache the memory that its weights have left."""
+    used = sum(allocation.per_device for allocation in LEDGER.on_device(device.id))
+    return own(device) | {"bytes_in_use": used, "peak_bytes_in_use": used}
 
 
 def with_all_devices(own: Function, *args: Any, **kwargs: Any) -> Any:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from xlaops._fake_devices.allocations import Allocation
     from xlaops._fake_devices.calls import Call
 
 
@@ -34,7 +35,7 @@ class Watcher:
     def compiled(self, call: "Call") -> None:
         """A function has been compiled ahead of time."""
 
-    def placed(self, operation: str) -> None:
+    def placed(self, operation: str, allocation: "Allocation") -> None:
         """An array has been put on devices, with no computation."""
 
     def synchronizing(self, operation: str) -> None:

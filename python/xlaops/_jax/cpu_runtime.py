@@ -11,7 +11,7 @@ from xlaops._jax import current_mesh
 
 
 def wait() -> None:
-    """Until all programs have ended, even those whose results were dropped."""
+    """Waits until all programs have ended, even those whose results were dropped."""
     with jax.core.eval_context(), current_mesh.left():
         _meeting()().block_until_ready()
 
@@ -32,7 +32,7 @@ def _meeting() -> Any:
 
 
 def tell_of_errors(listener: Callable[[str], None]) -> None:
-    """From now on it hears each error of a program as it reaches Python, caught or not."""
+    """Calls the listener from now on with each runtime error that reaches Python, caught or not."""
     kind: Any = jax.errors.JaxRuntimeError
     initialise = kind.__init__
 

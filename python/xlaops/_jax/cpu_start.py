@@ -38,7 +38,7 @@ def count_asked_for() -> int | None:
 
 
 def forget_count() -> None:
-    """That of the environment, before JAX is imported."""
+    """Removes the count of devices from the environment. Call it before JAX is imported."""
     os.environ.pop("JAX_NUM_CPU_DEVICES", None)
     if flags := os.environ.get("XLA_FLAGS"):
         os.environ["XLA_FLAGS"] = _FLAG_AND_COUNT.sub("", flags).strip()
@@ -52,7 +52,7 @@ def choosing_count(choose: Callable[[int | None], int]) -> AbstractContextManage
         asked = options.get("num_devices") or count_asked_for()
         options["num_devices"] = count = choose(asked)
         if asked is None:
-            # For child processes.
+            # Child processes should get as many.
             os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {_FLAG}={count}".strip()
         return own(*args, **options)
 
@@ -61,7 +61,7 @@ def choosing_count(choose: Callable[[int | None], int]) -> AbstractContextManage
 
 @contextmanager
 def on_cpu_alone() -> Iterator[None]:
-    """JAX takes no accelerator from now on, whichever the code within asks for."""
+    """Keeps JAX off any accelerator, whichever platform the code within asks for."""
     import jax
 
     def update(own: Any, name: str, value: Any) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.extend.core import Jaxpr
 from jax.sharding import AbstractMesh, Mesh
 
 from xlaops._jax import patching
@@ -23,7 +24,7 @@ _CLASH = re.compile(
 
 
 def concrete() -> Mesh:
-    """It is empty if none is set."""
+    """Returns the current mesh with its devices. It is empty if none is set."""
     try:
         mesh = jax.ShapeDtypeStruct((), bool, sharding=jax.P()).sharding.mesh
     except TypeError:
@@ -32,7 +33,7 @@ def concrete() -> Mesh:
 
 
 def put(abstract: AbstractMesh, mesh: Mesh = _NO_MESH) -> None:
-    # Leaving a `set_mesh` is allowed anywhere.
+    """Sets the current mesh by leaving a `set_mesh`, which JAX allows even under a trace."""
     entered = object.__new__(_SetMesh)
     entered.prev_abstract_mesh, entered.prev_mesh = abstract, mesh
     entered.__exit__(None, None, None)
@@ -40,7 +41,7 @@ def put(abstract: AbstractMesh, mesh: Mesh = _NO_MESH) -> None:
 
 @contextmanager
 def using(abstract: AbstractMesh, mesh: Mesh = _NO_MESH) -> Iterator[None]:
-    """It also undoes a `jax.set_mesh` that is called within it and never left."""
+    """Sets the mesh for the block, and undoes any `jax.set_mesh` that is left open within it."""
     before = jax.sharding.get_abstract_mesh(), concrete()
     put(abstract, mesh)
     try:
@@ -50,31 +51,31 @@ def using(abstract: AbstractMesh, mesh: Mesh = _NO_MESH) -> Iterator[None]:
 
 
 def left() -> AbstractContextManager[None]:
-    """Eager ops run on one CPU device. The chip stays known, and so do manual axes."""
+    """Leaves the mesh, so that eager ops run on one CPU device. The chip and manual axes stay."""
     abstract = jax.sharding.get_abstract_mesh()
     return using(abstract if abstract.manual_axes else chip_alone())
 
 
 def chip_alone() -> AbstractMesh:
-    """No axes, but Pallas still learns from it which chip the current mesh has."""
+    """Returns a mesh with no axes, from which Pallas still learns the current mesh's chip."""
     return AbstractMesh((), (), abstract_device=jax.sharding.get_abstract_mesh().abstract_device)
 
 
 @contextmanager
 def entered(mesh: Mesh) -> Iterator[None]:
-    """As by `jax.set_mesh` and by the older `with mesh:`, since libraries look for either."""
+    """Acts as both `jax.set_mesh` and the older `with mesh:`, since libraries look for either."""
     with using(mesh.abstract_mesh, mesh), ExitStack() as stack:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             stack.enter_context(mesh)
         yield
 
 
-def require_no_other(jaxpr: Any) -> None:
+def require_no_other(jaxpr: Jaxpr) -> None:
     """JAX 0.10 would silently take a collective's groups from the current mesh, and not its own."""
     if (current := concrete()).empty:
         return
-    for each in equations(jaxpr):
-        own = each.params["mesh"] if each.primitive.name == "shard_map" else None
+    for equation in equations(jaxpr):
+        own = equation.params["mesh"] if equation.primitive.name == "shard_map" else None
         if isinstance(own, AbstractMesh) and own.shape_tuple != current.shape_tuple:
             raise ValueError(f"the context mesh {current} should match the shard_map's {own}")
 

@@ -25,7 +25,7 @@ class Program(NamedTuple):
 
 
 def use(build: Build, mesh: Mesh, act: Callable[..., Result], *, op: str) -> Result:
-    """`act(fn, *args)` for the program that `build` gives, with the mesh entered for both.
+    """Calls `build(mesh)` and then `act(fn, *args)`, both with the mesh entered.
 
     The weights that `build` makes are not allocated, and reach `act` as `jax.ShapeDtypeStruct`s.
     Both may be called again, if the program has a mesh of its own or needs its weights' values.
@@ -53,12 +53,12 @@ def _use(build: Build, mesh: Mesh, act: Callable[..., Result], op: str) -> Resul
             program = program._replace(args=unallocated.described(program.args))
             return act(program.fn, *program.args)
     except Exception as error:
-        may_be_our_doing = program is None or unallocated.bytes_alive() > before
+        may_need_real_arrays = program is None or unallocated.bytes_alive() > before
         has_room = not is_fake(mesh) and _fits(usage.peak - before)
         is_refusal = isinstance(error, InvalidArgumentError) or current_mesh.is_in_the_way(error)
-        if is_refusal or not (may_be_our_doing and has_room):
+        if is_refusal or not (may_need_real_arrays and has_room):
             raise
-    # CPU devices can hold the real thing.
+    # The failure may come from an array without data, and CPU devices have room for real ones.
     fn, args = called(build, mesh, op=op)
     return act(fn, *args)
 
@@ -68,7 +68,7 @@ def _fits(count: int) -> bool:
 
 
 def called(build: Build, mesh: Mesh, *, op: str) -> Program:
-    """Just the call, with real arrays and no mesh entered. What is no `build` is refused."""
+    """Calls `build` as it is, with no mesh entered, and refuses a function that is no `build`."""
     advice = f"{getattr(build, '__name__', 'build')} must take the mesh and return (fn, args)"
     try:
         inspect.signature(build).bind(mesh)

@@ -1,5 +1,7 @@
 """How a subcommand fails. `main` prints each, and exits with its status."""
 
+from typing import Any
+
 from xlaops._native import InvalidArgumentError
 
 
@@ -10,7 +12,7 @@ class UsageError(Exception):
 class ProgramError(Exception):
     """The user's code raised an exception, or exited. The status is 1."""
 
-    def __init__(self, message: str, source: str | None, cause: BaseException) -> None:
+    def __init__(self, message: str, source: str | None, cause: BaseException | None) -> None:
         super().__init__(message)
         #: `path:line` in the user's code.
         self.source = source
@@ -19,6 +21,15 @@ class ProgramError(Exception):
         self.constraint: str | None = None
         if isinstance(cause, InvalidArgumentError):
             self.op, self.constraint = cause.op, cause.constraint
+
+
+class ScriptError(ProgramError):
+    """A launch command failed or ended before its step."""
+
+    def __init__(self, message: str, source: str | None, so_far: Any = None) -> None:
+        super().__init__(message, source, None)
+        #: The `Checked` for the calls up to there, or None if it made none.
+        self.so_far = so_far
 
 
 def unreadable(text: str, wanted: str) -> UsageError:

@@ -22,8 +22,7 @@ def function(text: str, wanted: str = "FILE:FUNCTION") -> Callable[..., Any]:
     file, _, name = text.rpartition(":")
     if not file or not _is_dotted(name):
         raise unreadable(text, wanted)
-    is_module = _is_dotted(file) and not file.endswith(".py") and not os.path.isfile(file)
-    found: object = _run(_module_spec(file) if is_module else _file_spec(file))
+    found: object = _run(_spec(file))
     for part in name.split("."):
         found = getattr(found, part, None)
     if not callable(found):
@@ -31,12 +30,22 @@ def function(text: str, wanted: str = "FILE:FUNCTION") -> Callable[..., Any]:
     return found
 
 
+def forget(text: str) -> None:
+    """Makes the file of `FILE:FUNCTION` run again when it is next asked for."""
+    del sys.modules[_run(_spec(text.rpartition(":")[0])).__name__]
+
+
+def _spec(file: str) -> ModuleSpec:
+    is_module = _is_dotted(file) and not file.endswith(".py") and not os.path.isfile(file)
+    return _module_spec(file) if is_module else _file_spec(file)
+
+
 def _is_dotted(name: str) -> bool:
     return all(map(str.isidentifier, name.split(".")))
 
 
 def _module_spec(name: str) -> ModuleSpec:
-    """As under `python -m`."""
+    """Finds a module as `python -m` does."""
     _search_first(Path.cwd())
     try:
         spec = importlib.util.find_spec(name)
@@ -51,7 +60,7 @@ def _module_spec(name: str) -> ModuleSpec:
 
 
 def _file_spec(file: str) -> ModuleSpec:
-    """As under `python FILE`, or under `python -m` if only that could run it."""
+    """Prepares a file to run as under `python FILE`, or `python -m` if it needs its package."""
     try:
         path = Path(file).resolve(strict=True)
         source = path.read_bytes()

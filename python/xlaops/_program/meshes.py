@@ -1,4 +1,4 @@
-"""Meshes of given sizes, on a slice that is not there or on CPU devices."""
+"""Meshes of given sizes, on fake TPU devices or on CPU devices."""
 
 import math
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ from xlaops._program.topologies import MAX_AXES, Topology, is_count, require_fit
 
 
 def sizes_of(axes: Any, *, op: str) -> dict[str, int]:
-    """A caller's `{"fsdp": 4, "tp": 2}`, or a refusal in the name of `op`."""
+    """Validates a caller's `{"fsdp": 4, "tp": 2}`. An error is raised in the name of `op`."""
     if not isinstance(axes, Mapping) or not 1 <= len(axes) <= MAX_AXES:
         message = f"give from 1 to {MAX_AXES} axes with their sizes, as in {{'fsdp': 4, 'tp': 2}}"
         raise refusal(op, "axes", f"{message}; got {repr(axes)[:100]}")
@@ -30,7 +30,7 @@ def sizes_of(axes: Any, *, op: str) -> dict[str, int]:
 
 
 def tpu_mesh(topology: Topology, axes: Any, *, explicit: bool = False, op: str) -> Mesh:
-    """Laid out as JAX lays it out on real chips. The first axis spans the slices."""
+    """Lays a mesh out as JAX does on real chips. The first axis spans the slices."""
     sizes, slices = sizes_of(axes, op=op), topology.slices
     first, *others = sizes.values()
     require_fit(topology, sizes, op=op)
@@ -44,7 +44,7 @@ def tpu_mesh(topology: Topology, axes: Any, *, explicit: bool = False, op: str) 
 
 
 def cpu_mesh(sizes: Mapping[str, int], *, explicit: bool = False) -> Mesh:
-    """On this process's CPU devices if it has enough, and else on stand-ins for them."""
+    """Uses this process's CPU devices if it has enough, and fake ones otherwise."""
     count = math.prod(sizes.values())
     real = jax.devices("cpu")
     return _mesh(real[:count] if count <= len(real) else cpus(count), sizes, explicit)

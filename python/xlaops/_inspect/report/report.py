@@ -51,6 +51,8 @@ class Memory:
     limit: int | None = None
     #: How far from `total`, either way, the TPU compiler's own figure is expected to lie.
     margin: int = 0
+    #: The arrays that a script keeps alive beside its step. They are part of `total`.
+    kept: int = 0
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class Buffer:
     shape: str
     #: `path:line` in the user's code, or for an argument its pytree path, as in `state['w']`.
     source: str | None
-    kind: Literal["argument", "result", "temporary"] = "temporary"
+    kind: Literal["argument", "result", "temporary", "kept"] = "temporary"
 
 
 @dataclass(frozen=True)
@@ -136,6 +138,18 @@ class Unseen:
 
 
 @dataclass(frozen=True)
+class Step:
+    """The call of a script that a report is about."""
+
+    #: The name of the jitted function.
+    name: str
+    #: `path:line` of the call.
+    source: Location | None
+    #: Whether all the calls before it fit. If one does not, a finding names it.
+    fits_before: bool
+
+
+@dataclass(frozen=True)
 class Report:
     """What becomes of a program on a slice. `tpu.compile` fills the fields up to `findings`."""
 
@@ -176,6 +190,8 @@ class Report:
     kernels: tuple[Kernel, ...] = field(default=(), repr=False)
     #: The ops in the order of their starts. A long program is thinned to its 2,048 longest.
     schedule: tuple[Span, ...] = field(default=(), repr=False)
+    #: Which call was inspected, if the program is a script.
+    step: Step | None = None
 
 
 def with_findings(report: Report, *more: Finding) -> Report:

@@ -111,6 +111,7 @@ def memory_need(report: Report) -> str:
 def memory_parts(report: Report) -> list[tuple[str, int]]:
     """They add up to the total, since a result that reuses an argument is left out."""
     memory = report.memory
-    fresh = memory.total - memory.arguments - memory.temporaries
+    fresh = memory.total - memory.arguments - memory.temporaries - memory.kept
     parts = ("arguments", memory.arguments), ("temporaries", memory.temporaries), ("results", fresh)
-    return [(name, count) for name, count in parts if count > 0]
+    kept = "kept beside the step", memory.kept
+    return [(name, count) for name, count in (*parts, kept) if count > 0]

@@ -1,6 +1,7 @@
 """A failure of the user's code in a few lines: its cause, and the user's own frames."""
 
 from xlaops._diagnostics import locations
+from xlaops._diagnostics.locations import Location
 from xlaops._program.errors import ProgramError
 
 MAX_LINES, MAX_WIDTH, MAX_CAUSES = 8, 400, 50
@@ -9,6 +10,12 @@ _JAXS_COPIES = ("JaxStackTraceBeforeTransformation", "UnfilteredStackTrace")
 
 
 def explained(error: BaseException, heading: str, *, hint: str = "") -> ProgramError:
+    text, source = described(error, hint=hint)
+    return ProgramError(f"{heading}: {text}", source, error)
+
+
+def described(error: BaseException, *, hint: str = "") -> tuple[str, Location | None]:
+    """Returns the lines to print, and the user's line to blame."""
     chain = [error]
     while chain[-1].__cause__ and len(chain) < MAX_CAUSES:
         chain.append(chain[-1].__cause__)
@@ -24,7 +31,7 @@ def explained(error: BaseException, heading: str, *, hint: str = "") -> ProgramE
     lines += dict.fromkeys(note for note in notes if note.startswith("xlaops: "))
     if hint and not isinstance(error, SystemExit):
         lines.append(hint)
-    return ProgramError(f"{heading}: " + "\n  ".join(lines), source or None, error)
+    return "\n  ".join(lines), source or None
 
 
 def _message(error: BaseException, prefix: str = "") -> list[str]:
