@@ -22,7 +22,7 @@ ASV := $(BIN)/asv
 RUST_SOURCES := $(shell find rust -path rust/fuzz -prune -o \( -name '*.rs' -o -name Cargo.toml \) -print)
 
 .PHONY: build demo gen pin test lint test-rust test-python test-libtpu format wheel test-install fuzz
-.PHONY: test-browser picture bench bench-check bench-compare bench-noise dashboard site clean
+.PHONY: docs test-browser picture bench bench-check bench-compare bench-noise dashboard site clean
 
 build: $(VENV)/built
 
@@ -53,7 +53,7 @@ gen: $(VENV)/ready
 pin: build
 	PYTHONPATH=python:tests $(BIN)/python tests/contract/test_public_api.py
 
-test: lint test-rust test-python bench-check
+test: lint docs test-rust test-python bench-check
 
 lint: build
 	$(OPGEN) --check
@@ -87,6 +87,11 @@ picture: build $(VENV)/browser
 $(VENV)/browser: $(VENV)/ready
 	$(BIN)/python -m pip install --quiet --group browser
 	touch $@
+
+# A broken link or anchor fails the build. The variable silences the theme's banner.
+docs: build
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
+	@echo "Open target/manual/index.html. Search needs a server: $(VENV)/bin/mkdocs serve"
 
 format: $(VENV)/ready
 	$(BIN)/ruff check --quiet --fix-only

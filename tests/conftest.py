@@ -43,3 +43,10 @@ def x64():
 def forget_compiled_programs():
     yield
     jax.clear_caches()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quick_compiles(request):
+    """Tiny programs spend their time in LLVM. The sweep still compiles every op fully."""
+    is_quick = request.path.parent.name in ("contract", "moe", "ops", "replicas")
+    jax.config.update("jax_disable_most_optimizations", is_quick)

@@ -83,7 +83,7 @@ def gradient_of_a_map(x):
         (
             "jax_check_tracer_leaks",
             lambda x: sparse.sparsify(jax.jit(jnp.sum, inline=True))(sparse.BCOO.fromdense(x)),
-            jax.__version_info__ >= (0, 12),
+            jax.__version_info__ >= (0, 11),
         ),
     ],
 )

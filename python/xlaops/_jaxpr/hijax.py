@@ -28,7 +28,7 @@ def as_scan(equation: JaxprEqn) -> Any:
 def with_wrapped_rules(equation: JaxprEqn, wrap: Callable[[Any], Any]) -> Any:
     """Puts `wrap` round each rule of an equation that has a custom derivative."""
     parameters = getattr(equation.params.get("_prim"), "params", {})
-    names = parameters.keys() & {"fwd", "bwd", "jvp_rule"}
+    names = parameters.keys() & {"fwd", "bwd", "jvp_fun", "jvp_rule"}
     if not (rules := {name: wrap(parameters[name]) for name in names}):
         return equation
     operation = copy.copy(equation.params["_prim"])
