@@ -1,6 +1,7 @@
 """`xlaops.compare`: from a `build` and a mesh to findings."""
 
 import dataclasses
+import functools
 import logging
 import math
 import numbers
@@ -11,18 +12,21 @@ from typing import Any
 import jax
 import numpy as np
 
-from xlaops._check.check import check
 from xlaops._check.rules import shared_random_draw
 from xlaops._compare import blind_spots, hangs
-from xlaops._compare.comparison import INTENDED, WRONG, Comparison
-from xlaops._compare.run import arguments, memory
-from xlaops._compare.run.programs import OP, Built, Program
-from xlaops._diagnostics import findings, locations, progress
+from xlaops._compare.comparison import DEPENDS_ON_MESH, WRONG, Comparison, Uncapped
+from xlaops._compare.run import builds, memory
+from xlaops._compare.run.arguments import Inputs
+from xlaops._compare.run.builds import Built
+from xlaops._compare.run.faults import RunFault
+from xlaops._compare.run.programs import OP, Program
+from xlaops._diagnostics import findings, locations, progress, units
 from xlaops._diagnostics.findings import Finding
 from xlaops._diagnostics.locations import Location
 from xlaops._jax import current_mesh
 from xlaops._native import refusal
-from xlaops._program import meshes
+from xlaops._ops.experts.placement import arrivals_p
+from xlaops._program import failures, meshes, topologies
 
 _LOG = logging.getLogger("xlaops.compare")
 _LOG.addHandler(logging.NullHandler())
@@ -41,96 +45,162 @@ def compare(
     explicit: bool = False,
     rtol: float | None = None,
     seed: int = 0,
+    topology: str = "v6e-8",
 ) -> Findings:
     """Runs a program on a mesh of CPU devices and on one device, and says where the two part.
 
-    No findings means that all results agree, on every device that holds a copy. Both programs run
-    with their narrow floats widened to float32. One that `check` says can hang is not started.
+    No findings means that all results agree, on every device that holds a copy, and that the
+    arguments reached every branch and mask. Both programs run in float64, and see a TPU wherever
+    they ask. One that `check` says can hang is not started.
 
     Args:
-        build: Takes a `Mesh` and gives `(fn, args)`. Abstract arguments are drawn.
+        build: Takes a `Mesh` and returns `(fn, args)`. Abstract arguments are drawn.
         mesh: The size of each axis, as in `{"data": 2, "model": 4}`.
         reference: The `build` to run on one device, if not the same.
         explicit: Whether the mesh's axes are explicit.
-        rtol: How far an element may be off, relative to its own size plus its array's typical
-            size. By default that is measured, from how a small change of the inputs grows.
+        rtol: How far an element may be off, relative to its own size plus its array's median
+            size. By default it may be off by no more than rounding in float64 explains.
         seed: For the arguments that are drawn.
+        topology: A slice of the TPU that the program is to see, such as `"v5p-128"`. Only its kind
+            of chip matters, so it need not have the mesh's size.
 
     Returns:
         A tuple of findings, errors first. Those that a comment accepts are in its `accepted`.
 
     Raises:
         InvalidArgumentError: The process has too few CPU devices, the arguments' shapes follow the
-            mesh, or the program is too large for this machine.
+            mesh, the build fails on one device alone, or the program is too large for this machine.
     """
     sizes = meshes.sizes_of(mesh, op=OP)
     _require_options(build, reference, explicit, rtol, seed)
+    chip = topologies.parse(topology, op=OP).devices[0]
     _require_devices(math.prod(sizes.values()))
-    subject = ",".join(f"{name}={size}" for name, size in sizes.items())
-    with progress.shown(f"xlaops compare: {subject}") as task:
-        tell = task.stage
-        tell("tracing")
-        both = [meshes.cpu_mesh(x, explicit=explicit) for x in (sizes, dict.fromkeys(sizes, 1))]
-        memory.require_room_for_arguments(build, both[0])
+    with progress.shown(f"xlaops compare: {units.mesh(sizes)}") as task:
+        task.stage("tracing")
+        whole, single = (
+            meshes.cpu_mesh(x, explicit=explicit) for x in (sizes, dict.fromkeys(sizes, 1))
+        )
+        with builds.on_slice(whole, chip):
+            memory.require_room_for_arguments(build, whole)
 
-        def run(is_entered: bool) -> list[Finding]:
-            ours = Built(build, both[0], is_entered=is_entered)
-            theirs = Built(reference or build, both[1], is_entered=is_entered)
-            return _compare(
-                ours, theirs, bool(reference), rtol, seed, locations.definition_of(build), tell
+        def run(enters_mesh: bool) -> list[Finding]:
+            return _findings(
+                Built(build, whole, chip, enters_mesh=enters_mesh),
+                functools.partial(Built, reference or build, single, chip, enters_mesh=enters_mesh),
+                is_rewrite=reference is not None,
+                rtol=rtol,
+                seed=seed,
+                source=locations.definition_of(build),
+                report_progress=task.stage,
             )
 
         try:
-            found = run(is_entered=True)
+            found = run(enters_mesh=True)
         except ValueError as error:
             if not current_mesh.is_in_the_way(error):
                 raise
-            found = run(is_entered=False)
+            found = run(enters_mesh=False)
     kept = Findings(found)
     if "PYTEST_CURRENT_TEST" in os.environ:
         # pytest cuts a long `repr` short, but shows the log of a failed test whole.
-        for each in kept:
-            _LOG.warning("%s", each)
+        for finding in kept:
+            _LOG.warning("%s", finding)
     return kept
 
 
-def _compare(
-    ours: Built,
-    theirs: Built,
+def _findings(
+    sharded: Built,
+    build_reference: Callable[[], Built],
+    *,
     is_rewrite: bool,
     rtol: float | None,
     seed: int,
     source: Location,
-    tell: Callable[[str], None],
+    report_progress: Callable[[str], None],
 ) -> list[Finding]:
     other = "in the reference" if is_rewrite else "on one device"
-    arguments.require_equal_shapes(ours, theirs, other)
-    with ours.entered():
-        checked = check(ours.fn, *ours.args)
+    checked = sharded.checked()
     if found := hangs.of_check(checked, source):
         return found
-    programs = ours.traced(), theirs.traced()
-    if checked.not_followed and (found := hangs.of_unknowns(programs[0].closed, source)):
+    if checked.not_followed and (found := hangs.of_unknowns(sharded.step.jaxpr, source)):
         return found
-    _require_equal_results(*programs, other)
-    if programs[1].is_sharded:
-        message = "the program is sharded even when its mesh has one device"
-        raise refusal(OP, "mesh", f"{message}. Make build take all its devices from the mesh")
-    tell("compiling")
-    memory.require_room_for_runs(*programs)
-    comparison = Comparison(*programs, is_rewrite, rtol, source, tell)
-    with np.errstate(all="ignore"):
-        found = comparison.findings(arguments.attempts(ours, theirs, programs[1], seed))
-    if found and found[0].rule == WRONG and (name := arguments.first_unequal(ours, theirs)):
-        note = f". Both runs took the mesh's {name}, though build gives it other values {other}"
-        found[0] = dataclasses.replace(found[0], problem=found[0].problem + note)
-    if any(each.rule == INTENDED for each in found):
-        # No run can judge draws, but their trace can be.
-        found += [each for each in checked if each.rule == shared_random_draw.RULE]
-    if not is_rewrite and not programs[0].is_sharded:
-        message = "nothing is sharded on this mesh, so the program was only compared with itself"
-        found.append(blind_spots.warning(message, source))
+    reference = build_reference() if is_rewrite else _on_one_device(build_reference)
+    inputs = Inputs(sharded, reference, other, seed)
+    _require_a_pair(sharded.program, reference.program, other)
+    comparison = Comparison(
+        sharded=sharded.program,
+        reference=reference.program,
+        inputs=inputs,
+        is_rewrite=is_rewrite,
+        rtol=rtol,
+        source=source,
+        report_progress=report_progress,
+        uncapped=functools.partial(_uncapped, sharded, reference),
+    )
+    try:
+        with np.errstate(all="ignore"):
+            found = comparison.findings()
+    except RunFault as fault:
+        return [dataclasses.replace(fault.finding, source=fault.finding.source or source)]
+    if found and found[0].rule == WRONG:
+        _require_same_constants(sharded, reference)
+        for name in inputs.overruled[:1]:
+            note = f"Both runs took the mesh's {name}, though build gives it other values {other}"
+            found[0] = dataclasses.replace(found[0], problem=f"{found[0].problem}. {note}")
+    if any(finding.rule == DEPENDS_ON_MESH for finding in found):
+        # No run can judge the draws, but `check` can.
+        found += [finding for finding in checked if finding.rule == shared_random_draw.RULE]
+    if not is_rewrite and not sharded.program.is_sharded:
+        problem = "nothing is sharded on this mesh, so the program was only compared with itself"
+        found.append(Finding(blind_spots.RULE, "warning", problem, source))
     return found
+
+
+def _on_one_device(build: Callable[[], Built]) -> Built:
+    """The same build has worked on the mesh, so the user may not know why it runs again."""
+    try:
+        (built := build()).step  # noqa: B018
+    except Exception as error:
+        if current_mesh.is_in_the_way(error):
+            raise
+        line = locations.locate(locations.stack_of_error(error))
+        cause = ": ".join(filter(None, (line.described, failures.summary(error))))
+        raise refusal(
+            OP,
+            "one_device",
+            "the program works on the mesh, but not on the one device that it is compared with:"
+            f" {cause}. If it needs several shards, give a build for one device with --reference,"
+            " or with reference= in Python",
+        ) from error
+    return built
+
+
+def _uncapped(*both: Built) -> Uncapped | None:
+    if not any(x.primitive is arrivals_p for built in both for x in built.program.equations):
+        return None
+    sharded, reference = (built.again(has_capacity=False) for built in both)
+    try:
+        programs = sharded.program, reference.program
+    except (TypeError, ValueError):
+        # The step has its capacity in other shapes too, so the drops cannot be told from a fault.
+        return None
+    lines = [*sharded.capacities, *reference.capacities]
+    return Uncapped(*programs, lines[0]) if lines else None
+
+
+def _require_same_constants(sharded: Built, reference: Built) -> None:
+    """Weights that `build` draws anew on each call, and closes over, make two other programs."""
+
+    def arrays(built: Built) -> list[bytes]:
+        return [array.tobytes() for array in built.program.widened.constants if array.size > 1]
+
+    if arrays(sharded) != arrays(reference) and arrays(reference) != arrays(reference.again()):
+        raise refusal(
+            OP,
+            "constants",
+            "the step closes over arrays to which build gives other values on each call, so the two"
+            " runs cannot agree. Pass them in args, or seed their generator inside build",
+        )
 
 
 def _require_options(build: Any, reference: Any, explicit: Any, rtol: Any, seed: Any) -> None:
@@ -158,7 +228,10 @@ def _require_devices(count: int) -> None:
         )
 
 
-def _require_equal_results(ours: Program, theirs: Program, other: str) -> None:
-    if len(ours.names) != len(theirs.names):
-        counts = f"{len(ours.names)} arrays on the mesh and {len(theirs.names)} {other}"
+def _require_a_pair(sharded: Program, reference: Program, other: str) -> None:
+    if len(sharded.names) != len(reference.names):
+        counts = f"{len(sharded.names)} arrays on the mesh and {len(reference.names)} {other}"
         raise refusal(OP, "results", f"the program gives {counts}. Both must give the same")
+    if reference.is_sharded:
+        message = "the program is sharded even when its mesh has one device"
+        raise refusal(OP, "mesh", f"{message}. Make build take all its devices from the mesh")

@@ -1,157 +1,293 @@
-"""One comparison: the verdict on two traced programs, and a finding for each cause."""
+"""The verdict on two traced programs: runs them, and turns what differs into findings."""
 
-from collections.abc import Callable, Iterable, Sequence
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from xlaops._compare import blind_spots, spoiled
-from xlaops._compare.blind_spots import named
+from xlaops._compare import affected, blind_spots
+from xlaops._compare.affected import Damage
+from xlaops._compare.blind_spots import BlindSpots
 from xlaops._compare.locate.accounts import listed
 from xlaops._compare.locate.locating import Cause, locate
-from xlaops._compare.run import draws, verdict
+from xlaops._compare.run import differences, draws, memory, widening
+from xlaops._compare.run.arguments import Arguments, Inputs
+from xlaops._compare.run.coverage import Coverage
+from xlaops._compare.run.execution import Executable, Outcome
+from xlaops._compare.run.faults import RunFault
 from xlaops._compare.run.programs import Array, Program
-from xlaops._compare.run.verdict import Difference
+from xlaops._compare.run.sites import Site
+from xlaops._compare.run.steering import Steering
+from xlaops._compare.run.tolerance import Tolerance, Verdict
+from xlaops._diagnostics import findings
 from xlaops._diagnostics.findings import Finding
 from xlaops._diagnostics.locations import Location
+from xlaops._jaxpr import stacks
 
-WRONG, INTENDED = "wrong_value", "depends_on_mesh"
-#: A relative error that the search may not tell from rounding.
-_TOO_FAINT = 1e-3
+WRONG, DEPENDS_ON_MESH = "wrong_value", "depends_on_mesh"
+#: How many more sets of arguments are drawn, to reach what the first did not.
+MAX_FURTHER_DRAWS = 8
+#: A `while_loop` gets more runs while the program takes less than this, in seconds.
+PATIENCE_IF_DRAWN, PATIENCE = 0.5, 10.0
+#: How many elements of a difference are kept until rounding has explained them all.
+_SAMPLE = 1 << 16
+
+
+class Trial(NamedTuple):
+    """What both programs did on one set of arguments."""
+
+    arguments: Arguments
+    #: By the results' positions.
+    wrong: dict[int, Damage]
+    blind_spots: list[Finding]
+    records: dict[Site, Array]
+
+
+class Uncapped(NamedTuple):
+    """Both programs, traced again with no capacity in `moe.route`."""
+
+    sharded: Program
+    reference: Program
+    #: The first call of `moe.route` that had one.
+    source: Location
 
 
 @dataclass
 class Comparison:
-    ours: Program
-    theirs: Program
-    #: Whether `theirs` is another program, and not the same one on one device.
+    sharded: Program
+    reference: Program
+    inputs: Inputs
+    #: Whether `reference` is another program, and not the same one on one device.
     is_rewrite: bool
     rtol: float | None
     #: The line for a finding that has none of its own.
     source: Location | None
-    tell: Callable[[str], None]
+    report_progress: Callable[[str], None]
+    uncapped: Callable[[], Uncapped | None]
 
-    @property
-    def other(self) -> str:
-        return "in the reference" if self.is_rewrite else "on one device"
+    def __post_init__(self) -> None:
+        self._other = "in the reference" if self.is_rewrite else "on one device"
+        self._blind_spots = BlindSpots(self.sharded, self._other, self.source)
+        self._runs = Executable(self.sharded, records_coverage=True), Executable(self.reference)
 
-    def findings(self, attempts: Iterable[list[Array]]) -> list[Finding]:
-        self.tell("running")
-        for arguments in attempts:
-            expected = self._expected(arguments)
-            if not any(map(blind_spots.has_nan, expected)):
+    def findings(self) -> list[Finding]:
+        self.report_progress("compiling")
+        memory.require_room_for_runs(*self._runs)
+        self.report_progress("running")
+        first = trial = self._first_trial()
+        coverage = Coverage()
+        coverage.add(first.records)
+        steering, last = Steering(self.inputs, coverage, first.arguments), first
+        for _ in range(MAX_FURTHER_DRAWS):
+            if trial.wrong or not (arguments := steering.after(last.arguments, last.records)):
                 break
-        unseen = [
-            *blind_spots.of_programs(self.ours, self.theirs, self.other, self.source),
-            *blind_spots.of_reference(self.ours.names, expected, self.other, self.source),
-        ]
-        differences = self._differences(arguments, expected)
-        del expected
-        if differences and draws.first_on_a_device(self.ours) and draws.can_be_held(self.ours):
-            return [*self._with_draws_held(arguments, differences), *unseen]
-        return [*self._judged(arguments, differences), *unseen]
-
-    def _expected(self, arguments: Sequence[Array]) -> list[Array]:
-        return list(map(np.asarray, self.theirs.run(self.theirs.inputs(arguments))))
-
-    def _differences(self, arguments: Sequence[Array], expected: list[Array]) -> list[Difference]:
-        results = self.ours.run(self.ours.inputs(arguments))
-        return verdict.beyond_floor(results, expected, self.ours.mesh, self.rtol)
-
-    def _beyond_rounding(
-        self, arguments: Sequence[Array], found: list[Difference]
-    ) -> list[Difference]:
-        if self.rtol is not None:
-            return list(found)
-        return verdict.beyond_rounding(found, (self.theirs, self.ours), arguments, self.tell)
-
-    def _with_draws_held(
-        self, arguments: Sequence[Array], differences: list[Difference]
-    ) -> list[Finding]:
-        """Devices may draw their own numbers, but copies of a result must still be equal."""
-        if not (differences := self._beyond_rounding(arguments, differences)):
-            return []
-        copies = {each.position: each.unequal_copies for each in differences if each.unequal_copies}
-        names = named([self.ours.names[each.position] for each in differences])
-        differences.clear()
-        self.tell("running with the random draws held constant")
-        ours, theirs = (draws.held(x, everywhere=self.is_rewrite) for x in (self.ours, self.theirs))
-        held = Comparison(ours, theirs, self.is_rewrite, self.rtol, self.source, self.tell)
-        if found := held._judged(
-            arguments, held._differences(arguments, held._expected(arguments))
-        ):
-            return found
-        source = blind_spots.line_of(*draws.first_on_a_device(self.ours) or ()) or self.source
-        if copies:
-            unequal = named([self.ours.names[position] for position in copies])
-            along = listed(dict.fromkeys(axis for axes in copies.values() for axis in axes))
-            message = (
-                f"the copies differ along {along}, because the devices draw different random"
-                f" numbers for the same elements. It spoils {unequal}"
+            self.report_progress("running on other arguments, to reach what those did not")
+            outcome = self._run_reference(arguments)
+            if not outcome.endless_loop:
+                trial = self._trial(arguments, outcome)
+                # A run that hides more than the first did covers nothing.
+                if set(trial.blind_spots) <= set(first.blind_spots):
+                    coverage.add((last := trial).records)
+        if trial.wrong and (known := self._with_known_cause(trial)):
+            return known
+        found = self._located(trial) if trial.wrong else self._with_float8(first.arguments)
+        found += first.blind_spots
+        if not any(x.severity == "error" and not findings.is_accepted(x) for x in found):
+            found += self._blind_spots.of_inputs(
+                coverage, self.inputs.masks_of_ones(first.arguments)
             )
-            fix = f"give all devices along {along} the same key"
-            return [Finding(WRONG, "error", message, source, fix)]
-        message = (
-            f"the devices draw other random numbers than are drawn {self.other}, which changes"
-            f" {names}. With the draws held constant all results agree; the draws were not compared"
-        )
-        return [Finding(INTENDED, "warning", message, source)]
-
-    def _judged(self, arguments: Sequence[Array], differences: list[Difference]) -> list[Finding]:
-        """Empties `differences`, whose arrays the search needs room for."""
-        wrong = {
-            each.position: (each.error, each.unequal_copies)
-            for each in self._beyond_rounding(arguments, differences)
-        }
-        unsteady = [
-            self.ours.names[each.position]
-            for each in differences
-            if each.position not in wrong and each.is_unsteady
-        ]
-        differences.clear()
-        found = self._located(arguments, wrong) if wrong else []
-        if unsteady:
-            message = (
-                f"a change of the inputs as small as rounding changes most of {named(unsteady)},"
-                " which hides any fault there"
-            )
-            fix = "give arguments without ties, or fewer steps"
-            found.append(blind_spots.warning(message, self.source, fix))
         return found
 
-    def _located(
-        self, arguments: Sequence[Array], wrong: dict[int, spoiled.Damage]
-    ) -> list[Finding]:
-        largest = max(error for error, _ in wrong.values())
-        fact = f"the program gives other values than {self.other}"
+    def _first_trial(self) -> Trial:
+        """Takes the first arguments on which the reference ends and gives no NaN, or the last."""
+        ended = None
+        for arguments in self.inputs.attempts():
+            if not (outcome := self._run_reference(arguments)).endless_loop:
+                ended = arguments, outcome
+                if not any(blind_spots.has_nan(np.asarray(x)) for x in outcome.results):
+                    break
+        if ended:
+            return self._trial(*ended)
+        why = f"even {self._other}, {self._describe_endless(self._runs[1])}"
+        fix = "give concrete arguments on which it ends, or a largest number of iterations"
+        raise RunFault(blind_spots.nothing_compared(why, self._line_of(outcome.endless_loop), fix))
+
+    def _run_reference(self, arguments: Arguments) -> Outcome:
+        patience = PATIENCE_IF_DRAWN if self.inputs.drawn else PATIENCE
+        return self._runs[1].run(self.reference.inputs(arguments.reference), patience=patience)
+
+    def _describe_endless(self, run: Executable) -> str:
+        return f"this loop has not ended after {run.loop_limit:,} iterations"
+
+    def _line_of(self, site: Site | None) -> Location | None:
+        return (
+            stacks.locator_for(self.sharded.traced).locate(site.stack if site else ())
+            or self.source
+        )
+
+    def _trial(self, arguments: Arguments, of_reference: Outcome) -> Trial:
+        expected, run = list(map(np.asarray, of_reference.results)), self._runs[0]
+        run.loop_limit = max(run.loop_limit, 2 * of_reference.longest_loop)
+        outcome = run.run(self.sharded.inputs(arguments.sharded), patience=PATIENCE_IF_DRAWN)
+        if outcome.endless_loop:
+            problem = f"on the mesh {self._describe_endless(run)}, though it ends {self._other}"
+            raise RunFault(Finding(WRONG, "error", problem, self._line_of(outcome.endless_loop)))
+        wrong, for_each_device = {}, []
+        for position, (result, wanted) in enumerate(zip(outcome.results, expected, strict=True)):
+            if differences.is_comparable((result.shape, wanted.shape), arguments.layouts):
+                continue
+            has_nan = bool(np.isnan(result).any() and not np.isnan(wanted).any())
+            sizes = self.sharded.mesh.axis_sizes
+            if (
+                blind_spots.has_an_entry_for_each_device(result.shape, wanted.shape, sizes)
+                and not has_nan
+            ):
+                for_each_device.append(position)
+            else:
+                shapes = (
+                    f"its shape is {list(result.shape)}, and {list(wanted.shape)} {self._other}"
+                )
+                wrong[position] = Damage(math.inf, has_nan=has_nan, shapes=shapes)
+        verdict = self._verdict(arguments, outcome, expected)
+        wrong |= {x.position: Damage(x.error, x.unequal_copies, x.has_nan) for x in verdict.wrong}
+        unseen = self._blind_spots.of_results(expected, for_each_device)
+        unseen += self._blind_spots.of_tolerance(verdict.explained, self.reference)
+        return Trial(arguments, dict(sorted(wrong.items())), unseen, outcome.records)
+
+    def _verdict(self, arguments: Arguments, outcome: Outcome, expected: list[Array]) -> Verdict:
+        """Empties `outcome.results`, whose memory further runs need."""
+        compare = functools.partial(
+            differences.differences,
+            expected=expected,
+            mesh=self.sharded.mesh,
+            layouts=arguments.layouts,
+            rtol=self.rtol,
+        )
+        found = compare(outcome.results, limit=_SAMPLE)
+        outcome.results.clear()
+        if not found or self.rtol is not None:
+            return Verdict(found, [])
+        verdict = self._tolerance.judge(found, arguments, self.report_progress)
+        if verdict.wrong or all(difference.count == len(difference.gaps) for difference in found):
+            return verdict
+        results = self._runs[0].run(self.sharded.inputs(arguments.sharded)).results
+        return self._tolerance.judge(compare(results, limit=None), arguments, self.report_progress)
+
+    @functools.cached_property
+    def _tolerance(self) -> Tolerance:
+        return Tolerance(self._runs)
+
+    def _with_known_cause(self, trial: Trial) -> list[Finding] | None:
+        """Compares again without the two things that are meant to depend on the mesh.
+
+        Those are the tokens that `moe.route` drops, and each device's own random draws. Neither
+        excuses NaN or another shape.
+        """
+        if any(damage.has_nan or damage.shapes for damage in trial.wrong.values()):
+            return None
+        names = self._names(trial.wrong)
+        copies = {k: damage for k, damage in trial.wrong.items() if damage.unequal_copies}
+        if not copies and (uncapped := self.uncapped()):
+            self.report_progress("running with no capacity in moe.route")
+            other = self._of(uncapped.sharded, uncapped.reference)
+            if (
+                other._trial(trial.arguments, other._run_reference(trial.arguments)).wrong
+                != trial.wrong
+            ):
+                problem = (
+                    "tokens beyond a capacity are dropped here, and which ones depends on the mesh."
+                    f" That changes {names}. The step was compared with no capacity instead"
+                )
+                return _after(
+                    other.findings(), Finding(DEPENDS_ON_MESH, "warning", problem, uncapped.source)
+                )
+        if (source := draws.first_to_hold(self.sharded)) is None:
+            return None
+        self.report_progress("running with the random draws held constant")
+        held = (draws.held(x, everywhere=self.is_rewrite) for x in (self.sharded, self.reference))
+        found, source = self._of(*held).findings(), source or self.source
+        if copies:
+            along = listed(
+                dict.fromkeys(axis for x in copies.values() for axis in x.unequal_copies)
+            )
+            problem = (
+                f"the copies differ along {along}, because the devices draw different random"
+                f" numbers for the same elements. It affects {self._names(copies)}"
+            )
+            fix = f"give all devices along {along} the same key"
+            return _after(found, Finding(WRONG, "error", problem, source, fix))
+        problem = (
+            f"the devices draw other random numbers than are drawn {self._other}, which changes"
+            f" {names}. The step was compared with its draws held constant instead"
+        )
+        return _after(found, Finding(DEPENDS_ON_MESH, "warning", problem, source))
+
+    def _names(self, positions: Iterable[int]) -> str:
+        return affected.named([self.sharded.names[position] for position in positions])
+
+    def _of(self, sharded: Program, reference: Program) -> "Comparison":
+        return dataclasses.replace(
+            self, sharded=sharded, reference=reference, uncapped=lambda: None
+        )
+
+    def _with_float8(self, arguments: Arguments) -> list[Finding]:
+        """Runs again with the rounding to float8, which a scale that follows the mesh changes."""
+        if not self.sharded.widened.quantizing:
+            return []
+        self.report_progress("running with the rounding to float8")
+        rounding = widening.Rounding(keeps_float8=True)
+        other = self._of(
+            *(dataclasses.replace(x, rounding=rounding) for x in (self.sharded, self.reference))
+        )
+        trial = other._trial(arguments, other._run_reference(arguments))
+        if not trial.wrong:
+            return []
+        first = other._located(trial)[0]
+        problem = f"the rounding to float8 depends on the mesh: {first.problem}"
+        if any(damage.has_nan for damage in trial.wrong.values()):
+            return [dataclasses.replace(first, problem=problem)]
+        fix = "take each scale over the same elements on every mesh, as with lax.pmax"
+        return [Finding(DEPENDS_ON_MESH, "warning", problem, first.source, fix)]
+
+    def _located(self, trial: Trial) -> list[Finding]:
+        """Makes one error for each cause."""
+        fact = f"the program gives other values than {self._other}"
+        largest = max(damage.error for damage in trial.wrong.values())
         try:
             causes = locate(
-                self.ours, self.theirs, arguments, list(wrong), largest, self.other, self.tell
+                self.sharded,
+                self.reference,
+                trial.arguments,
+                list(trial.wrong),
+                largest,
+                self._other,
+                self.report_progress,
             )
-        # The verdict stands, whatever keeps a program from being stepped through.
-        except Exception as error:
-            why = f"{type(error).__name__}: {str(error).partition(chr(10))[0][:200]}"
-            causes = [Cause(None, f"{fact}. The search for the line failed: {why}", "", False, [])]
-        if not causes and largest < _TOO_FAINT:
-            causes = [Cause(None, f"{fact}, by too little to find the line", "", False, [])]
-        elif not causes:
-            fact = f"compiled whole, {fact}, though no single line does"
+        except NotImplementedError as error:
+            causes = [Cause(None, f"{fact}. The search for the line stopped: {error}", None, [])]
+        if not causes:
             fix = (
                 "suspect a custom partitioning rule or XLA's partitioner, and try other constraints"
             )
-            causes = [Cause(None, fact, fix, False, [])]
+            causes = [Cause(None, f"compiled whole, {fact}, though no single line does", fix, [])]
         # A result that is off by too little for the search to see goes with the first cause.
         placed = {position for cause in causes[1:] for position in cause.results}
-        causes[0].results = [position for position in wrong if position not in placed]
-        return [self._finding(cause, wrong) for cause in causes]
-
-    def _finding(self, cause: Cause, wrong: dict[int, spoiled.Damage]) -> Finding:
-        results = spoiled.described(self.ours.names, {k: wrong[k] for k in cause.results})
-        is_intended = cause.is_intended and not any(wrong[k][1] for k in cause.results)
-        effect = f"So {results} could not be compared" if is_intended else f"It spoils {results}"
-        message = f"{cause.fact}. {effect}"
-        if is_intended:
-            return Finding(
-                INTENDED, "warning", message, cause.source or self.source, cause.fix or None
+        causes[0].results = [position for position in trial.wrong if position not in placed]
+        found = []
+        for cause in causes:
+            wrong = {position: trial.wrong[position] for position in cause.results}
+            problem = f"{cause.fact}. It affects {affected.described(self.sharded.names, wrong)}"
+            found.append(
+                Finding(WRONG, "error", problem, cause.source or self.source, cause.fix or None)
             )
-        return Finding(WRONG, "error", message, cause.source or self.source, cause.fix or None)
+        return found
+
+
+def _after(found: list[Finding], known: Finding) -> list[Finding]:
+    """A fault that remains without the known cause is the whole verdict."""
+    is_wrong = any(x.rule == WRONG and not findings.is_accepted(x) for x in found)
+    return found if is_wrong else [known, *found]

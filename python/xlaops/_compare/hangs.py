@@ -1,6 +1,6 @@
-"""What keeps a program from being started: a CPU device that waits in vain ends the process."""
+"""Keeps a program that may hang from being started. A CPU device that waits in vain aborts."""
 
-from typing import Any
+from jax.extend.core import ClosedJaxpr
 
 from xlaops._check.facts.lattice import PLAIN
 from xlaops._check.rules import divergent_collective
@@ -15,14 +15,14 @@ _RULE = divergent_collective.RULE
 
 
 def of_check(checked: Findings, source: Location | None) -> list[Finding]:
-    """Nothing, if the program may run."""
-    if any(each.severity == "error" for each in checked):
+    """Returns `check`'s findings if they forbid a run, and else none."""
+    if any(finding.severity == "error" for finding in checked):
         return list(checked)
-    return [*checked, _not_run(source)] if any(each.rule == _RULE for each in checked) else []
+    return [*checked, _not_run(source)] if any(x.rule == _RULE for x in checked) else []
 
 
-def of_unknowns(closed: Any, source: Location | None) -> list[Finding]:
-    """The values that `check` could not follow, and that decide whether a collective runs."""
+def of_unknowns(closed: ClosedJaxpr, source: Location | None) -> list[Finding]:
+    """Names the values that `check` could not follow, and that decide whether a collective runs."""
     steps = all_steps(
         Walker(stacks.locator_for(closed)).walk(
             closed, [PLAIN] * len(closed.jaxpr.invars), (), None
@@ -32,13 +32,13 @@ def of_unknowns(closed: Any, source: Location | None) -> list[Finding]:
     fix = f"agree on it first, as with lax.pmax, or mark the line `# xlaops: accept[{_RULE}]`"
     found = Findings(
         one_for_each_line(
-            Finding(_RULE, "warning", problem, each.line, fix)
-            for each in divergent_collective.check(list(steps))
-            if not isinstance(each, Finding)
+            Finding(_RULE, "warning", problem, unknown.line, fix)
+            for unknown in divergent_collective.check(list(steps))
+            if not isinstance(unknown, Finding)
         )
     )
     return [*found, _not_run(source)] if found else []
 
 
 def _not_run(source: Location | None) -> Finding:
-    return blind_spots.warning("the program was not run, since it may hang", source)
+    return blind_spots.nothing_compared("the program may hang, so it was not run", source)

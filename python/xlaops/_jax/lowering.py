@@ -13,19 +13,20 @@ from jax.interpreters import mlir
 from xlaops._jaxpr import walk
 
 
-def lower_for_cpu_alone(primitive: Primitive, rule: Callable[..., Any]) -> None:
+def lower_for_cpu_alone(primitive: Primitive, rule: Callable[..., Any]) -> Callable[[], None]:
     """Registers an uncached `rule` for programs that are lowered for CPU and no other platform.
 
     `platform="cpu"` cannot be used: JAX fails to lower a program for several platforms if one of
-    them has an uncached rule.
+    them has an uncached rule. Returns a function that restores the rule from before.
     """
-    usual = mlir._lowerings[primitive].rule
+    usual = mlir._lowerings[primitive]
 
     def either(context: Any, *operands: Any, **parameters: Any) -> Any:
         is_for_cpu = tuple(context.module_context.platforms) == ("cpu",)
-        return (rule if is_for_cpu else usual)(context, *operands, **parameters)
+        return (rule if is_for_cpu else usual.rule)(context, *operands, **parameters)
 
     mlir.register_lowering(primitive, either, cacheable=False)
+    return lambda: mlir._lowerings.update({primitive: usual})
 
 
 def _arguments(name: str) -> Iterator[Any]:

@@ -60,6 +60,17 @@ CUMULATIVE = Family(p.cumsum_p, p.cumprod_p, p.cummax_p, p.cummin_p, p.cumlogsum
 #: These return a part of their first operand. Any other operands are indices.
 SLICES = Family(p.slice_p, p.dynamic_slice_p, p.gather_p, "split", "unstack")
 JOINS = Family(p.concatenate_p, "stack")
+#: The result holds elements of the operands, perhaps from other devices or in another dtype.
+MOVES = (
+    IDENTITIES
+    | SLICES
+    | JOINS
+    | Family(
+        *(p.convert_element_type_p, p.reduce_precision_p, p.reshape_p, p.transpose_p, p.rev_p),
+        *(p.broadcast_in_dim_p, p.squeeze_p, p.pad_p, p.all_gather_p, p.all_to_all_p, p.ppermute_p),
+        *("tile", "all_gather_invariant"),
+    )
+)
 #: These overwrite a part of their first operand.
 OVERWRITES = Family(p.dynamic_update_slice_p, p.scatter_p)
 SCATTERS = Family(

@@ -4,7 +4,7 @@ The walk sees into hijax primitives, which hold a Python function in place of a 
 leaves them whole, with their custom derivatives.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -54,7 +54,8 @@ def equations(program: ClosedJaxpr | Jaxpr) -> Iterator[JaxprEqn]:
 def rewritten(value: Value, edit: Callable[[JaxprEqn], JaxprEqn]) -> Value:
     """Applies `edit` to each equation of each jaxpr in `value`, at any depth, innermost first.
 
-    What does not change stays the same object, since JAX's caches go by identity.
+    What does not change stays the same object, since JAX's caches go by identity. An effect that
+    `edit` adds is added to the equations and jaxprs around it.
     """
     done: dict[int, Any] = {}
 
@@ -71,15 +72,27 @@ def rewritten(value: Value, edit: Callable[[JaxprEqn], JaxprEqn]) -> Value:
             inner = rewrite(old.jaxpr)
             return old if inner is old.jaxpr else old.replace(jaxpr=inner)
         edited = [edit(with_rewritten_parameters(equation)) for equation in old.eqns]
-        return old if _are_same(edited, old.eqns) else old.replace(eqns=edited)
+        if _are_same(edited, old.eqns):
+            return old
+        return old.replace(eqns=edited, effects=_with_gained_effects(old, old.eqns, edited))
 
     def with_rewritten_parameters(equation: JaxprEqn) -> JaxprEqn:
         parameters = {name: rewrite(old) for name, old in equation.params.items()}
         is_same = _are_same(parameters.values(), equation.params.values())
-        return equation if is_same else equation.replace(params=parameters)
+        if is_same:
+            return equation
+        before, after = jaxprs.bodies(equation.params), jaxprs.bodies(parameters)
+        effects = _with_gained_effects(equation, before, after)
+        return equation.replace(params=parameters, effects=effects)
 
     result: Value = rewrite(value)
     return result
+
+
+def _with_gained_effects(outer: Any, before: Iterable[Any], after: Iterable[Any]) -> Any:
+    pairs = zip(before, after, strict=True)
+    gained = {effect for old, new in pairs for effect in new.effects if effect not in old.effects}
+    return {*outer.effects, *gained} if gained else outer.effects
 
 
 def _are_same(these: Iterable[Any], those: Iterable[Any]) -> bool:
@@ -98,14 +111,18 @@ class _Interception(Primitive):
 
 
 def evaluate(
-    jaxpr: Any, instead: Callable[[Any], Callable[..., Any] | None], *operands: Any
+    jaxpr: Any,
+    instead: Callable[[Any], Callable[..., Any] | None],
+    *operands: Any,
+    constants: Sequence[Any] | None = None,
 ) -> Any:
-    """Runs a closed jaxpr. `instead` may return a function that replaces an outer equation."""
+    """Runs a jaxpr. `instead` may return a function to call in place of an outer equation."""
+    opened, own_constants = jaxprs.opened(jaxpr)
     edited = [
         equation.replace(primitive=_Interception(other), params={})
         if (other := instead(equation))
         else equation
         for equation in jaxpr.eqns
     ]
-    opened = jaxpr if isinstance(jaxpr, Jaxpr) else jaxpr.jaxpr
-    return jax.core.eval_jaxpr(opened.replace(eqns=edited), jaxpr.consts, *operands)
+    given = own_constants if constants is None else constants
+    return jax.core.eval_jaxpr(opened.replace(eqns=edited), given, *operands)

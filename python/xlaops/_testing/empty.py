@@ -1,11 +1,13 @@
-"""`lax.empty`, with values that show when they are read. A CPU's own are zeros."""
+"""Fills `lax.empty` with values that show when they are read. A CPU would give zeros."""
 
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.extend.core import Primitive
 from jax.interpreters import mlir
 
 
@@ -31,8 +33,12 @@ def _poisoned(*, shape: Any, dtype: Any, out_sharding: Any) -> Array:
     return lax.broadcast(np.array(_poison(dtype)).astype(dtype), shape, out_sharding=out_sharding)
 
 
-def install() -> None:
-    # JAX does not export the primitive.
+@functools.cache
+def primitive() -> Primitive:
+    """JAX does not export it."""
     (equation,) = jax.make_jaxpr(lambda: lax.empty((1,), np.float32))().eqns
-    lowering = mlir.lower_fun(_poisoned, multiple_results=False)
-    mlir.register_lowering(equation.primitive, lowering, platform="cpu")
+    found: Primitive = equation.primitive
+    return found
+
+
+lower = mlir.lower_fun(_poisoned, multiple_results=False)

@@ -15,22 +15,16 @@ from jax.interpreters import batching, mlir
 from xlaops._jax.lowering import lower_for_cpu_alone
 from xlaops._ops.collectives.ragged_kernels import Slices
 from xlaops._testing import exchange
-from xlaops._testing.exchange import ragged_p
 
 #: Gives its four vectors back, on CPU after checking them. `dimensions` has each vector's batch
 #: dimension, or None, for each `vmap` from the outermost in.
 guard_p: Any = Primitive("xlaops_check_examples")
 guard_p.multiple_results = True
+guard_p.bind = functools.partial(exchange.bind_with_origin, guard_p.bind)
 
 
-def install() -> None:
-    guard_p.bind = functools.partial(exchange.bind_with_origin, guard_p.bind)
-    rules: Any = batching.fancy_primitive_batchers
-    rules[ragged_p] = functools.partial(_batch_exchange, rules[ragged_p])
-
-
-def _batch_exchange(
-    theirs: Callable[..., Any], axis: Any, operands: Any, dimensions: Any, **parameters: Any
+def batch_exchange(
+    rule: Callable[..., Any], axis: Any, operands: Any, dimensions: Any, **parameters: Any
 ) -> Any:
     if any(each is not None for each in dimensions) and axis.name not in parameters["axis_name"]:
         arrays = zip(operands[:2], dimensions[:2], strict=True)
@@ -38,7 +32,7 @@ def _batch_exchange(
         layers = (tuple(dimensions[2:]),)
         vectors = guard_p.bind(*operands[2:], rows=rows, dimensions=layers, **parameters)
         operands = (*operands[:2], *vectors)
-    return theirs(axis, operands, dimensions, **parameters)
+    return rule(axis, operands, dimensions, **parameters)
 
 
 def _batch(vectors: Any, outer: Any, *, dimensions: Any, **parameters: Any) -> Any:

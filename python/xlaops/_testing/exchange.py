@@ -1,6 +1,8 @@
 """`lax.ragged_all_to_all` on CPU devices, with its shapes and offsets checked."""
 
 import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,8 +18,9 @@ from xlaops._check import collectives
 from xlaops._check.collectives import Axes, Members
 from xlaops._check.rules import specs
 from xlaops._diagnostics import locations
+from xlaops._diagnostics.locations import Location
 from xlaops._jax.callbacks import ask_host
-from xlaops._jax.lowering import lower_for_cpu_alone, may_be_skipped
+from xlaops._jax.lowering import may_be_skipped
 from xlaops._native import InvalidArgumentError, check_offsets, refusal
 from xlaops._ops.collectives.collective import collective
 from xlaops._ops.collectives.patterns import AllToAll
@@ -33,16 +36,24 @@ _EAGER_ORIGIN: Any = jax.make_user_context(None)
 ragged_p: Any = lax.ragged_all_to_all_p
 
 
-def install() -> None:
-    # A cached lowering would give every exchange the line of the first.
-    lower_for_cpu_alone(ragged_p, _lower)
-    ragged_p.bind = functools.partial(bind_with_origin, ragged_p.bind)
+#: Each gets the rule, the problem and the line of every exchange that is refused as it runs.
+_LISTENERS: dict[object, list[tuple[str, str, Location]]] = {}
 
 
-def _origin(traceback: Any, name_stack: Any) -> tuple[str, bool]:
+@contextmanager
+def refusals_heard() -> Iterator[list[tuple[str, str, Location]]]:
+    """XLA passes on only the text of a callback's error. This keeps its parts."""
+    _LISTENERS[key := object()] = []
+    try:
+        yield _LISTENERS[key]
+    finally:
+        del _LISTENERS[key]
+
+
+def _origin(traceback: Any, name_stack: Any) -> tuple[Location, bool]:
     """The user's line, and whether the exchange runs backwards."""
     source = locations.locate(locations.stack_of_traceback(traceback))
-    return source.described or "an unknown line", str(name_stack).count(REVERSED) % 2 == 1
+    return source, str(name_stack).count(REVERSED) % 2 == 1
 
 
 def bind_with_origin(bind: Any, *operands: Any, **parameters: Any) -> Any:
@@ -60,7 +71,7 @@ class Exchange:
     #: The other manual axes, whose devices must all raise too, or some would wait for the rest.
     #: None where some may not come at all: a look beyond the group would itself wait for ever.
     others: Axes | None
-    source: str
+    source: Location
     is_reversed: bool
 
     @classmethod
@@ -78,6 +89,10 @@ class Exchange:
             None if others and may_be_skipped() else others,
             *(_EAGER_ORIGIN.value or _origin(context.traceback, context.name_stack)),
         )
+
+    @property
+    def where(self) -> str:
+        return self.source.described or "an unknown line"
 
     @property
     def groups(self) -> Rows:
@@ -110,10 +125,10 @@ def _read(context: Any, parameters: dict[str, Any]) -> Any:
     return collectives.read("ragged_all_to_all", parameters, sizes)
 
 
-def _lower(context: Any, *operands: Any, **parameters: Any) -> Any:
+def lower(context: Any, *operands: Any, **parameters: Any) -> Any:
     exchange = Exchange.at(context, parameters)
     if found := specs.breach(_read(context, parameters), parameters, context.avals_in):
-        raise refusal(OP, found.rule, f"{exchange.source}: {found.message} [{found.rule}]")
+        raise refusal(OP, found.rule, f"{exchange.where}: {found.message} [{found.rule}]")
     return mlir.lower_fun(exchange.run, multiple_results=False)(context, *operands)
 
 
@@ -157,7 +172,10 @@ def _judge(
             position = zip(_names(others), np.unravel_index(place, sizes), strict=True)
             where = "".join(f", at {name!r} = {index}" for name, index in position)
             fact = str(error).split("\n")[0].removeprefix(f"{error.op}: ")
-            message = f"{exchange.source}: along {members}{where}: {fact} [{error.constraint}]"
+            problem = f"along {members}{where}: {fact}"
+            message = f"{exchange.where}: {problem} [{error.constraint}]"
+            for heard in list(_LISTENERS.values()):
+                heard.append((error.constraint, f"{OP} {problem}", exchange.source))
             if me == ids[0]:
                 TALLY.count(f"{OP}: {message}")
             raise refusal(OP, error.constraint, message) from None

@@ -22,21 +22,13 @@ from xlaops._testing.exchange import REVERSED, ragged_p
 hide_empty_p = Primitive("xlaops_hide_empty_slices")
 
 
-def install() -> None:
-    ad.primitive_transposes[ragged_p] = functools.partial(
-        _transpose, ad.primitive_transposes[ragged_p]
-    )
-    if HAS_OLD_RAGGED_RULES:
-        ragged_p.bind = functools.partial(_bind_with_varying_result, ragged_p.bind)
-
-
 def _is_for_cpu() -> bool:
     """As far as can be told while tracing."""
     device = jax.sharding.get_abstract_mesh().abstract_device
     return bool((device.device_kind if device else jax.default_backend()) == "cpu")
 
 
-def _bind_with_varying_result(bind: Callable[..., Any], *operands: Any, **parameters: Any) -> Any:
+def bind_with_varying_result(bind: Callable[..., Any], *operands: Any, **parameters: Any) -> Any:
     """JAX gives the result the type of `output`. If that does not vary, its gradient is summed."""
     axes = parameters["axis_name"]
     if _is_for_cpu() and set(axes) <= set(jax.sharding.get_abstract_mesh().manual_axes):
@@ -44,7 +36,7 @@ def _bind_with_varying_result(bind: Callable[..., Any], *operands: Any, **parame
     return bind(*operands, **parameters)
 
 
-def _transpose(
+def transpose(
     theirs: Callable[..., Any],
     cotangent: Any,
     operand: Any,

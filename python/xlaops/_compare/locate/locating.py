@@ -26,8 +26,7 @@ _MAX_PASSES = 4
 class Cause:
     source: Location | None
     fact: str
-    fix: str
-    is_intended: bool
+    fix: str | None
     #: The positions of the results that it spoils.
     results: list[int]
 
@@ -47,7 +46,7 @@ def _manual_axes(program: Program) -> dict[Hashable, int]:
 def locate(
     ours: Program,
     theirs: Program,
-    arguments: Sequence[Array],
+    arguments: Sequence[Sequence[Array]],
     wrong: Sequence[int],
     error: float,
     other: str,
@@ -65,15 +64,17 @@ def locate(
 
     # Well below the error that is sought, and as far above rounding as that allows.
     sizes = _manual_axes(ours)
-    relater = Relater(sizes, min(max(error / 30, 1e-5), 2e-4))
+    relater = Relater(sizes, min(max(error / 30, 1e-11), 2e-4))
     lines = Lines(stacks.locator_for(ours.closed))
     pieces, wording = (Pieces(theirs), Pieces(ours)), Wording(sizes, other)
     for number in range(_MAX_PASSES):
         tell(f"looking for the line, pass {number + 1}")
         reference = Reference()
-        Stepper(theirs, lines, pieces[0], reference, is_opened).run(theirs.inputs(arguments))
+        Stepper(theirs, lines, pieces[0], reference, is_opened).run(theirs.inputs(arguments[1]))
         relating = Relating(reference, relater, unpaired - {None})
-        results = Stepper(ours, lines, pieces[1], relating, is_opened).run(ours.inputs(arguments))
+        results = Stepper(ours, lines, pieces[1], relating, is_opened).run(
+            ours.inputs(arguments[0])
+        )
         relating.pool_steps()
         grouped = _grouped({k: results[k] for k in wrong}, relating.nodes, wording)
         named = (node for account, _ in grouped for node in (account.place, *account.others[:1]))
@@ -86,7 +87,6 @@ def locate(
             each.place.line.source,
             each.sentences(relating.counts),
             each.fix,
-            each.is_intended,
             spoiled,
         )
         for each, spoiled in grouped

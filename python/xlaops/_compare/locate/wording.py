@@ -10,7 +10,6 @@ from xlaops._compare.locate.accounts import Account, listed, name_of
 from xlaops._compare.locate.causes import Trail, axes_of
 from xlaops._compare.locate.relations import Relation
 from xlaops._compare.locate.witnesses import Node
-from xlaops._compare.run.draws import DRAWS
 
 _REDUCERS = {"sum": "psum", "mean": "pmean", "maximum": "pmax", "minimum": "pmin"}
 #: How far along a trail a lead is still worth a look.
@@ -24,7 +23,7 @@ class Wording:
         self._sizes, self._other = sizes, other
 
     def account(self, trail: Trail) -> Account:
-        if draw := next((x for x in trail.until_data if x.maker in DRAWS), None):
+        if draw := next((x for x in trail.until_data if x.maker == "random_bits"), None):
             fact = f"the devices draw other random numbers than are drawn {self._other}"
             return Account(draw, [fact], "", is_intended=True)
         limit = capacity.limit(trail)

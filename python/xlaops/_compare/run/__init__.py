@@ -1,1 +1,1 @@
-"""The verdict: both programs are compiled whole and run on equal arguments."""
+"""Runs both programs in float64 on the same inputs, and decides which results differ."""

@@ -1,69 +1,80 @@
 """Holds random draws constant, so that what follows a device's own draw can still be compared."""
 
 import dataclasses
-import functools
 from collections.abc import Iterator
 from typing import Any
 
 import jax.numpy as jnp
-from jax.extend.core import Primitive, primitives
+from jax.extend.core import JaxprEqn, Primitive
 from jax.interpreters import mlir
 
 from xlaops._compare.run.programs import Program
-from xlaops._jaxpr import jaxprs
-from xlaops._jaxpr.walk import rewritten
+from xlaops._diagnostics.locations import Location, Stack
+from xlaops._jaxpr import stacks, views, walk
+from xlaops._jaxpr.primitives import DRAWS
 
-#: Those that make random numbers from a key.
-DRAWS = frozenset(("random_bits", "random_gamma", "threefry2x32", "rng_bit_generator"))
-
-#: Stands for `random_bits`. A uniform number from these bits is 1/3, so a usual dropout keeps all.
-held_p = Primitive("xlaops_held_bits")
-held_p.multiple_results = primitives.random_bits_p.multiple_results
+#: Stands for the primitive `draw`, and has the types of its results.
+_held_p = Primitive("xlaops_held_draw")
+_held_p.multiple_results = True
 
 
-def _bits(
-    key: Any, *, shape: tuple[int, ...], bit_width: int, num_streams: int = 1, **_: Any
-) -> list[Any]:
-    return [jnp.full((*key.shape, *shape), (1 << bit_width) // 3, f"uint{bit_width}")] * num_streams
+def _abstract_eval(*avals: Any, draw: Primitive, **parameters: Any) -> Any:
+    results, effects = draw.abstract_eval(*avals, **parameters)
+    return results if draw.multiple_results else [results], effects
 
 
-held_p.def_effectful_abstract_eval(primitives.random_bits_p.abstract_eval)
-mlir.register_lowering(held_p, mlir.lower_fun(_bits, multiple_results=True))
+def _lower(context: Any, *operands: Any, **_: Any) -> Any:
+    def constant(aval: Any) -> Any:
+        # A uniform number from these bits is 1/3, so a usual dropout keeps everything.
+        is_bits = jnp.issubdtype(aval.dtype, jnp.unsignedinteger)
+        return mlir.full_like_aval(context, jnp.iinfo(aval.dtype).max // 3 if is_bits else 1, aval)
+
+    return list(map(constant, context.avals_out))
 
 
-def _draws_in(equation: Any) -> Iterator[list[Any]]:
-    """Each draw, followed by the equations that it is inside."""
-    if equation.primitive is primitives.random_bits_p:
-        yield [equation]
-    for body in jaxprs.bodies(equation.params):
-        for inner in jaxprs.opened(body)[0].eqns:
-            yield from ([*each, equation] for each in _draws_in(inner))
+_held_p.def_effectful_abstract_eval(_abstract_eval)
+mlir.register_lowering(_held_p, _lower)
 
 
-def first_on_a_device(program: Program) -> list[Any] | None:
-    """The first draw in a `shard_map`, followed by the equations that it is inside."""
-    maps = (each for each in program.equations if each.primitive.name == "shard_map")
-    return next((draw for each in maps for draw in _draws_in(each)), None)
+def _draws_inside(program: Program, kind: type) -> Iterator[Stack]:
+    """Yields the stack of each draw that is inside an equation with this kind of view."""
+
+    def enter(equation: JaxprEqn, context: tuple[bool, Stack]) -> tuple[bool, Stack]:
+        is_inside, caller = context
+        return is_inside or isinstance(views.view(equation), kind), stacks.stack_of(
+            equation, caller
+        )
+
+    if any(equation.primitive in DRAWS for equation in program.equations):
+        for equation, (is_inside, caller) in walk.with_context(program.traced, (False, ()), enter):
+            if is_inside and equation.primitive in DRAWS:
+                yield stacks.stack_of(equation, caller)
 
 
-def can_be_held(program: Program) -> bool:
-    """A loop that draws until it likes the number would never end."""
-    loops = (each for each in program.equations if each.primitive is primitives.while_p)
-    return not any(draw for each in loops for draw in _draws_in(each))
+def first_to_hold(program: Program) -> Location | None:
+    """Returns the line of the first draw in a `shard_map`, or None if there is none to hold.
+
+    Nothing is held if a `while_loop` draws, since it may go on until it likes the number.
+    """
+    stack = next(_draws_inside(program, views.ShardMap), None)
+    if stack is None or next(_draws_inside(program, views.While), None) is not None:
+        return None
+    return stacks.locator_for(program.traced).locate(stack)
 
 
 def held(program: Program, *, everywhere: bool) -> Program:
-    """The program with constants for its draws: all of them, or those in a `shard_map`."""
+    """Returns the program with constants for its draws: all of them, or those in a `shard_map`."""
 
-    def hold(equation: Any) -> Any:
-        is_draw = equation.primitive is primitives.random_bits_p
-        return equation.replace(primitive=held_p) if is_draw else equation
-
-    def hold_inside(equation: Any) -> Any:
-        if equation.primitive.name != "shard_map":
+    def hold(equation: JaxprEqn) -> JaxprEqn:
+        if equation.primitive not in DRAWS:
             return equation
-        inner = functools.partial(rewritten, edit=hold)
-        return equation.replace(params={k: inner(v) for k, v in equation.params.items()})
+        parameters = equation.params | {"draw": equation.primitive}
+        return equation.replace(primitive=_held_p, params=parameters)
 
-    closed = rewritten(program.closed, hold if everywhere else hold_inside)
-    return dataclasses.replace(program, closed=closed)
+    def hold_inside(equation: JaxprEqn) -> JaxprEqn:
+        if not isinstance(view := views.view(equation), views.ShardMap):
+            return equation
+        return equation.replace(params=equation.params | {"jaxpr": walk.rewritten(view.body, hold)})
+
+    traced = walk.rewritten(program.traced, hold if everywhere else hold_inside)
+    return dataclasses.replace(program, traced=traced)

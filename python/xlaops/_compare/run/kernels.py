@@ -1,41 +1,228 @@
-"""Pallas kernels for TPU, on CPU devices.
+"""Runs Pallas kernels in Pallas' TPU interpreter, which checks bounds and races.
 
-Pallas has two interpreters. One turns a kernel into plain ops, and is fast. The other emulates a
-chip's memories and semaphores through callbacks, which `jax.checkpoint` refuses to differentiate.
+The interpreter emulates a chip's memories and semaphores through callbacks. JAX has no public way
+to hear what it finds or to stop it, so all that relies on its internals is in this file.
 """
 
-from contextlib import AbstractContextManager, nullcontext
+import dataclasses
+import functools
+import importlib
+import re
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from types import ModuleType
 from typing import Any
+from unittest import mock
 
-from xlaops._jaxpr import jaxprs
+import jax
+import numpy as np
+from jax.experimental import io_callback
+from jax.extend.core import ClosedJaxpr, JaxprEqn
+
+from xlaops._compare.run.faults import RunFault
+from xlaops._diagnostics import locations
+from xlaops._diagnostics.findings import Finding
+from xlaops._diagnostics.locations import NOWHERE, Location
+from xlaops._jax import importing, patching
+from xlaops._jaxpr import jaxprs, kernels, stacks, views, walk
 from xlaops._jaxpr.primitives import KERNELS
-from xlaops._jaxpr.walk import equations, rewritten
 
-_EMULATED = ("dma_", "semaphore_", "get_barrier_semaphore", "prng_")
-
-
-def needs_emulator(equation: Any) -> bool:
-    if equation.primitive not in KERNELS or equation.params.get("interpret"):
-        return False
-    return equation.primitive.name != "pallas_call" or any(
-        inner.primitive.name.startswith(_EMULATED)
-        for body in jaxprs.bodies(equation.params)
-        for inner in equations(body)
-    )
+RULE = "kernel_fault"
+#: A kernel in which no device has moved for this long is taken to be deadlocked.
+SECONDS_OF_DEADLOCK = 20.0
+#: As `interpret=`, any true value selects the generic interpreter. This one is told from `True`.
+_WHEN_RUN_EAGERLY = "generic"
+_LINE_IN_REPORT = re.compile(r"([^\s,]+):(\d+)(?::\d+)? \(")
 
 
-def emulator(is_needed: bool) -> AbstractContextManager[Any]:
-    if not is_needed:
-        return nullcontext()
-    from jax.experimental.pallas import tpu
-
-    return tpu.force_tpu_interpret_mode()
+def _tpu() -> Any:
+    """Pallas is slow to import, so it is left to the programs that use it."""
+    return importlib.import_module("jax.experimental.pallas.tpu")
 
 
-def interpreted(closed: Any) -> Any:
-    def edit(equation: Any) -> Any:
-        if equation.primitive.name != "pallas_call" or equation.params["interpret"]:
+def _interpreter_module(name: str) -> ModuleType:
+    package = _tpu().InterpretParams.__module__.rpartition(".")[0]
+    return sys.modules[f"{package}.{name}"]
+
+
+@contextmanager
+def runnable_eagerly() -> Iterator[None]:
+    """Lets a `build` run kernels, as it does when it initialises a model by calling it."""
+    with ExitStack() as stack:
+
+        def force() -> None:
+            stack.enter_context(_tpu().force_tpu_interpret_mode(_WHEN_RUN_EAGERLY))
+
+        with importing.once_imported("jax.experimental.pallas", force):
+            yield
+
+
+def interpreted(closed: ClosedJaxpr) -> ClosedJaxpr:
+    """Switches each kernel to the TPU interpreter.
+
+    That is done after tracing, since `jax.checkpoint` cannot differentiate the callbacks.
+    """
+    if not any(equation.primitive in KERNELS for equation in walk.equations(closed)):
+        return closed
+    locator, skippable = stacks.locator_for(closed), _skippable(closed)
+    effects = jax.make_jaxpr(
+        lambda: [io_callback(lambda: None, None, ordered=ordered) for ordered in (True, False)]
+    )().effects
+
+    def edit(equation: JaxprEqn) -> JaxprEqn:
+        if equation.primitive not in KERNELS or equation.params["interpret"] is True:
             return equation
-        return equation.replace(params={**equation.params, "interpret": True})
+        if equation in skippable:
+            return equation.replace(params=equation.params | {"interpret": True})
+        recorder = functools.partial(_enter_grid_point, locator.locate(stacks.stack_of(equation)))
+        options = _tpu().InterpretParams(detect_races=True, grid_point_recorder=recorder)
+        return equation.replace(
+            params=equation.params | {"interpret": options}, effects={*equation.effects, *effects}
+        )
 
-    return rewritten(closed, edit)
+    return walk.rewritten(closed, edit)
+
+
+def _skippable(closed: ClosedJaxpr) -> set[JaxprEqn]:
+    """Finds the local kernels that only some devices may run. The interpreter waits for all."""
+
+    def enter(equation: JaxprEqn, context: tuple[bool, bool]) -> tuple[bool, bool]:
+        is_manual, may_be_skipped = context
+        view = views.view(equation)
+        chooses = isinstance(view, views.While) or (
+            isinstance(view, views.Cond) and len(view.branches) > 1
+        )
+        return is_manual or isinstance(view, views.ShardMap), may_be_skipped or (
+            is_manual and chooses
+        )
+
+    return {
+        equation
+        for equation, (_, may_be_skipped) in walk.with_context(closed, (False, False), enter)
+        if may_be_skipped
+        and equation.primitive in KERNELS
+        and kernels.read(equation).traffic_axes == frozenset()
+        and not any(jaxprs.varying(atom.aval) for atom in equation.invars)
+    }
+
+
+def _enter_grid_point(source: Location, token: Any, *_: Any) -> Any:
+    _WATCH.source = source
+    return token
+
+
+@dataclasses.dataclass
+class _Watch:
+    """What the interpreter is doing. It has one state for the whole process, and so has this."""
+
+    #: The call of the kernel that ran last.
+    source: Location = NOWHERE
+    fault: Finding | None = None
+    #: Once an error has stopped the interpreter, its callbacks return zeros.
+    error: Exception | None = None
+    #: One entry for each callback that has not returned.
+    waiting: list[None] = dataclasses.field(default_factory=list)
+    last_progress: float = 0.0
+
+
+_WATCH = _Watch()
+_ONE_AT_A_TIME = threading.RLock()
+
+
+@contextmanager
+def watched() -> Iterator[None]:
+    """Raises a `RunFault` at the end of a block in which a kernel raced, failed or deadlocked."""
+    is_done = threading.Event()
+    watchdog = threading.Thread(target=_release_waiting_devices, args=(is_done,), daemon=True)
+    callbacks = sys.modules[io_callback.__module__]
+    races = _interpreter_module("race_detection_state")
+    with (
+        _ONE_AT_A_TIME,
+        _x64_in_all_threads(),
+        patching.replaced({(callbacks, "io_callback_impl"): _call_back}),
+        mock.patch.object(races, "print", _report_race, create=True),
+    ):
+        vars(_WATCH).update(vars(_Watch()))
+        watchdog.start()
+        try:
+            yield
+        finally:
+            is_done.set()
+            watchdog.join()
+            _tpu().reset_tpu_interpret_mode_state()
+        if _WATCH.fault:
+            raise RunFault(_WATCH.fault)
+
+
+@contextmanager
+def _x64_in_all_threads() -> Iterator[None]:
+    """Callbacks run in XLA's threads, where JAX would round their results to float32."""
+    config: Any = jax.config
+    before: list[bool] = []
+    # Only a new thread reads the setting of the process, and not its own.
+    reader = threading.Thread(target=lambda: before.append(config.jax_enable_x64))
+    reader.start()
+    reader.join()
+    config.update("jax_enable_x64", True)
+    try:
+        yield
+    finally:
+        config.update("jax_enable_x64", before[0])
+
+
+def _call_back(call: Callable[..., Any], *arrays: Any, **parameters: Any) -> Any:
+    """Runs a callback of the interpreter, and keeps its error from XLA.
+
+    A device that raised would leave the others waiting at the next collective until XLA aborts.
+    """
+    function = getattr(parameters["callback"], "callback_func", None)
+    module = getattr(getattr(function, "func", function), "__module__", None) or ""
+    if ".pallas." not in module and module != __name__:
+        return call(*arrays, **parameters)
+    _WATCH.waiting.append(None)
+    _WATCH.last_progress = time.monotonic()
+    try:
+        if _WATCH.error is None:
+            # JAX would first copy the arrays to a device, which can wait for a thread for ever.
+            return [np.asarray(result) for result in parameters["callback"](*map(np.array, arrays))]
+    except Exception as error:
+        _fail(error)
+    finally:
+        _WATCH.waiting.pop()
+        _WATCH.last_progress = time.monotonic()
+    return [np.zeros(aval.shape, aval.dtype) for aval in parameters["result_avals"]]
+
+
+def _fail(error: Exception) -> None:
+    if _WATCH.error is None:
+        _WATCH.error = error
+        # A device that is stopped by another's error quotes it, with its traceback.
+        text = re.split(r"\n(?=\w*(?:Error|Exception): )", str(error))[-1]
+        summary = " ".join(text.split())[:400].rstrip(". ")
+        problem = f"this kernel fails in Pallas' TPU interpreter: {summary}"
+        _WATCH.fault = _WATCH.fault or Finding(RULE, "error", problem, _WATCH.source)
+
+
+def _release_waiting_devices(is_done: threading.Event) -> None:
+    interpreter: Any = _interpreter_module("interpret_pallas_call")
+    while not is_done.wait(0.1):
+        if _WATCH.waiting and time.monotonic() - _WATCH.last_progress > SECONDS_OF_DEADLOCK:
+            _fail(TimeoutError("a device waits for a semaphore or a copy that never comes"))
+        if _WATCH.error and (memory := interpreter._shared_memory):
+            memory.set_failed(_WATCH.error, top_level=False)
+            memory.clean_up_barrier.abort()
+
+
+def _report_race(report: str) -> None:
+    """Takes the place of the interpreter's `print`."""
+    found = (Location(path, int(line)) for path, line in _LINE_IN_REPORT.findall(report))
+    lines = [line for line in dict.fromkeys(found) if locations.is_users(line.path)]
+    accesses = " and a ".join(re.findall(r"\b(read|write) of", report))
+    problem = f"this kernel has a race: nothing orders a {accesses} of the same memory"
+    if lines:
+        problem += f", at {' and '.join(lines)}"
+    fix = "wait for the copy, or for a semaphore that the other device signals, in between"
+    _WATCH.fault = _WATCH.fault or Finding(RULE, "error", problem, _WATCH.source, fix)

@@ -10,8 +10,9 @@ import jax
 from jax.sharding import Mesh
 
 from xlaops._compare import keys
-from xlaops._compare.run.programs import OP, Program
-from xlaops._compare.run.widening import WIDE, is_narrow
+from xlaops._compare.run import widening
+from xlaops._compare.run.execution import Executable
+from xlaops._compare.run.programs import OP
 from xlaops._fake_devices import unallocated
 from xlaops._native import refusal
 from xlaops._program import building
@@ -28,7 +29,7 @@ def of_machine() -> int:
 
 def _bytes(types: Iterable[Any]) -> int:
     forms = map(keys.form, types)
-    return sum(math.prod(shape) * (WIDE if is_narrow(d) else d).itemsize for shape, d in forms)
+    return sum(math.prod(shape) * widening.wide(d).itemsize for shape, d in forms)
 
 
 def require_room_for_arguments(build: building.Build, mesh: Mesh) -> None:
@@ -39,7 +40,7 @@ def require_room_for_arguments(build: building.Build, mesh: Mesh) -> None:
         arrays = (x for x in jax.tree.leaves(args) if is_array(x) and _has_known_shape(x))
         return max(_bytes(arrays), unallocated.bytes_alive() - before)
 
-    # They are held as given, as nudged, and on the devices.
+    # They are held as given, in float64, and on the devices.
     _require(3 * building.use(build, mesh, measure, op=OP), "its arguments alone")
 
 
@@ -47,17 +48,18 @@ def _has_known_shape(array: Any) -> bool:
     return array.shape is not None and None not in array.shape
 
 
-def require_room_for_runs(ours: Program, theirs: Program) -> None:
-    """The two run in turn, beside the arguments twice and the results and their gaps."""
-    held = 2 * _bytes(theirs.closed.in_avals) + 3 * _bytes(theirs.closed.out_avals)
+def require_room_for_runs(sharded: Executable, reference: Executable) -> None:
+    """The two run in turn, beside the arguments and the reference's results."""
+    closed = reference.program.closed
+    held = 2 * _bytes(closed.in_avals) + 2 * _bytes(closed.out_avals)
     _require(held, "its arguments and results alone")
-    _require(held + max(map(_bytes_to_run, (ours, theirs))), "both runs")
+    _require(held + max(map(_bytes_to_run, (sharded, reference))), "both runs")
 
 
-def _bytes_to_run(program: Program) -> int:
-    each = program.compiled.memory_analysis()
-    sizes = each.argument_size_in_bytes, each.output_size_in_bytes, each.temp_size_in_bytes
-    return int(program.mesh.size * sum(sizes))
+def _bytes_to_run(executable: Executable) -> int:
+    used: Any = executable.compiled.memory_analysis()
+    sizes = used.argument_size_in_bytes, used.output_size_in_bytes, used.temp_size_in_bytes
+    return int(executable.program.mesh.size * sum(sizes))
 
 
 def _require(needed: int, what: str) -> None:
@@ -66,6 +68,6 @@ def _require(needed: int, what: str) -> None:
             OP,
             "memory",
             f"the program needs {needed:,} bytes ({needed / 2**30:,.1f} GiB) for {what}, in"
-            f" float32, and this machine has {room / 2**30:,.1f} GiB. Give build smaller sizes: a"
+            f" float64, and this machine has {room / 2**30:,.1f} GiB. Give build smaller sizes: a"
             " fault of sharding shows as well in two narrow layers",
         )

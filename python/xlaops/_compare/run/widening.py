@@ -1,56 +1,144 @@
-"""Turns a program's narrow floats into float32, without tracing it again."""
+"""Rewrites a program's floats to float64, without tracing it again.
+
+Rounding then moves a result by about 1e-15, far less than any fault does. An equation that was
+written for its dtype, such as a callback, runs between casts and so still rounds.
+"""
 
 import dataclasses
+import functools
+import sys
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, DropVar, Jaxpr, Literal, Var, new_jaxpr_eqn, primitives
+from jax import lax
+from jax.extend.core import (
+    ClosedJaxpr,
+    DropVar,
+    Jaxpr,
+    JaxprEqn,
+    Literal,
+    Primitive,
+    Var,
+    new_jaxpr_eqn,
+    primitives,
+)
+from jax.interpreters import mlir
 
-from xlaops._jaxpr import jaxprs
-from xlaops._jaxpr.walk import equations
+from xlaops._jaxpr import jaxprs, walk
+from xlaops._jaxpr.primitives import FOREIGN, KERNELS, Family
 
-WIDE = np.dtype("float32")
-#: These read a float's bits, or run code that was written for its type.
-_BOUND_TO_TYPES = frozenset(
-    (
-        *("bitcast_convert_type", "bitcast", "pack_elementwise", "unpack_elementwise"),
-        *("pure_callback", "io_callback", "buffer_callback", "ffi_call", "call_hi_primitive"),
-    )
+Array = np.ndarray[Any, Any]
+DType = np.dtype[Any]
+_BITCASTS = Family(
+    primitives.bitcast_convert_type_p, "bitcast", "pack_elementwise", "unpack_elementwise"
+)
+#: These read a float's bits, or run code that is not in the trace.
+_BOUND_TO_DTYPES = (
+    _BITCASTS | FOREIGN | Family("call_hi_primitive", "call_exported", "custom_partitioning")
 )
 
 
-def is_narrow(dtype: Any) -> bool:
-    return dtype is not None and jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize < 4
+@dataclasses.dataclass(frozen=True, eq=False)
+class Rounding:
+    """How a widened program is to round."""
+
+    #: Whether a cast to float8 still rounds.
+    keeps_float8: bool = False
+    #: If this is given, whatever still rounds is perturbed by as much as it rounds. So are the
+    #: rounded constants, but for these, which the other program has too.
+    perturbs_all_but: Array | None = None
+
+
+@dataclasses.dataclass
+class Widened:
+    jaxpr: ClosedJaxpr
+    #: The equations that could not be widened, each with the dtype that it rounds to.
+    still_rounding: list[tuple[JaxprEqn, DType]]
+    #: The casts to float8, or to a narrower float.
+    quantizing: list[JaxprEqn]
+    #: The float constants at any depth, in their own dtypes.
+    constants: list[Array]
+
+    @functools.cached_property
+    def rounded_constants(self) -> Array:
+        """The sorted values of those constants that may have been rounded while tracing."""
+        found = [_real_parts(x)[_may_be_rounded(_real_parts(x))] for x in self.constants]
+        return np.unique(np.concatenate([np.zeros(0), *found]))
+
+
+def widened(closed: ClosedJaxpr, rounding: Rounding) -> Widened:
+    widener = _Widener(rounding)
+    jaxpr = widener.value(closed)
+    return Widened(jaxpr, widener.still_rounding, widener.quantizing, widener.constants)
+
+
+def wide(dtype: Any) -> Any:
+    """Returns float64 or complex128 for a float, and any other dtype as it is."""
+    if dtype is None or not jnp.issubdtype(dtype, jnp.inexact):
+        return dtype
+    return np.dtype(np.complex128 if jnp.issubdtype(dtype, jnp.complexfloating) else np.float64)
 
 
 def _dtype(aval: Any) -> Any:
     return getattr(getattr(aval, "inner_aval", aval), "dtype", None)
 
 
-def widened(closed: Any) -> tuple[Any, list[tuple[Any, np.dtype[Any]]]]:
-    """The closed jaxpr in float32, and each equation that must still round, with its type."""
-    widener = _Widener()
-    return widener.value(closed), widener.rounding
+def _is_narrow(aval: Any) -> bool:
+    dtype = _dtype(aval)
+    return dtype is not None and bool(wide(dtype) != dtype)
+
+
+def _real_parts(array: Array) -> Array:
+    return np.array(array, wide(array.dtype), ndmin=1).reshape(-1).view(np.float64)
+
+
+def _may_be_rounded(values: Array) -> Array:
+    """Whole numbers and the likes of 0.5 or 0.375 are exact in any dtype."""
+    finite = np.where(np.isfinite(values), values, 0)
+    answer: Array = (finite % 1 != 0) & (np.frexp(finite)[0] * 8 % 1 != 0)
+    return answer
+
+
+def noise(bits: Any) -> Any:
+    """Hashes uint64s to floats in [-1, 1], with NumPy or with JAX. Equal values stay equal."""
+    for factor in 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9:
+        bits = (bits ^ (bits >> np.uint64(31))) * np.uint64(factor)
+    return (bits >> np.uint64(11)).astype(np.float64) * 2.0**-52 - 1
+
+
+def _jittered(x: jax.Array, *, by: float) -> jax.Array:
+    return x * (1 + by * noise(lax.bitcast_convert_type(x.real + x.imag, np.uint64)))  # type: ignore[no-any-return]
+
+
+#: Changes each element by up to the fraction `by`.
+_jitter_p = Primitive("xlaops_jitter")
+_jitter_p.def_abstract_eval(lambda x, by: x)
+mlir.register_lowering(_jitter_p, mlir.lower_fun(_jittered, multiple_results=False))
 
 
 class _Widener:
     """What does not change stays the same object, since JAX's caches go by identity."""
 
-    def __init__(self) -> None:
-        self.rounding: list[tuple[Any, np.dtype[Any]]] = []
-        self._variables: dict[Any, Any] = {}
+    def __init__(self, rounding: Rounding) -> None:
+        self._rounding = rounding
+        self.still_rounding: list[tuple[JaxprEqn, DType]] = []
+        self.quantizing: list[JaxprEqn] = []
+        self.constants: list[Array] = []
+        self._variables: dict[Var, Var] = {}
         self._jaxprs: dict[int, Any] = {}
 
     def value(self, old: Any) -> Any:
-        """Any parameter of an equation."""
+        """Widens any parameter of an equation."""
         if isinstance(old, Jaxpr | ClosedJaxpr):
             if id(old) not in self._jaxprs:
                 self._jaxprs[id(old)] = self._jaxpr(old)
             return self._jaxprs[id(old)]
-        if isinstance(old, np.dtype | type(jnp.bfloat16)):
-            return WIDE if is_narrow(np.dtype(old)) else old
+        is_scalar_type = isinstance(old, type) and issubclass(old, np.generic)
+        if is_scalar_type or isinstance(old, np.dtype | type(jnp.bfloat16)):
+            return old if wide(np.dtype(old)) == np.dtype(old) else wide(np.dtype(old))
         if isinstance(old, jax.core.AbstractValue | jax.ShapeDtypeStruct):
             return self._type(old)
         if isinstance(old, tuple | list):
@@ -58,35 +146,47 @@ class _Widener:
             return old if _are_same(items, old) else getattr(old, "_make", type(old))(items)
         if dataclasses.is_dataclass(old) and not isinstance(old, type):
             fields = {f.name: getattr(old, f.name) for f in dataclasses.fields(old) if f.init}
-            new = {name: self.value(each) for name, each in fields.items()}
+            new = {name: self.value(value) for name, value in fields.items()}
             is_same = _are_same(new.values(), fields.values())
             return old if is_same else dataclasses.replace(old, **new)
         return old
 
     def _type(self, aval: Any) -> Any:
-        if not is_narrow(_dtype(aval)):
+        if not _is_narrow(aval):
             return aval
         if hasattr(aval, "inner_aval"):
             return aval.update(inner_aval=self._type(aval.inner_aval))
-        return aval.update(dtype=WIDE)
+        return aval.update(dtype=wide(aval.dtype))
+
+    def _constant(self, value: Any, aval: Any) -> Any:
+        if not _is_narrow(aval):
+            return value
+        self.constants.append(narrow := np.asarray(value).astype(aval.dtype))
+        parts = _real_parts(narrow)
+        if (shared := self._rounding.perturbs_all_but) is not None:
+            is_chosen = _may_be_rounded(parts) & ~np.isin(parts, shared)
+            amounts = noise(parts.view(np.uint64))
+            amounts = (amounts + np.sign(amounts)) * float(jnp.finfo(aval.dtype).eps) / 2
+            parts = parts * (1 + is_chosen * amounts)
+        return parts.view(wide(aval.dtype)).reshape(narrow.shape)
 
     def _atom(self, atom: Any) -> Any:
-        if not is_narrow(_dtype(atom.aval)):
+        if not _is_narrow(atom.aval):
             return atom
         if isinstance(atom, Literal):
-            return Literal(np.asarray(atom.val).astype(WIDE), self._type(atom.aval))
+            return Literal(self._constant(atom.val, atom.aval), self._type(atom.aval))
         if atom not in self._variables:
             kind = DropVar if isinstance(atom, DropVar) else Var
             self._variables[atom] = kind(self._type(atom.aval))
         return self._variables[atom]
 
     def _effects(self, effects: Any) -> Any:
-        """A read or a write of a reference names its variable."""
+        """A read or a write of a ref names its variable."""
         return {
-            each.replace(self._atom(each.input))
-            if isinstance(getattr(each, "input", None), Var)
-            else each
-            for each in effects
+            effect.replace(self._atom(effect.input))
+            if isinstance(getattr(effect, "input", None), Var)
+            else effect
+            for effect in effects
         }
 
     def _jaxpr(self, old: Any) -> Any:
@@ -95,7 +195,7 @@ class _Widener:
             "constvars": list(map(self._atom, jaxpr.constvars)),
             "invars": list(map(self._atom, jaxpr.invars)),
             "outvars": list(map(self._atom, jaxpr.outvars)),
-            "eqns": [new for each in jaxpr.eqns for new in self._equation(each)],
+            "eqns": [new for equation in jaxpr.eqns for new in self._equation(equation)],
         }
         if all(_are_same(new, getattr(jaxpr, name)) for name, new in parts.items()):
             return old
@@ -104,24 +204,24 @@ class _Widener:
         )
         if not constants and isinstance(old, Jaxpr):
             return new
-        wide = [
-            np.asarray(each).astype(WIDE) if is_narrow(_dtype(variable.aval)) else each
-            for each, variable in zip(constants, jaxpr.constvars, strict=True)
-        ]
-        return ClosedJaxpr(new, wide)
+        avals = [variable.aval for variable in jaxpr.constvars]
+        return ClosedJaxpr(new, list(map(self._constant, constants, avals)))
 
-    def _equation(self, old: Any) -> list[Any]:
-        if _is_bound_to_types(old):
+    def _equation(self, old: JaxprEqn) -> list[JaxprEqn]:
+        if _is_bound_to_dtypes(old):
             return self._between_casts(old)
-        parameters = {name: self.value(each) for name, each in old.params.items()}
-        if old.primitive is primitives.reduce_precision_p:
-            info = jnp.finfo(self._type(old.invars[0].aval).dtype)
-            parameters.update(exponent_bits=info.nexp, mantissa_bits=info.nmant)
-        if isinstance(
-            parameters.get("precision"), jax.lax.DotAlgorithm | jax.lax.DotAlgorithmPreset
-        ):
-            parameters["precision"] = None
         inputs, outputs = (list(map(self._atom, atoms)) for atoms in (old.invars, old.outvars))
+        parameters = {name: self.value(value) for name, value in old.params.items()}
+        if is_quantizing := _is_quantizing(old):
+            self.quantizing.append(old)
+        keeps_rounding = is_quantizing and self._rounding.keeps_float8
+        if old.primitive is primitives.convert_element_type_p and keeps_rounding:
+            narrow = Var(old.outvars[0].aval)
+            return [old.replace(invars=inputs, outvars=[narrow]), _cast(narrow, outputs[0], old)]
+        if old.primitive is primitives.reduce_precision_p and not keeps_rounding:
+            parameters.update(exponent_bits=11, mantissa_bits=52)
+        if isinstance(parameters.get("precision"), lax.DotAlgorithm | lax.DotAlgorithmPreset):
+            parameters["precision"] = None
         if _are_same(
             [*inputs, *outputs, *parameters.values()],
             [*old.invars, *old.outvars, *old.params.values()],
@@ -130,40 +230,88 @@ class _Widener:
         effects = self._effects(old.effects)
         return [old.replace(invars=inputs, outvars=outputs, params=parameters, effects=effects)]
 
-    def _between_casts(self, old: Any) -> list[Any]:
-        def cast(source: Any, target: Any) -> Any:
-            parameters = dict(new_dtype=target.aval.dtype, weak_type=False, sharding=None)
-            primitive = primitives.convert_element_type_p
-            return new_jaxpr_eqn(
-                [source], [target], primitive, parameters, set(), old.source_info, old.ctx
-            )
-
+    def _between_casts(self, old: JaxprEqn) -> list[JaxprEqn]:
         def fresh(atom: Any) -> Any:
-            return Var(atom.aval) if is_narrow(_dtype(atom.aval)) else atom
+            return Var(atom.aval) if _is_narrow(atom.aval) else atom
 
         inputs, outputs = list(map(fresh, old.invars)), list(map(fresh, old.outvars))
-        before = [
-            cast(self._atom(a), b) for a, b in zip(old.invars, inputs, strict=True) if a is not b
-        ]
-        after = [
-            cast(b, self._atom(a)) for a, b in zip(old.outvars, outputs, strict=True) if a is not b
-        ]
-        # Making a narrow float from bits, as a random draw does, loses nothing.
-        is_exact = old.primitive is primitives.bitcast_convert_type_p
-        for each in inputs if is_exact else [*inputs, *outputs]:
-            if is_narrow(_dtype(each.aval)):
-                self.rounding.append((old, each.aval.dtype))
-        edited = old.replace(invars=inputs, outvars=outputs) if before or after else old
-        return [*before, edited, *after]
+        before, coarsest = [], _coarsest_dtype(old)
+        for atom, narrow in zip(old.invars, inputs, strict=True):
+            if atom is not narrow:
+                source = self._atom(atom)
+                if self._rounding.perturbs_all_but is not None:
+                    by = {"by": 2 * float(jnp.finfo(coarsest).eps)}
+                    before.append(_like(old, _jitter_p, source, source := Var(source.aval), by))
+                before.append(_cast(source, narrow, old))
+        pairs = zip(outputs, old.outvars, strict=True)
+        after = [_cast(narrow, self._atom(v), old) for narrow, v in pairs if narrow is not v]
+        # Without a float operand nothing is rounded, as when a random draw makes floats from bits.
+        if before:
+            self.still_rounding.append((old, coarsest))
+        parameters = dict(old.params)
+        if callback := parameters.get("callback"):
+            parameters["callback"] = _with_results_cast(callback, old.outvars)
+        return [*before, old.replace(invars=inputs, outvars=outputs, params=parameters), *after]
 
 
-def _is_bound_to_types(equation: Any) -> bool:
-    if equation.primitive.name != "pallas_call":
-        return equation.primitive.name in _BOUND_TO_TYPES
+def _like(
+    old: JaxprEqn, primitive: Primitive, source: Any, target: Var, parameters: Any
+) -> JaxprEqn:
+    """Makes an equation that has the line and the context of `old`."""
+    return new_jaxpr_eqn([source], [target], primitive, parameters, set(), old.source_info, old.ctx)
+
+
+def _cast(source: Any, target: Var, old: JaxprEqn) -> JaxprEqn:
+    parameters = dict(new_dtype=_dtype(target.aval), weak_type=False, sharding=None)
+    return _like(old, primitives.convert_element_type_p, source, target, parameters)
+
+
+def _with_results_cast(callback: Callable[..., Any], results: Sequence[Var]) -> Callable[..., Any]:
+    """A callback may return float64 for float32. JAX accepts that only while x64 is off."""
+
+    def call(*arguments: Any, **options: Any) -> Any:
+        returned = callback(*arguments, **options)
+        return [
+            np.asarray(x, _dtype(v.aval)) for x, v in zip(returned or (), results, strict=False)
+        ]
+
+    return call
+
+
+def _is_quantizing(equation: JaxprEqn) -> bool:
+    if equation.primitive is primitives.reduce_precision_p:
+        return bool(equation.params["mantissa_bits"] < jnp.finfo(jnp.bfloat16).nmant)
+    if equation.primitive is not primitives.convert_element_type_p:
+        return False
+    source, target = equation.invars[0].aval, equation.outvars[0].aval
+    return _is_narrow(target) and _dtype(target).itemsize == 1 and _dtype(source) != _dtype(target)
+
+
+def _coarsest_dtype(equation: JaxprEqn) -> Any:
+    """Returns the narrowest float in the equation or inside it, or None if it has none."""
+    inside = (inner for body in jaxprs.bodies(equation.params) for inner in walk.equations(body))
+    avals = (atom.aval for each in (equation, *inside) for atom in (*each.invars, *each.outvars))
+    dtypes = {_dtype(aval) for aval in avals if _is_narrow(aval)}
+    return max(dtypes, key=lambda dtype: float(jnp.finfo(dtype).eps), default=None)
+
+
+def _is_bound_to_dtypes(equation: JaxprEqn) -> bool:
+    primitive = equation.primitive
+    if primitive.name != "pallas_call":
+        return primitive in _BOUND_TO_DTYPES or not (primitive in KERNELS or _is_known(primitive))
     return any(
-        inner.primitive.name in _BOUND_TO_TYPES
-        and any(is_narrow(_dtype(atom.aval)) for atom in (*inner.invars, *inner.outvars))
-        for inner in equations(equation.params["jaxpr"])
+        (inner.primitive in _BITCASTS and _coarsest_dtype(inner) is not None)
+        or "Bitcast" in str(inner.params.get("tree"))
+        for inner in walk.equations(equation.params["jaxpr"])
+    )
+
+
+@functools.lru_cache(1024)
+def _is_known(primitive: Primitive) -> bool:
+    """Tells JAX's primitives and ours from a library's, whose lowering may assume its dtypes."""
+    modules = (x for name, x in list(sys.modules.items()) if name.startswith("jax."))
+    return primitive.name.startswith("xlaops_") or any(
+        value is primitive for module in modules for value in list(vars(module).values())
     )
 
 
