@@ -85,7 +85,7 @@ def test_the_closing_line_and_the_status(program, capsys, function, mesh, status
 def test_json(program, capsys):
     assert _cli.main(["check", f"{program}:wrong", "--mesh", "d=4", "--json"]) == 1
     (finding,) = json.loads(capsys.readouterr().out)["findings"]
-    assert finding.keys() == {"rule", "severity", "message", "source"}
+    assert finding.keys() == {"rule", "severity", "message", "source", "fix"}
     assert finding["source"] == f"{program}:19"
 
 

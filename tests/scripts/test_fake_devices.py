@@ -67,6 +67,9 @@ def results_of_many_ops(axis_type):
             "gradient": jax.grad(lambda w: jnp.sin(w).sum())(a),
             "mapped": jax.shard_map(jnp.sin, in_specs=P("d"), out_specs=P("d"))(a),
             "keys": jax.vmap(jax.random.key)(a[:, 0].astype("int32")),
+            "uploaded": jnp.asarray(np.ones((1024, 512), "f"), device=a.sharding),
+            "copied": jnp.array(b, device=a.sharding),
+            "counted": jnp.arange(16, device=a.sharding),
             "reference": jax.new_ref(a)[...],
         }
     if axis_type == AxisType.Auto:
@@ -78,6 +81,9 @@ def results_of_many_ops(axis_type):
             "uneven": jax.jit(lambda: lax.with_sharding_constraint(jnp.ones((32, 1)), uneven))(),
             "two meshes": put(np.ones((16, 8), "f"), other, "y") + b.sum(),
         }
+    else:
+        with jax.set_mesh(mesh):
+            results["typed"] = jnp.asarray(np.ones((1024, 512), "f"), out_sharding=P("d"))
     return {name: x.sharding.shard_shape(x.shape) for name, x in results.items()}
 
 

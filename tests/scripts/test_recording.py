@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from xlaops._check import scripts as checking
-from xlaops._check.rules import unmatched_launch
+from xlaops._check.rules import hosts_pass_different_data, unmatched_launch
 from xlaops._fake_devices import patches
 from xlaops._fake_devices.unallocated import NoValueError
 from xlaops._inspect import whole_job
@@ -167,6 +167,15 @@ def test_a_launch_that_only_one_process_makes(run, only_first, hangs):
     assert (
         found(unmatched_launch.find(first.launches, last, 3)) == [("unmatched_launch", 2)] * hangs
     )
+
+
+@pytest.mark.parametrize(
+    ("seed", "differs"), [("jax.process_index()", True), ("jax.process_index() * 0", False)]
+)
+def test_hosts_that_put_their_own_data_on_the_global_mesh(run, seed, differs):
+    text = f"jax.device_put(np.random.default_rng({seed}).random(16), rows)\nstep(w, x)"
+    first, last = run(text), run(text, checking.launches_of, process=3)
+    assert len(list(hosts_pass_different_data.find(first.launches, last, 3))) == differs
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 
 from xlaops._check import check
-from xlaops._check.rules import unmatched_launch
+from xlaops._check.rules import hosts_pass_different_data, unmatched_launch
 from xlaops._check.rules.unmatched_launch import Launch
 from xlaops._diagnostics.findings import Findings, one_for_each_line
 from xlaops._diagnostics.locations import Location
@@ -56,8 +56,9 @@ def check_script(
         other = launching.run(command, request, quiet=True, subject=f"again as process {index}")
     except ScriptError as error:
         raise ScriptError(f"as process {index}, {error}", error.source, first) from None
-    unmatched = unmatched_launch.find(first.launches, other, index)
-    return replace(first, findings=first.findings.plus(*unmatched))
+    found = [*unmatched_launch.find(first.launches, other, index)]
+    found += hosts_pass_different_data.find(first.launches, other, index)
+    return replace(first, findings=first.findings.plus(*found))
 
 
 def checked(recording: Recording) -> Checked:
@@ -103,11 +104,11 @@ def launches_of(recording: Recording) -> list[Launch]:
     if not recording.step or not recording.traced_step:
         return []
     launches = []
-    for what, stack, thread in recording.launches:
+    for what, stack, thread, checksum in recording.launches:
         if thread != threading.get_ident():
             continue
         if isinstance(what, str):
-            launches.append(Launch(what, recording.line_of(stack)))
+            launches.append(Launch(what, recording.line_of(stack), checksum))
         elif what is recording.step.call or _needs_other_hosts(what):
             described = unmatched_launch.described(what.name, what.operands)
             launches.append(Launch(described, recording.line_of(stack)))

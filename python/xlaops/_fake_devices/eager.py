@@ -239,7 +239,9 @@ def _device_put(x: Any, target: Any, copying: str) -> Any:
         and not wanted.is_fully_addressable
     ):
         # JAX either reshards the array, or checks that every host has passed the same one.
-        watching.current().synchronizing("jax.device_put")
+        watching.current().synchronizing(
+            "jax.device_put", None if isinstance(x, Unallocated) else x
+        )
     if not isinstance(x, Unallocated):
         x = x if isinstance(x, jax.Array | np.ndarray) else np.asarray(x, aval.dtype)
         return placed("jax.device_put", aval, wanted, values.constant(x))

@@ -111,7 +111,7 @@ def sync_global_devices(own: Function, name: str) -> None:
 
 
 def assert_equal(own: Function, in_tree: Any, fail_message: str = "") -> None:
-    watching.current().synchronizing("assert_equal")
+    watching.current().synchronizing("assert_equal", in_tree)
 
 
 def broadcast_one_to_all(own: Function, in_tree: Any, is_source: bool | None = None) -> Any:
@@ -164,10 +164,11 @@ def pmap(own: Function, fun: Function, *args: Any, **kwargs: Any) -> Any:
     options = call.arguments
     static = np.atleast_1d(options["static_broadcasted_argnums"]).astype(int).tolist()
 
+    # The call then has the name and the arguments' names of the user's function.
+    @functools.wraps(fun)
     def named(*operands: Any, **keywords: Any) -> Any:
         return mapped(*operands, **keywords)
 
-    named.__name__ = named.__qualname__ = getattr(fun, "__name__", "pmap")
     jitted = jax.jit(named, static_argnums=static, donate_argnums=options["donate_argnums"])
 
     @functools.wraps(mapped)

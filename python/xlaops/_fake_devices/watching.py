@@ -38,8 +38,8 @@ class Watcher:
     def placed(self, operation: str, allocation: "Allocation") -> None:
         """An array has been put on devices, with no computation."""
 
-    def synchronizing(self, operation: str) -> None:
-        """This process waits for all the others."""
+    def synchronizing(self, operation: str, shared: Any = None) -> None:
+        """This process waits for all the others. JAX requires `shared` to be equal on all."""
 
     def left_out(self, message: str) -> None:
         """The program got less than it would on real devices, at the line that is running."""

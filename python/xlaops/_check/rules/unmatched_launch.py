@@ -37,6 +37,8 @@ class Launch(NamedTuple):
     #: Equal for launches that can meet each other.
     what: str
     line: Location
+    #: Of a value that JAX requires to be the same on every process.
+    checksum: int = 0
 
 
 def is_collective(equation: JaxprEqn) -> bool:

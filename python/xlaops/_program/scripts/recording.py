@@ -4,6 +4,7 @@ import functools
 import gc
 import threading
 import time
+import zlib
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -100,6 +101,8 @@ class Launch(NamedTuple):
     what: Call | str
     traceback: Any
     thread: int
+    #: Of the value that must be the same on all of them.
+    checksum: int = 0
 
 
 class Recording(watching.Watcher):
@@ -167,9 +170,9 @@ class Recording(watching.Watcher):
                 before = held - allocation.per_device
                 self.overflow = Placed(operation, allocation.traceback, held, before)
 
-    def synchronizing(self, operation: str) -> None:
+    def synchronizing(self, operation: str, shared: Any = None) -> None:
         traceback = source_info_util.current().traceback
-        self.launches.append(Launch(operation, traceback, threading.get_ident()))
+        self.launches.append(Launch(operation, traceback, threading.get_ident(), _checksum(shared)))
 
     def left_out(self, message: str) -> None:
         self._notes.append((message, source_info_util.current().traceback))
@@ -274,6 +277,18 @@ def _require_global_arrays(call: Call, operands: Sequence[Any]) -> None:
                 f"this slice has {jax.process_count()} hosts. Make a global array of each host's "
                 "share with jax.make_array_from_process_local_data"
             )
+
+
+def _checksum(tree: Any) -> int:
+    """Reads only the start of a large array, which is enough to tell two batches apart."""
+    checksum = 0
+    for leaf in jax.tree.leaves(tree):
+        if not isinstance(leaf, Unallocated):
+            with on_cpu.evaluating():
+                is_key = jax.dtypes.issubdtype(jax.typeof(leaf).dtype, jax.dtypes.prng_key)
+                array = np.asarray(jax.random.key_data(leaf) if is_key else leaf)
+            checksum = zlib.crc32(array.flat[: 1 << 16].tobytes(), checksum)
+    return checksum
 
 
 def _is_small(call: Call) -> bool:
