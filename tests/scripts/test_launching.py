@@ -96,6 +96,18 @@ def test_check_plays_another_process(xlaops):
     assert status == 1 and f"train.py:{FIRST + 3}: error: process 0 launches" in printed
 
 
+def test_orbax_may_be_the_first_to_import_jax(xlaops):
+    pytest.importorskip("orbax.checkpoint")
+    Path("main.py").write_text(
+        "import orbax.checkpoint as ocp, os\nfrom train import *\n"
+        "ocp.CheckpointManager(os.path.abspath('saved')).save(0, args=ocp.args.StandardSave([w]))\n"
+        "step.lower(w, x).compile()"
+    )
+    status, printed, _ = xlaops("check --topology v5e:2x2 -- main.py")
+    assert status == 0 and "main.py:3: note: not seen: the saving" in printed
+    assert "compiled and never called" in printed and not os.listdir("saved")
+
+
 def test_a_process_that_loses_the_hook_does_not_train(xlaops):
     Path("launch.sh").write_text("PYTHONPATH=. python train.py\n")
     status, _, shown = xlaops("check --topology v5e:2x2 -- sh launch.sh", "open('ran', 'w')")

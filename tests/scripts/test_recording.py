@@ -10,7 +10,7 @@ import pytest
 
 from xlaops._check import scripts as checking
 from xlaops._check.rules import hosts_pass_different_data, unmatched_launch
-from xlaops._fake_devices import patches
+from xlaops._fake_devices import libraries, patches
 from xlaops._fake_devices.unallocated import NoValueError
 from xlaops._inspect import whole_job
 from xlaops._program import topologies
@@ -51,7 +51,7 @@ def run(tmp_path, monkeypatch):
         (path := tmp_path / "train.py").write_text(source := START + textwrap.dedent(text).lstrip())
         variables = {}
         try:
-            with patches.for_script(topology.devices, recorded):
+            with libraries.patched(), patches.for_script(topology.devices, recorded):
                 exec(compile(source, str(path), "exec"), variables)
         except Stop as stop:
             return stop.args[0]
@@ -176,6 +176,17 @@ def test_hosts_that_put_their_own_data_on_the_global_mesh(run, seed, differs):
     text = f"jax.device_put(np.random.default_rng({seed}).random(16), rows)\nstep(w, x)"
     first, last = run(text), run(text, checking.launches_of, process=3)
     assert len(list(hosts_pass_different_data.find(first.launches, last, 3))) == differs
+
+
+def test_processes_may_meet_through_the_distributed_client(run):
+    checked = run("""
+        client = multihost_utils.distributed.global_state.client
+        client.key_value_set("round 0/0", "ready")
+        client.wait_at_barrier("round 0", 1000)
+        assert [client.blocking_key_value_get(f"round 0/{k}", 1) for k in range(4)] == ["ready"] * 4
+        step(w, x)
+    """)
+    assert "copies of this host's" in checked.notes[0][0]
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 JAX keeps the client in private state, which Orbax and Levanter read directly.
 """
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import jax
 from jax.experimental import multihost_utils
 
-from xlaops._fake_devices import watching
+from xlaops._fake_devices import hosts, watching
 from xlaops._jax.patching import Function
 
 _FIXED_SETTINGS = (
@@ -27,8 +28,8 @@ _FIXED_SETTINGS = (
 class _Client:
     """Every other process is always at the barrier already."""
 
-    def __init__(self, values: dict[str, Any]) -> None:
-        self._values = values
+    def __init__(self, values: dict[str, Any], process_index: int) -> None:
+        self._values, self._index = values, process_index
 
     def wait_at_barrier(self, name: str, timeout_in_ms: int = 0, process_ids: Any = None) -> None:
         if process_ids is None:
@@ -44,6 +45,12 @@ class _Client:
         return self._values[key]
 
     def blocking_key_value_get(self, key: str, timeout_in_ms: int = 0) -> Any:
+        """Another process is taken to have set, under its own index, what this one did."""
+        for number in reversed([*re.finditer(r"\d+", key)]) if key not in self._values else ():
+            own_key = f"{key[: number.start()]}{self._index}{key[number.end() :]}"
+            if own_key in self._values:
+                watching.current().left_out(hosts.ASSUMED_EQUAL)
+                return self._values[own_key]
         return self.key_value_try_get(key)
 
     def key_value_dir_get(self, key: str) -> list[tuple[str, Any]]:
@@ -66,7 +73,7 @@ def joined(process_index: int) -> Iterator[None]:
     state = vars(multihost_utils)["distributed"].global_state
     before = state.client, state.process_id, state.num_processes
     if jax.process_count() > 1:
-        client = _Client(watching.current().shared_values)
+        client = _Client(watching.current().shared_values, process_index)
         state.client, state.process_id, state.num_processes = (
             client,
             process_index,

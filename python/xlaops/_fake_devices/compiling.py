@@ -5,6 +5,8 @@ The result is a stub. Calling it is a jitted call like any other.
 
 import collections
 import functools
+import sys
+import traceback
 import types
 from typing import Any
 
@@ -14,6 +16,7 @@ from jax.extend.core.primitives import jit_p
 from jax.sharding import NamedSharding
 
 from xlaops._fake_devices import calls, eager, shardings, watching
+from xlaops._fake_devices.unallocated import Unallocated
 from xlaops._jax.patching import Function
 
 _NO_FIGURES = "the compiler's figures for a function, which read as placeholders"
@@ -27,6 +30,28 @@ def lower(own: Function, traced: jax.stages.Traced, **options: Any) -> jax.stage
     return _Lowered(traced, functools.partial(own, traced, **options))
 
 
+def _operands(traced: Any) -> list[Any]:
+    """JAX forgets the sharding of a tracer, so ours are looked up in its call of `jit(f).lower`."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    variables = next((f.f_locals for f in frames if f.f_code.co_name == "jit_lower"), {})
+    given = jax.tree.leaves((traced._consts, variables.get("args"), variables.get("kwargs")))
+    # Static arguments are no operands, and a scalar has no shards.
+    arrays = [x for x in given if hasattr(x, "dtype") and getattr(x, "shape", ())]
+    operands = []
+    for kind in traced._meta_tys_flat:
+        aval, sharding = kind.aval, kind.sharding
+        if aval.shape and arrays and tuple(arrays[0].shape) == aval.shape:
+            array = arrays.pop(0)
+            sharding = array.placement if isinstance(array, Unallocated) else sharding
+        sharding = sharding if isinstance(sharding, NamedSharding) else None
+        operands.append(
+            jax.ShapeDtypeStruct(
+                aval.shape, aval.dtype, sharding=sharding, weak_type=aval.weak_type
+            )
+        )
+    return operands
+
+
 class _Lowered(jax.stages.Lowered):
     """Lowers only if the module is asked for, since most programs just go on to compile it."""
 
@@ -34,16 +59,7 @@ class _Lowered(jax.stages.Lowered):
         self.args_info, self.out_tree = traced.args_info, traced.out_tree
         self._traced, self._lower = traced, functools.cache(lower)
         # The shardings of the arguments that it was lowered for bind the compiled function.
-        operands = [
-            jax.ShapeDtypeStruct(
-                kind.aval.shape,
-                kind.aval.dtype,
-                sharding=kind.sharding if isinstance(kind.sharding, NamedSharding) else None,
-                weak_type=kind.aval.weak_type,
-            )
-            for kind in traced._meta_tys_flat
-        ]
-        self._call = calls.of(traced._params, operands)
+        self._call = calls.of(traced._params, _operands(traced))
 
     def __getattr__(self, name: str) -> Any:
         if name not in jax.stages.Lowered.__slots__:

@@ -8,6 +8,7 @@ JAX's eager mode, each primitive becomes a jitted call. A small call is run, and
 
 import collections
 import functools
+import itertools
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -185,7 +186,7 @@ def _jit(args: Sequence[Any], params: dict[str, Any]) -> list[Any]:
     avals = call.jaxpr.out_avals
     recipes = values.of_primitive(jit_p, params, list(map(recipe_of, args)), avals)
     placements = call.result_shardings
-    _donate([x for x, is_donated in zip(args, call.donated, strict=True) if is_donated], avals)
+    _donate(call, args)
     if runs_on_host(call, args):
         return list(map(on_host, avals, recipes))
     if not (call.is_placed or watcher.is_script or _has_explicit_axes(call.mesh)):
@@ -206,14 +207,26 @@ def runs_on_host(call: calls.Call, operands: Sequence[Any]) -> bool:
     )
 
 
-def _donate(operands: Sequence[Any], results: Sequence[Any]) -> None:
+def _donate(call: calls.Call, operands: Sequence[Any]) -> None:
     """JAX deletes a donated operand only if a result can take its place."""
-    room = collections.Counter(map(shardings.byte_count, results))
-    for operand in operands:
-        size = shardings.byte_count(jax.typeof(operand))
-        if isinstance(operand, Unallocated) and operand.committed and room[size]:
-            room[size] -= 1
-            operand.delete()
+    if not any(call.donated):
+        return
+    own = own_allocations(call, operands)
+    room = collections.Counter(
+        map(shardings.shard_bytes, call.jaxpr.out_avals, call.result_shardings)
+    )
+    for operand in itertools.compress(operands, call.donated):
+        if isinstance(operand, Unallocated) and operand.allocation in own:
+            size = shardings.shard_bytes(operand.aval, operand.placement)
+            if room[size]:
+                room[size] -= 1
+                operand.delete()
+
+
+def own_allocations(call: calls.Call, operands: Sequence[Any]) -> set[Allocation]:
+    """Returns the buffers that a call uses as they are. It copies an uncommitted operand."""
+    arrays = (x for x in operands if isinstance(x, Unallocated) and not x.is_deleted())
+    return {x.allocation for x in arrays if x.committed or not call.mesh or call.mesh.size == 1}
 
 
 def _device_put(x: Any, target: Any, copying: str) -> Any:

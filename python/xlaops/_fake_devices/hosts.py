@@ -19,6 +19,7 @@ from xlaops._jax.patching import Function
 
 #: More than this of another host's data is not taken to be a copy of this host's.
 _MAX_ASSUMED_BYTES = 4096
+ASSUMED_EQUAL = "the values of other hosts, which read as copies of this host's"
 
 
 def _each(function: Function, arrays: Any, *prefixes: Any) -> Any:
@@ -143,7 +144,7 @@ def process_allgather(own: Function, in_tree: Any, tiled: bool = False) -> Any:
             return x.reshape(shape)
         if isinstance(x, Unallocated) or x.nbytes > _MAX_ASSUMED_BYTES:
             return eager.on_host(jax.ShapeDtypeStruct((count * shape[0], *shape[1:]), x.dtype))
-        watcher.left_out("the values of other hosts, which read as copies of this host's")
+        watcher.left_out(ASSUMED_EQUAL)
         return np.concatenate([x.reshape(shape)] * count)
 
     return jax.tree.map(gather, in_tree)

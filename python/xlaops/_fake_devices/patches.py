@@ -1,7 +1,7 @@
 """The table of everything that is patched for fake devices, and the contexts that apply it.
 
-A patch holds in the thread that entered the context and in those that it starts, until the context
-ends.
+A patch holds until its context ends, in the thread that entered it and in those that it starts. A
+script has its process to itself, so its patches hold in all threads.
 """
 
 import builtins
@@ -9,7 +9,7 @@ import io
 import re
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
@@ -98,6 +98,10 @@ def _orbax(ocp: Any) -> Replacements:
 
 def _orbax_v1(v1: Any) -> Replacements:
     return {(v1, name): checkpoints.save for name in dir(v1) if name.startswith("save")}
+
+
+#: `libraries.patched` applies these, by the name of their module.
+LIBRARIES = {"orbax.checkpoint": _orbax, "orbax.checkpoint.experimental.v1": _orbax_v1}
 
 
 def _devices(answers: queries.Queries) -> Replacements:
@@ -192,21 +196,13 @@ def annotate(error: BaseException) -> None:
 def for_script(devices: Sequence[FakeDevice], watcher: watching.Watcher) -> Iterator[None]:
     """Applies all that a whole script needs, in every thread of its process."""
     table = {**_ARRAYS, **_CLUSTER, **_SCRIPT, **_devices(queries.Queries(devices))}
-    with ExitStack() as stack:
-
-        def once_imported(name: str, table_for: Callable[[Any], Replacements]) -> None:
-            def apply() -> None:
-                stack.enter_context(patching.replaced(table_for(sys.modules[name])))
-
-            stack.enter_context(importing.once_imported(name, apply))
-
-        stack.enter_context(patching.replaced(table))
-        stack.enter_context(_on_chip(devices[0]))
-        stack.enter_context(eager.tracing())
-        stack.enter_context(watching.by(watcher))
-        stack.enter_context(cluster.joined(devices[0].client.process_index()))
-        once_imported("orbax.checkpoint", _orbax)
-        once_imported("orbax.checkpoint.experimental.v1", _orbax_v1)
+    with (
+        patching.replaced(table),
+        _on_chip(devices[0]),
+        eager.tracing(),
+        watching.by(watcher),
+        cluster.joined(devices[0].client.process_index()),
+    ):
         yield
 
 

@@ -59,8 +59,9 @@ def byte_count(aval: Any, shape: Shape | None = None) -> int:
 
 
 def shard_bytes(aval: Any, sharding: NamedSharding | None) -> int:
-    is_split = sharding is not None and byte_count(aval)
-    return byte_count(aval, sharding.shard_shape(aval.shape) if sharding and is_split else None)
+    """Counts the bytes that one device holds."""
+    whole = byte_count(aval)
+    return byte_count(aval, sharding.shard_shape(aval.shape)) if sharding and whole else whole
 
 
 @functools.lru_cache(256)

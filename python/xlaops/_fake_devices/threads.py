@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 
-from xlaops._fake_devices import eager
+from xlaops._fake_devices import eager, watching
 from xlaops._jax import current_mesh, patching
 from xlaops._jax.patching import Function
 
@@ -31,10 +31,10 @@ def submit(
 
 def _with_this_context(task: Function) -> Function:
     patches = patching.carried()
-    # Inside a `jit` or a `shard_map`, the abstract mesh is that trace's own.
-    is_eager = eager.is_outermost()
-    abstract = jax.sharding.get_abstract_mesh() if is_eager else current_mesh.chip_alone()
-    meshes = current_mesh.using(abstract, *[current_mesh.concrete()] if is_eager else [])
+    meshes = current_mesh.using(current_mesh.chip_alone())
+    # A `build` has its mesh from us, in its threads too. Inside a `jit`, the mesh is that trace's.
+    if eager.is_outermost() and not watching.current().is_script:
+        meshes = current_mesh.using(jax.sharding.get_abstract_mesh(), current_mesh.concrete())
 
     def run() -> Any:
         with patches, meshes, eager.tracing():

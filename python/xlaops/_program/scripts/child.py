@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from xlaops._diagnostics import locations, source_text
 from xlaops._diagnostics.locations import Location
+from xlaops._fake_devices import libraries
 from xlaops._jax import cpu_start, importing, patching
 from xlaops._program import tracebacks
 from xlaops._program.scripts import exchange
@@ -55,6 +56,7 @@ class _Process:
     def install(self) -> None:
         enter = self._patches.enter_context
         enter(importing.once_jax_is_imported(self._set_up_jax))
+        enter(libraries.patched())
         ends: patching.Replacements = {
             (sys, "excepthook"): self._on_uncaught_error,
             (threading, "excepthook"): self._on_error_in_thread,
@@ -114,7 +116,8 @@ class _Process:
             if recording.step:
                 self._stage = f"looking at the step, {recording.step.name}"
             # The processes that the analysis starts are ours, and no part of the script.
-            os.environ.pop(exchange.FOLDER_VARIABLE, None)
+            for variable in (exchange.FOLDER_VARIABLE, exchange.PLATFORM_VARIABLE):
+                os.environ.pop(variable, None)
             try:
                 result = recording.analysed(pkgutil.resolve_name(self._request.analysis))
             except Exception as later:

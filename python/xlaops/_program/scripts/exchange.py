@@ -15,6 +15,8 @@ from xlaops._program.topologies import Topology
 
 #: Names the folder. `hook/sitecustomize.py` spells it too.
 FOLDER_VARIABLE = "XLAOPS_SCRIPT_FOLDER"
+#: `launching` sets this so that JAX cannot start without our hook.
+PLATFORM_VARIABLE = "JAX_PLATFORM_NAME"
 REQUEST, STATUS = "request", "status"
 #: The outcome that ends the whole command, and that of the process which ended last.
 FINAL, LAST = "final", "last"

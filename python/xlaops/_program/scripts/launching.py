@@ -15,7 +15,6 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from xlaops._diagnostics import progress
 from xlaops._program.errors import ScriptError, UsageError
 from xlaops._program.scripts import exchange
 from xlaops._program.scripts.exchange import Outcome, Request
@@ -41,6 +40,9 @@ def run(
     The script's output and our progress go to stderr. A `quiet` run shows no output, and shows
     progress only if it has a `subject`.
     """
+    # The script's own process imports this module too, and has no use for a display.
+    from xlaops._diagnostics import progress
+
     words, environment = _resolved(command)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="xlaops-")))
@@ -122,7 +124,7 @@ def _with_hook(environment: dict[str, str], folder: Path) -> dict[str, str]:
         exchange.FOLDER_VARIABLE: str(folder),
         "PYTHONPATH": os.pathsep.join(filter(None, path)),
         "PYTHONUNBUFFERED": "1",
-        "JAX_PLATFORM_NAME": _NO_PLATFORM,
+        exchange.PLATFORM_VARIABLE: _NO_PLATFORM,
         "TPU_SKIP_MDS_QUERY": "1",
     }
 

@@ -150,7 +150,7 @@ class Recording(watching.Watcher):
         called.count += 1
         if is_fake(mesh) and not _is_small(call) and not eager.runs_on_host(call, operands):
             called.takes_memory = True
-            _, beside = LEDGER.fullest_device(mesh, _own_allocations(call, operands))
+            _, beside = LEDGER.fullest_device(mesh, eager.own_allocations(call, operands))
             if beside > called.bytes_beside:
                 called.bytes_beside, called.traceback, self._repeats = beside, traceback, 0
         self._repeats += called.is_users
@@ -187,7 +187,7 @@ class Recording(watching.Watcher):
 
     def _take_step(self, step: Called, operands: Sequence[Any]) -> None:
         self._is_stopped, self.step = True, step
-        own = _own_allocations(step.call, operands)
+        own = eager.own_allocations(step.call, operands)
         if LEDGER.fullest_device(step.mesh, own)[1]:
             gc.collect()
         device, step.bytes_beside = LEDGER.fullest_device(step.mesh, own)
@@ -260,12 +260,6 @@ class Recording(watching.Watcher):
         if len(counts) > _MAX_LISTED:
             lines.insert(1, f"({len(counts) - _MAX_LISTED} earlier ones are left out)")
         return "\n  ".join(lines)
-
-
-def _own_allocations(call: Call, operands: Sequence[Any]) -> set[Allocation]:
-    """The call uses these buffers as they are. It copies an operand that is not committed."""
-    arrays = (x for x in operands if isinstance(x, Unallocated) and not x.is_deleted())
-    return {x.allocation for x in arrays if x.committed or not call.mesh or call.mesh.size == 1}
 
 
 def _require_global_arrays(call: Call, operands: Sequence[Any]) -> None:
