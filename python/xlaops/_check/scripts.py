@@ -66,7 +66,9 @@ def checked(recording: Recording) -> Checked:
     parts = findings_before_step(recording)
     if recording.traced_step:
         parts.append(check.findings_of_step(recording.traced_step))
-    result = Checked(merged(parts), recording.notes, recording.step and recording.step.name)
+    result = Checked(
+        merged(parts), recording.notes, recording.step.name if recording.step else None
+    )
     if not recording.was_asked_for_process_index or not recording.step:
         return result
     return replace(

@@ -89,8 +89,9 @@ def _check_build(options: Namespace, keep: Callable[["Checked"], None]) -> None:
         if topology and last and watcher.was_asked_for_process_index:
             from xlaops._check.rules import unmatched_launch
 
-            launches = [_launches(options, replace(topology, process=k), sizes) for k in (0, last)]
-            keep(Checked(findings.plus(*unmatched_launch.find(*launches, other_index=last))))
+            first = _launches(options, topology, sizes)
+            other = _launches(options, replace(topology, process=last), sizes)
+            keep(Checked(findings.plus(*unmatched_launch.find(first, other, last))))
 
 
 def _launches(options: Namespace, topology: Topology, sizes: dict[str, int]) -> Any:

@@ -77,7 +77,7 @@ class Call:
         JAX has no public way from an equation to a `Traced`, so this borrows that of a function
         which takes the same operands.
         """
-        params = dict(self._params, ctx_mesh=mesh or self._params["ctx_mesh"])
+        params: dict[str, Any] = dict(self._params, ctx_mesh=mesh or self._params["ctx_mesh"])
         for name in ("in_shardings", "out_shardings"):
             params[name] = tuple(self._on_mesh(told) or told for told in params[name])
         with current_mesh.using(self._chip):
@@ -89,7 +89,9 @@ class Call:
     def _lowered(self) -> jax.stages.Lowered:
         assert self.mesh
         with self.entered(), _with_shardy():
-            return self.traced().lower(lowering_platforms=(self.mesh.devices.flat[0].platform,))
+            platform = self.mesh.devices.flat[0].platform
+            lowered: jax.stages.Lowered = self.traced().lower(lowering_platforms=(platform,))
+        return lowered
 
     def _may_be_refused(self) -> bool:
         """Whether the devices or the shardings seem to clash. Lowering then says for certain."""
@@ -140,7 +142,7 @@ def _call(params: tuple[tuple[str, Any], ...], operands: tuple[Any, ...]) -> Cal
 
 
 def _is_typed_as_on_host(aval: Any) -> bool:
-    return getattr(aval, "memory_space", None) == jax.memory.Space.Host
+    return getattr(aval, "memory_space", None) is jax.memory.Space.Host
 
 
 @contextmanager

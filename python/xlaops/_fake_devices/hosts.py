@@ -28,6 +28,7 @@ def _each(function: Function, arrays: Any, *prefixes: Any) -> Any:
     def is_leaf(x: Any) -> bool:
         return x is None or (type(x) is tuple and all(isinstance(size, int) for size in x))
 
+    tree: Any
     leaves, tree = jax.tree.flatten(arrays)
     spread = [
         tree.flatten_up_to(jax.tree.broadcast(prefix, arrays, is_leaf=is_leaf))
@@ -124,7 +125,7 @@ def broadcast_one_to_all(own: Function, in_tree: Any, is_source: bool | None = N
     if watcher.is_script and not any(isinstance(leaf, Unallocated) for leaf in leaves):
         sent = watcher.shared_values.setdefault(f"broadcast {number}", leaves)
         leaves = sent if list(map(np.shape, sent)) == list(map(np.shape, leaves)) else leaves
-    return tree.unflatten(leaves)
+    return jax.tree.unflatten(tree, leaves)
 
 
 def process_allgather(own: Function, in_tree: Any, tiled: bool = False) -> Any:

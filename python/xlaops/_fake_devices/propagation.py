@@ -24,9 +24,9 @@ def result_shardings(
         program = module.operation.clone()
         passmanager.PassManager.parse(_PIPELINE).run(program)
         symbols = ir.SymbolTable(program)
-        main = symbols["main"]
+        main: Any = symbols["main"]
         types = main.type.results
-        attributes = (
+        attributes: Any = (
             main.attributes["res_attrs"] if "res_attrs" in main.attributes else [{}] * len(types)
         )
         # Tokens come first, and the final states of references last.

@@ -99,7 +99,7 @@ def uneven_array(error: BaseException) -> str | None:
             break
         variables = frame.f_locals
         aval_shape = getattr(variables.get("aval"), "shape", None)
-        shape = variables.get("global_shape", variables.get("shape", aval_shape))
+        shape: Any = variables.get("global_shape", variables.get("shape", aval_shape))
         for sharding in variables.values() if isinstance(shape, tuple) else ():
             if isinstance(sharding, NamedSharding) and (
                 fault := _uneven_dimension(shape, sharding)
