@@ -20,17 +20,18 @@ def main():
     options = parser.parse_args()
     counts = collections.defaultdict(collections.Counter)
     for seed in *options.seeds, *range(options.start, options.start + options.trials):
-        change, verdict, place, text = trial(seed)
-        for row in change, "all":
-            counts[row][f"{verdict}, {place}" if place else verdict] += 1
-        if seed in options.seeds or (verdict != "harmless" and place != "first"):
-            print(f"seed {seed}: {verdict}, {place}: {text}\n", flush=True)
-        if seed % 100 == 99:
+        change, verdict, is_line_right, features, text = trial(seed)
+        line = {None: "", True: " at its line", False: " at another line"}[is_line_right]
+        for row in change, *features, "all":
+            counts[row][verdict + line] += 1
+        if seed in options.seeds or verdict + line not in ("harmless", "found at its line"):
+            print(f"seed {seed}: {verdict}{line}: {text}\n", flush=True)
+        if seed % 50 == 49:
             print(f"up to seed {seed}: {dict(counts['all'])}\n", flush=True)
             jax.clear_caches()
     for row, some in sorted(counts.items()):
         print(f"{row}: {dict(sorted(some.items()))}")
-    return any(not each.startswith(("found", "harmless")) for each in counts["all"])
+    return any(verdict.startswith("false") for verdict in counts["all"])
 
 
 if __name__ == "__main__":

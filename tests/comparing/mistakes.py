@@ -1,8 +1,10 @@
 """Sharded programs, each with a mistake that JAX accepts. `build(mesh, wrong)` makes it or not.
 
-A comment `# here` marks the mistake's line.
+A comment `# here` marks the mistake's line. If that line only lacks an op, the finding is on the
+next. Where it is on neither, `# found` marks its line.
 """
 
+import collections
 import inspect
 
 import jax
@@ -11,6 +13,7 @@ from jax import lax
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
+Mistake = collections.namedtuple("Mistake", "build mesh line found says")
 MISTAKES = {}
 
 
@@ -19,8 +22,11 @@ def mistake(says, **mesh):
 
     def register(build):
         lines, first = inspect.getsourcelines(build)
-        (line,) = [first + k for k, text in enumerate(lines) if text.rstrip().endswith("# here")]
-        MISTAKES[build.__name__] = build, mesh, line, says
+        here, found = (
+            [first + k for k, text in enumerate(lines) if text.rstrip().endswith(f"# {mark}")]
+            for mark in ("here", "found")
+        )
+        MISTAKES[build.__name__] = Mistake(build, mesh, *here, found, says)
         return build
 
     return register
@@ -72,7 +78,7 @@ def embedding_without_its_offset(mesh, wrong):
     def body(table, tokens):
         own = tokens - (0 if wrong else lax.axis_index("model") * len(table))  # here
         is_own = (own >= 0) & (own < len(table))
-        rows = jnp.where(is_own[:, None], table[jnp.clip(own, 0, len(table) - 1)], 0)
+        rows = jnp.where(is_own[:, None], table[jnp.clip(own, 0, len(table) - 1)], 0)  # found
         return lax.psum(rows, "model")
 
     return mapped(mesh, body, P("data"), (P("model"), 32, 8), (P("data"), 16, "int32"))
@@ -87,7 +93,7 @@ def labels_shifted_within_a_shard(mesh, wrong):
         edge = edge if wrong else lax.ppermute(edge, "seq", ring("seq", -1))  # here
         labels = jnp.concatenate([tokens[:, 1:], edge], 1)
 
-        chosen = jnp.take_along_axis(logits, labels[..., None], -1)
+        chosen = jnp.take_along_axis(logits, labels[..., None], -1)  # found
         return lax.pmean(chosen.mean(), "seq")
 
     cut = P(None, "seq")
@@ -215,7 +221,7 @@ def pipeline_that_runs_backwards(mesh, wrong):
     def send(h):
         return lax.ppermute(h, "stage", ring("stage", -1 if wrong else 1))  # here
 
-    return _pipeline(mesh, send, lambda outputs, count: outputs[-count:])
+    return _pipeline(mesh, send, lambda outputs, count: outputs[-count:])  # found
 
 
 @mistake("other values", stage=4)
@@ -239,7 +245,7 @@ def _sorted_experts(mesh, complete, restore):
     return mapped(mesh, body, P("data"), (P("data"), 32, 8), *weights)
 
 
-@mistake("cut along 'data'", data=2, model=4)
+@mistake("sharded along 'data'", data=2, model=4)
 def wrong_axis_while_tokens_are_sorted(mesh, wrong):
     def complete(rows):
         return lax.psum(rows, "data" if wrong else "model")  # here

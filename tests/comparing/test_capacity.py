@@ -1,4 +1,4 @@
-"""Tokens that are dropped at a capacity are no fault, and a capacity that drops none hides none."""
+"""Only `moe.route` is known to drop tokens on purpose. Any other capacity is a guess."""
 
 import jax
 import jax.numpy as jnp
@@ -52,9 +52,26 @@ def compared(layer, share, finish):
     return xlaops.compare(lambda mesh: mapped(mesh, body, P("i"), *operands), {"i": 4})
 
 
-@pytest.mark.parametrize("layer", LAYERS)
-def test_dropped_tokens_depend_on_the_mesh(layer):
+@pytest.mark.parametrize("layer", LAYERS[:-1])
+def test_a_hand_written_capacity_is_an_error_with_a_hint(layer):
     (finding,) = compared(layer, 1 / 4, jnp.tanh)
+    assert (finding.severity, finding.rule) == ("error", "wrong_value")
+    assert "Perhaps tokens beyond a capacity are dropped" in finding.message
+    assert "`# xlaops: accept[wrong_value]` on this line" in finding.fix
+    assert "capacity" in finding.source.code or 'mode="drop"' in finding.source.code
+
+
+def test_a_comment_accepts_a_hand_written_capacity():
+    def layer(x, experts, capacity, _):
+        return x * (jnp.cumsum(experts == 0) <= capacity)[:, None]  # xlaops: accept[wrong_value]
+
+    findings = compared(layer, 1 / 8, None)
+    assert not findings
+    assert [finding.rule for finding in findings.accepted] == ["wrong_value"]
+
+
+def test_the_drops_of_route_depend_on_the_mesh():
+    (finding,) = compared(by_our_route, 1 / 4, jnp.tanh)
     assert (finding.severity, finding.rule) == ("warning", "depends_on_mesh")
     assert "tokens beyond a capacity are dropped" in finding.message
 

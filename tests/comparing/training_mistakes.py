@@ -204,7 +204,7 @@ def exchange_undone_in_another_layout(mesh, wrong):
 
         gates = gates * 2
         gates = gates / gates.sum(-1, keepdims=True)
-        return jnp.einsum("te,etd->td", gates, rows)
+        return jnp.einsum("te,etd->td", gates, rows)  # found
 
     experts = (P("expert"), 8, 8, 16), (P("expert"), 8, 16, 8)
     return mapped(mesh, layer, P("expert"), (P("expert"), 16, 8), (P(), 8, 8), *experts)
@@ -271,7 +271,7 @@ def one_scale_for_shards_quantized_apart(mesh, wrong):
 def greedy_token_without_its_offset(mesh, wrong):
     def body(x, w):
         logits = x @ w
-        best, token = logits.max(-1), logits.argmax(-1)
+        best, token = logits.max(-1), logits.argmax(-1)  # found
         token += 0 if wrong else lax.axis_index("model") * w.shape[1]  # here
         best, token = lax.all_gather((best, token), "model")
         return jnp.take_along_axis(token, best.argmax(0)[None], 0)[0]
@@ -283,7 +283,7 @@ def greedy_token_without_its_offset(mesh, wrong):
 def attention_merged_without_its_weights(mesh, wrong):
     def body(q, k, v):
         scores = q @ k.T
-        own = jax.nn.softmax(scores) @ v
+        own = jax.nn.softmax(scores) @ v  # found
         logs = jax.nn.logsumexp(scores, -1, keepdims=True)
         weights = jnp.exp(logs) / lax.psum(jnp.exp(logs), "seq")
         return lax.pmean(own, "seq") if wrong else lax.psum(own * weights, "seq")  # here
@@ -308,7 +308,7 @@ def update_orthogonalized_on_each_shard(mesh, wrong):
 def recurrence_that_restarts_on_each_shard(mesh, wrong):
     def body(x, w):
         def run(start):
-            return lax.scan(lambda h, row: (jnp.tanh(h @ w + row),) * 2, start, x)
+            return lax.scan(lambda h, row: (jnp.tanh(h @ w + row),) * 2, start, x)  # found
 
         start = jnp.zeros_like(x[0])
         for _ in range(0 if wrong else lax.axis_size("seq") - 1):

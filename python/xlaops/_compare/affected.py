@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
-from xlaops._compare.locate.accounts import listed
+from xlaops._compare.locate.messages import listed
 
 MAX_NAMES = 5
 _KEY = re.compile(r"\[[^\]]*\]|\.?[^.[]+|.")

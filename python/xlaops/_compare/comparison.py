@@ -12,8 +12,8 @@ import numpy as np
 from xlaops._compare import affected, blind_spots
 from xlaops._compare.affected import Damage
 from xlaops._compare.blind_spots import BlindSpots
-from xlaops._compare.locate.accounts import listed
-from xlaops._compare.locate.locating import Cause, locate
+from xlaops._compare.locate.messages import listed
+from xlaops._compare.locate.search import Cause, locate
 from xlaops._compare.run import differences, draws, memory, widening
 from xlaops._compare.run.arguments import Arguments, Inputs
 from xlaops._compare.run.coverage import Coverage

@@ -20,6 +20,12 @@ from xlaops._jaxpr.primitives import ALL_GATHERS, PSUM_SCATTERS, PSUMS
 Rule = Callable[..., Any]
 
 
+def has_rule(primitive: Primitive) -> bool:
+    return any(
+        key in table for table in (_ELEMENTWISE, _OTHERS) for key in (primitive, primitive.name)
+    )
+
+
 def evaluate(equation: JaxprEqn, devices: Devices, operands: Sequence[Array]) -> list[Array] | None:
     """Returns the results, or None if no rule covers the equation. They may be read-only views."""
     primitive = equation.primitive

@@ -99,6 +99,16 @@ WITH_COMBINER = SCATTERS | Family(
 KERNELS = Family("pallas_call", "core_map", "mpmd_map")
 #: These read or write a mutable reference, which is their first operand.
 REFERENCE_ACCESSES = Family(p.get_p, p.swap_p, "addupdate")
+#: These change an array's type or shape, and keep its elements in order.
+CASTS = Family(p.convert_element_type_p, p.broadcast_in_dim_p, p.reshape_p, p.squeeze_p)
+#: These move elements to places that depend on the values of their operands.
+INDEXED_MOVES = Family(
+    *(p.gather_p, p.scatter_p, p.scatter_add_p, p.sort_p, p.ragged_all_to_all_p),
+    *(p.dynamic_slice_p, p.dynamic_update_slice_p, "xlaops_ragged_all_to_all"),
+    *("xlaops_take_rows", "xlaops_deliver", "xlaops_copy_rows", "xlaops_sum_copies"),
+)
+#: These return memory that nothing has written.
+UNINITIALIZED = Family("empty", p.empty2_p)
 #: These sum over a dimension that two operands share.
 PRODUCTS = Family(
     p.dot_general_p, p.conv_general_dilated_p, "ragged_dot_general", "xlaops_ragged_dot"

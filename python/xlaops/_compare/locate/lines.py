@@ -1,9 +1,12 @@
-"""Where in the user's program a value is made."""
+"""Identifies the place in the user's program at which a value is computed."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+from jax.extend.core import JaxprEqn
+
+from xlaops._compare.run import lost_lines
 from xlaops._diagnostics.locations import Location, Locator, Stack, is_users
 from xlaops._jaxpr import jaxprs, stacks
 
@@ -12,12 +15,14 @@ Phase = Literal["forward", "backward", "recomputed"]
 
 @dataclass(frozen=True, eq=False)
 class Line:
-    """A call in the source, reached in one way. Both programs share the object."""
+    """A call in the source, reached through one chain of callers. Both programs share it."""
 
     #: The user's line and then its callers.
     stack: Stack = ()
     phase: Phase = "forward"
-    #: The code and the instruction of the call.
+    #: Whether it is part of a backward rule that the user wrote.
+    is_in_backward_rule: bool = False
+    #: The code object and the bytecode offset of the call.
     call: Hashable = None
     #: The whole stack, with the frames of libraries.
     frames: Stack = ()
@@ -28,7 +33,7 @@ class Line:
 
 
 class Step(NamedTuple):
-    """One run of a loop's body."""
+    """One iteration of a loop."""
 
     loop: Line
     #: The row of the scanned arrays, so a backward pass has the numbers of its forward pass.
@@ -38,40 +43,49 @@ class Step(NamedTuple):
 
 
 class Lines:
+    """Hands out one `Line` object for each place, so that lines compare by identity."""
+
     def __init__(self, locator: Locator) -> None:
         self._locator, self.top = locator, Line()
         self._lines: dict[Hashable, Line] = {}
-        self._of_equations: dict[tuple[Line, Any], Line] = {}
+        self._of_equations: dict[tuple[Line, JaxprEqn], Line] = {}
 
-    def of(self, equation: Any, outer: Line) -> Line:
+    def of(self, equation: JaxprEqn, outer: Line) -> Line:
+        """Returns the line of an equation whose jaxpr is called from `outer`."""
         if (outer, equation) not in self._of_equations:
-            traceback = equation.source_info.traceback
+            traceback: Any = equation.source_info.traceback
             frames = zip(*traceback.raw_frames(), strict=True) if traceback else ()
-            # The instruction tells two calls on one line apart.
+            # The bytecode offset tells two calls on one line apart.
             own = tuple((code, at) for code, at in frames if is_users(code.co_filename))
             if own[:1] == (outer.call,):
-                # A jitted function of a library keeps the callers that it had when first traced.
+                # A library's jitted function keeps the callers that it had when first traced.
                 own = ()
-            key = own, outer.frames, _phase(equation, outer.phase)
+            phase = _phase(equation, outer.phase)
+            is_in_rule = outer.is_in_backward_rule or bool(
+                own and phase == "backward" and lost_lines.is_in_rule(equation)
+            )
+            key = own, outer.frames, phase, is_in_rule
             if key not in self._lines:
                 whole = stacks.stack_of(equation, outer.frames) if own else outer.frames
-                self._lines[key] = self._line(whole, key[2], own[0] if own else outer.call)
+                call = own[0] if own else outer.call
+                self._lines[key] = self._line(whole, phase, is_in_rule, call)
             self._of_equations[outer, equation] = self._lines[key]
         return self._of_equations[outer, equation]
 
-    def within(self, source: Location | None, outer: Line) -> Line:
-        """A line that no equation has, as if `outer` called it."""
+    def called_by(self, outer: Line, source: Location | None) -> Line:
+        """Returns a line that no equation has, as if `outer` called it."""
         frames = (source, *outer.frames) if source else outer.frames
-        return self._lines.setdefault((source, outer), self._line(frames, outer.phase, None))
+        line = self._line(frames, outer.phase, outer.is_in_backward_rule, None)
+        return self._lines.setdefault((source, outer), line)
 
-    def _line(self, frames: Stack, phase: Phase, call: Hashable) -> Line:
+    def _line(self, frames: Stack, phase: Phase, is_in_rule: bool, call: Hashable) -> Line:
         source = self._locator.locate(frames)
         stack = (source, *source.callers) if source else ()
-        return Line(stack, phase, call, tuple(dict.fromkeys(frames)))
+        return Line(stack, phase, is_in_rule, call, tuple(dict.fromkeys(frames)))
 
 
-def _phase(equation: Any, outer: Phase) -> Phase:
+def _phase(equation: JaxprEqn, outer: Phase) -> Phase:
     if jaxprs.is_backward(equation, outer == "backward"):
         return "backward"
-    is_again = "rematted_computation" in str(equation.source_info.name_stack)
-    return "recomputed" if is_again or outer != "forward" else "forward"
+    is_rematerialized = "rematted_computation" in str(equation.source_info.name_stack)
+    return "recomputed" if is_rematerialized or outer != "forward" else "forward"

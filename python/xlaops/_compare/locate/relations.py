@@ -1,7 +1,7 @@
-"""How the devices' values give one of the reference's.
+"""Works out how the devices' values combine into a value of the reference.
 
-Along each axis they are equal, or cut along a dimension, or parts of a sum, a maximum or a minimum.
-The whole may be off by a product of axis sizes, and may be in another order.
+Along each mesh axis they are replicated, or sharded along a dimension, or partial results of a sum,
+a maximum or a minimum. The whole may be scaled by a product of axis sizes, and may be reordered.
 """
 
 import itertools
@@ -9,156 +9,152 @@ import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Literal
 
 import numpy as np
 
-from xlaops._compare.locate.sketches import Moments, moments, projection
+from xlaops._compare.locate.fingerprints import Fingerprint, Moments, moments, projection
 from xlaops._jaxpr.device_arrays import Array, Devices
 
-_MAX_ARRANGEMENTS = 24
-_REORDERED = 0.01
+Reduction = Literal["sum", "maximum", "minimum"]
+#: Given the moments of a combined value, returns the values of the reference that may have them.
+LookUp = Callable[[Moments], Iterable[Fingerprint]]
+
+_MAX_LAYOUTS = 24
 _ONE = Fraction(1)
-
-
-class Sketch(NamedTuple):
-    """What is kept of a value of the reference."""
-
-    #: The line, the maker and the position among its results.
-    key: Hashable
-    shape: tuple[int, ...]
-    moments: Moments
-    projection: float
-    largest: float | None
+_REDUCE: dict[str, Callable[..., Array]] = {"sum": np.sum, "maximum": np.max, "minimum": np.min}
 
 
 @dataclass(frozen=True, slots=True)
 class Relation:
-    match: Sketch | None
-    #: The dimension that each axis cuts. None if the elements are not in the reference's order.
-    cuts: Mapping[Hashable, int] | None = field(default_factory=dict)
-    #: The axes along which the devices hold only parts, and of what.
-    parts: tuple[Hashable, ...] = ()
-    of: str = "sum"
-    #: The devices' whole over the reference's.
+    match: Fingerprint | None
+    #: The dimension that each axis shards, major axes first. None if the elements are reordered.
+    sharded_dims: Mapping[Hashable, int] | None = field(default_factory=dict)
+    #: The axes along which the devices hold partial results of `reduction`.
+    partial_axes: tuple[Hashable, ...] = ()
+    reduction: Reduction = "sum"
+    #: The devices' combined value over the reference's.
     factor: Fraction = _ONE
-    #: The work is shared out over the steps of a loop, as in a ring or a pipeline.
+    #: Whether the work is spread over the steps of a loop, as in a ring or a pipeline.
     is_staged: bool = False
 
 
-#: Given a candidate's moments, the values of the reference that might have them.
-LookUp = Callable[[Moments], Iterable[Sketch]]
+def subsets_of_varying_axes(array: Array, devices: Devices) -> list[tuple[int, ...]]:
+    """Returns those that are not empty, the smallest first."""
+    varying = [k for k in range(devices.rank) if array.shape[k] > 1]
+    return [s for n in range(len(varying)) for s in itertools.combinations(varying, n + 1)]
 
 
-class Relater:
+class RelationFinder:
     def __init__(self, sizes: Mapping[Hashable, int], tolerance: float) -> None:
+        """`sizes` has the manual axes. `tolerance` is relative, and applies to the moments."""
         self.sizes, self.tolerance = sizes, tolerance
         factors = {_ONE}
         for size in sizes.values():
-            factors = {each * Fraction(size) ** power for each in factors for power in (-1, 0, 1)}
-        # A sum that is repeated, and the square of a wrong gradient, give squares.
-        self._factors = sorted(factors | {each**2 for each in factors})
+            factors = {f * Fraction(size) ** power for f in factors for power in (-1, 0, 1)}
+        # A sum that is taken twice, and the square of a wrong gradient, give squared factors.
+        self._factors = sorted(factors | {factor**2 for factor in factors})
         self._floats = np.array(self._factors, float)
 
-    def relate(
+    def find(
         self,
         array: Array,
-        on: Devices,
-        paired: Sequence[Sketch],
+        sums: Moments,
+        devices: Devices,
+        likely: Sequence[Fingerprint],
         look_up: LookUp,
-        extreme: str | None,
-    ) -> tuple[Relation | None, Moments]:
-        """Also gives the moments of all devices' values together.
-
-        `paired` are the likely matches. `extreme` is "maximum" or "minimum", if it may be one.
-        """
-        own, loose = moments(array), None
-        for parts, of in self._ways(array, on, own, paired, extreme):
-            whole = _REDUCTIONS[of](array, axis=parts, keepdims=True) if parts else array
-            seen, names = moments(whole) if parts else own, tuple(on.names[k] for k in parts)
-            for k, match in enumerate(itertools.chain(paired, look_up(seen))):
-                factor = self.factor(seen, match.moments)
+        extreme: Reduction | None,
+    ) -> Relation | None:
+        """Tries the `likely` matches first. `extreme` says if it may be a maximum or a minimum."""
+        reordered = None
+        for axes, reduction in self._reductions(array, sums, devices, likely, extreme):
+            whole = _REDUCE[reduction](array, axis=axes, keepdims=True) if axes else array
+            combined = moments(whole) if axes else sums
+            names = tuple(devices.names[k] for k in axes)
+            for k, match in enumerate(itertools.chain(likely, look_up(combined))):
+                factor = self.factor(combined, match.moments)
                 # Among many scalars, some are bound to be a multiple of another.
-                is_telling = k < len(paired) or seen.is_distinctive
-                if factor and (is_telling or factor in (1, on.count(parts))):
-                    cuts, gap = self._nearest_cuts(whole, on, seen, match, factor)
-                    if gap <= 8 * self.tolerance:
-                        return Relation(match, cuts, names, of, factor), own
-                    # Another order is far off. What is only a little off has other elements.
-                    if gap > _REORDERED:
-                        loose = loose or Relation(match, None, names, of, factor)
-        return loose, own
+                is_credible = k < len(likely) or combined.is_distinctive
+                if factor and (is_credible or factor in (1, devices.count(axes))):
+                    dims, error = self._best_layout(whole, combined, devices, match, factor)
+                    if error <= 8 * self.tolerance:
+                        return Relation(match, dims, names, reduction, factor)
+                    # Another order is far off. A value that is slightly off has other elements.
+                    if error > min(0.01, 1e4 * self.tolerance):
+                        reordered = reordered or Relation(match, None, names, reduction, factor)
+        return reordered
 
-    def _ways(
-        self, array: Array, on: Devices, own: Moments, paired: Sequence[Sketch], extreme: str | None
-    ) -> list[tuple[tuple[int, ...], str]]:
-        """The axes that might hold parts, the likeliest first."""
-        varying = [k for k in range(on.rank) if array.shape[k] > 1]
-        subsets = [s for n in range(len(varying)) for s in itertools.combinations(varying, n + 1)]
-        ways = [(each, extreme) for each in subsets] if extreme else []
-        # However they are cut or summed, the total is the same. That spares most of the sums.
-        if not paired or any(self._has_total(own, each.moments) for each in paired):
-            ways += [(each, "sum") for each in subsets]
-        sizes = {each.moments.size for each in paired}
-        return sorted([((), "sum"), *ways], key=lambda w: own.size // on.count(w[0]) not in sizes)
+    def _reductions(
+        self,
+        array: Array,
+        sums: Moments,
+        devices: Devices,
+        likely: Sequence[Fingerprint],
+        extreme: Reduction | None,
+    ) -> list[tuple[tuple[int, ...], Reduction]]:
+        """Lists the ways to reduce over devices, first those that give a likely match's size."""
+        subsets = subsets_of_varying_axes(array, devices)
+        ways: list[tuple[tuple[int, ...], Reduction]] = [((), "sum")]
+        ways += [(axes, extreme) for axes in subsets] if extreme else []
+        # Summing over devices leaves the total as it is, so the total rules most matches out.
+        if not likely or any(self._has_total(sums, match.moments) for match in likely):
+            ways += [(axes, "sum") for axes in subsets]
+        sizes = {match.moments.size for match in likely}
+        return sorted(ways, key=lambda way: sums.size // devices.count(way[0]) not in sizes)
 
-    def _has_total(self, own: Moments, theirs: Moments) -> bool:
-        gaps = np.abs(own.total - self._floats * theirs.total)
-        return bool(gaps.min() <= 4 * self.tolerance * (own.squares**0.5 + abs(own.total)))
+    def _has_total(self, sharded: Moments, reference: Moments) -> bool:
+        gaps = np.abs(sharded.total - self._floats * reference.total)
+        return bool(gaps.min() <= 4 * self.tolerance * (sharded.squares**0.5 + abs(sharded.total)))
 
-    def factor(self, ours: Moments, theirs: Moments) -> Fraction | None:
-        """By which the same elements are scaled, if they are the same. They may be repeated."""
-        if not ours.squares or not theirs.squares:
-            return None if ours.squares or theirs.squares else _ONE
-        for repeats in {1: None, ours.size / theirs.size: None}:
-            if abs(ours.breadth / (repeats * theirs.breadth) - 1) > 2 * self.tolerance:
+    def factor(self, sharded: Moments, reference: Moments) -> Fraction | None:
+        """Returns the scale of `sharded` if it has the reference's elements, maybe repeated."""
+        if not sharded.squares or not reference.squares:
+            return None if sharded.squares or reference.squares else _ONE
+        for repeats in dict.fromkeys((1, sharded.size / reference.size)):
+            if abs(sharded.breadth / (repeats * reference.breadth) - 1) > 2 * self.tolerance:
                 continue
-            ratio = ours.absolute / (repeats * theirs.absolute)
+            ratio = sharded.absolute / (repeats * reference.absolute)
             nearest = int(np.abs(self._floats / ratio - 1).argmin())
             factor = self._floats[nearest]
-            gap = abs(ours.total - factor * repeats * theirs.total)
-            room = self.tolerance * ((max(repeats, 1) * ours.squares) ** 0.5 + abs(ours.total))
-            if abs(factor / ratio - 1) <= self.tolerance and gap <= room:
+            gap = abs(sharded.total - factor * repeats * reference.total)
+            scale = (max(repeats, 1) * sharded.squares) ** 0.5 + abs(sharded.total)
+            if abs(factor / ratio - 1) <= self.tolerance and gap <= self.tolerance * scale:
                 return self._factors[nearest]
         return None
 
-    def _nearest_cuts(
-        self, array: Array, on: Devices, seen: Moments, match: Sketch, factor: Fraction
+    def _best_layout(
+        self, array: Array, sums: Moments, devices: Devices, match: Fingerprint, factor: Fraction
     ) -> tuple[dict[Hashable, int], float]:
-        """The way to join the parts that comes nearest to the match, and its relative error."""
-        if seen.is_constant and match.moments.is_constant:
+        """Finds the sharded dimensions that best reproduce the match, and their relative error."""
+        if sums.is_constant and match.moments.is_constant:
             return {}, 0.0
-        local = array.shape[on.rank :]
-        varying = [k for k in range(on.rank) if array.shape[k] > 1]
-        if not varying and seen.size == match.moments.size:
-            arrangements: Iterable[list[list[int]]] = [[]]
+        local = array.shape[devices.rank :]
+        varying = [k for k in range(devices.rank) if array.shape[k] > 1]
+        layouts: Iterable[list[list[int]]] = []
+        if not varying and sums.size == match.moments.size:
+            layouts = [[]]
         elif len(local) == len(match.shape):
-            arrangements = _arrangements(on, varying, local, match.shape)
-        else:
-            arrangements = []
+            layouts = _layouts(devices, varying, local, match.shape)
         norm = float(factor) * match.moments.squares**0.5
         best: tuple[dict[Hashable, int], float] = {}, math.inf
-        for arrangement in itertools.islice(arrangements, _MAX_ARRANGEMENTS):
+        for layout in itertools.islice(layouts, _MAX_LAYOUTS):
             whole = array
-            for dimension, axes in enumerate(arrangement):
-                whole = on.gather(whole, axes, dimension)
-            gap = abs(projection(whole) - float(factor) * match.projection) / norm
-            if gap < best[1]:
-                best = {on.names[k]: d for d, axes in enumerate(arrangement) for k in axes}, gap
-            if gap <= 8 * self.tolerance:
+            for dimension, axes in enumerate(layout):
+                whole = devices.gather(whole, axes, dimension)
+            error = abs(projection(whole) - float(factor) * match.projection) / norm
+            if error < best[1]:
+                best = {devices.names[k]: d for d, axes in enumerate(layout) for k in axes}, error
+            if error <= 8 * self.tolerance:
                 break
         return best
 
 
-_REDUCTIONS: dict[str, Callable[..., Array]] = {"sum": np.sum, "maximum": np.max, "minimum": np.min}
-
-
-def _arrangements(
-    on: Devices, varying: list[int], local: Sequence[int], whole: Sequence[int]
+def _layouts(
+    devices: Devices, varying: list[int], local: Sequence[int], whole: Sequence[int]
 ) -> Iterator[list[list[int]]]:
-    """Each way to give the dimensions axes, in order, so that the parts fill the whole.
+    """Yields each assignment of ordered axes to dimensions by which the shards fill the whole.
 
-    Every varying axis must be used. One that does not vary may be, as for a broadcast value.
+    Every varying axis must be used. Any other may be, since a broadcast value has equal shards.
     """
 
     def choices(dimension: int, free: list[int]) -> Iterator[list[list[int]]]:
@@ -168,11 +164,11 @@ def _arrangements(
             return
         for count in range(len(free) + 1):
             for axes in itertools.permutations(free, count):
-                if local[dimension] * on.count(axes) == whole[dimension]:
+                if local[dimension] * devices.count(axes) == whole[dimension]:
                     rest = [k for k in free if k not in axes]
-                    yield from ([list(axes), *each] for each in choices(dimension + 1, rest))
+                    yield from ([list(axes), *later] for later in choices(dimension + 1, rest))
             if local[dimension] * 2**count >= whole[dimension]:
                 return
 
     if math.prod(local):
-        yield from choices(0, [*varying, *(k for k in range(on.rank) if k not in varying)])
+        yield from choices(0, [*varying, *(k for k in range(devices.rank) if k not in varying)])

@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 from jax.extend import source_info_util
-from jax.extend.core import ClosedJaxpr, Jaxpr, primitives
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, primitives
 
 from xlaops._diagnostics import locations
 from xlaops._diagnostics.locations import Location, is_users
@@ -48,6 +48,12 @@ def _with_own_lines(parameters: dict[str, Any], name: str) -> dict[str, Any]:
     if isinstance(rule, _RuleWithOwnLines) or not (path and is_users(path)):
         return parameters
     return {**parameters, name: _RuleWithOwnLines(rule)}
+
+
+def is_in_rule(equation: JaxprEqn) -> bool:
+    """Tells whether one of the user's derivative rules made the equation, under `rules_kept`."""
+    traceback: Any = equation.source_info.traceback
+    return bool(traceback) and _RuleWithOwnLines.call_wrapped.__code__ in traceback.raw_frames()[0]
 
 
 def rules_kept() -> AbstractContextManager[None]:
