@@ -1,18 +1,27 @@
 """Reports put together by hand, for what is made of a report: the gate, the screen and the page."""
 
+from xlaops._diagnostics.locations import Location
 from xlaops._inspect.report.report import Buffer, Collective, Cost, Memory, Moment, Report, Unseen
 
 MIB = 1 << 20
 CODE = "w = gather(w)\ny = total(x @ w)\nz = total(y * y)\n"
 
 
+def location(source):
+    """Reads `path:line`. A pytree path stays as it is."""
+    path, _, line = (source or "").rpartition(":")
+    return Location(path, int(line)) if line.isdecimal() else source
+
+
 def collective(source, kind="all-gather", axes=("fsdp",), mib=64, count=1, **fields):
     fields = {"shape": f"bf16[{mib},524288]", "seconds": mib * 1e-5, **fields}
-    return Collective(kind, (), bytes=mib * MIB, axes=axes, count=count, source=source, **fields)
+    return Collective(
+        kind, (), bytes=mib * MIB, axes=axes, count=count, source=location(source), **fields
+    )
 
 
 def buffer(source, mib, kind="temporary"):
-    return Buffer(mib * MIB, f"f32[{mib},262144]", source, kind)
+    return Buffer(mib * MIB, f"f32[{mib},262144]", location(source), kind)
 
 
 def report(collectives=(), buffers=(), limit=16384 * MIB, **fields):
@@ -50,4 +59,4 @@ def lines_of(folder, code=CODE, name="model.py"):
     """Writes a file, and gives the `path:line` of each line that is not empty."""
     folder.mkdir(exist_ok=True)
     (path := folder / name).write_text(code, encoding="utf-8")
-    return [f"{path}:{k}" for k, line in enumerate(code.split("\n"), 1) if line]
+    return [Location(str(path), k) for k, line in enumerate(code.split("\n"), 1) if line]

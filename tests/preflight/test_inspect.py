@@ -2,6 +2,7 @@
 
 import functools
 import types
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -89,11 +90,11 @@ def test_a_librarys_own_jit_is_seen_through(inspect):
 def test_a_weight_that_is_closed_over_keeps_its_sharding():
     def build(mesh):
         w = jax.device_put(jnp.ones((1024, 1024)), NamedSharding(mesh, P(None, "r")))
-        return lambda x: x @ w, (array(mesh, (8, 1024)),)
+        return lambda x: x @ w, (array(mesh, (8, 1024)),)  # closed over
 
     report = building.use(build, LINE, lambda fn, *args: inspection.inspect(fn, args, LINE), op="")
     assert report.buffers[0] == tpu.Buffer(
-        1 << 19, "f32[1024,128]", "closed-over array 0", "argument"
+        1 << 19, "f32[1024,128]", marked("closed over"), "argument"
     )
 
 
@@ -241,8 +242,9 @@ def test_a_pod_needs_no_devices(inspect):
 
 def test_a_library_of_layers_is_not_the_users_code_unless_it_is_all_of_it():
     def source(ops):
-        inside = [Frame("/env/site-packages/layers/dense.py", k, 1) for k in range(1, ops + 1)]
-        lines = Lines([Frame("train.py", 5, 0), *inside])
+        inside = [Frame("/env/site-packages/layers/dense.py", k, "", 1) for k in range(1, ops + 1)]
+        frames = [Frame("train.py", 5, "", 0), *inside]
+        lines = Lines(SimpleNamespace(frames=frames, origins=[(1, ""), (2, "")], results=[]))
         return lines.source(2), lines.callers(2)
 
     assert source(3) == ("train.py:5", ())

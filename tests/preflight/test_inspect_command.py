@@ -4,11 +4,10 @@ import json
 import os
 import re
 import sys
-from dataclasses import replace
 
 import pytest
 
-from preflight.made_reports import MIB, buffer, collective, lines_of, report
+from preflight.made_reports import MIB, buffer, collective, lines_of, location, report
 from xlaops import Finding, _cli
 from xlaops._cli import inspect
 from xlaops._inspect.report import saved
@@ -66,14 +65,14 @@ def test_a_large_report_takes_one_screen_and_loses_no_traffic(run):
     many = [collective(f"model.py:{k}", axes=(f"a{k % 9}",), mib=4) for k in range(1, 201)]
     _, out, _ = run(made=report(many, [buffer(f"model.py:{k}", k) for k in range(1, 99)]))
     assert len(out.splitlines()) <= 36
-    assert re.search(r"194 more +194 +776.0 MiB", out) and "model.py:98" in out
+    assert re.search(r"196 more +196 +784.0 MiB", out) and "model.py:98" in out
 
 
 def test_the_users_text_stays_text_on_a_terminal(run, monkeypatch):
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("COLUMNS", "200")
     name = "w['[/red] :smile: \x1b[2J']"
-    findings = (Finding("rule", "warning", name, "\x1b[2J.py:1"),)
+    findings = (Finding("rule", "warning", name, location("\x1b[2J.py:1")),)
     made = report([collective(None, axes=("[bold]",))], [buffer(name, 1)], findings=findings)
     _, out, _ = run(made=made)
     assert r"w['[/red] :smile: \x1b[2J']" in out and "[bold]" in out and "\x1b[2J" not in out
@@ -94,10 +93,11 @@ def test_the_files_are_written_though_the_reader_has_gone(run, tmp_path, monkeyp
     assert {each.name for each in tmp_path.iterdir()} == {"was.json", "page.html"}
 
 
-def test_a_chip_with_no_published_speeds_gets_no_time(run):
-    made = replace(report([collective(None, count=None, seconds=None)]), seconds=None)
+def test_the_first_line_has_the_utilization_and_no_axis_of_size_1(run):
+    made = report([collective(None, count=None)], mesh={"data": 1, "fsdp": 8}, utilization=0.412)
     _, out, _ = run(made=made)
-    assert "no estimate" in out and re.search(r"1\+ +64.0 MiB\n", out)
+    assert out.startswith("Fits on v5e:2x4, fsdp=8, at an estimated 41% utilization\n")
+    assert re.search(r"1\+ +64.0 MiB", out)
 
 
 @pytest.mark.parametrize(

@@ -2,9 +2,6 @@
 
 import html
 import re
-from dataclasses import replace
-
-import pytest
 
 from preflight.made_reports import buffer, collective, lines_of, report
 from xlaops import Finding
@@ -48,12 +45,10 @@ def test_a_file_from_windows_keeps_its_line_numbers(tmp_path):
     assert re.findall(r'"text"><code>(.*)</code>', text) == ["a = 'é'", "", "b = 2"]
 
 
-@pytest.mark.parametrize("collectives", [[], [collective(None, count=None, seconds=None)]])
-def test_a_chip_with_no_published_speeds_gets_no_time(collectives):
-    made = replace(report(collectives), seconds=None, compute_seconds=None, traffic_seconds=None)
-    text = page.render(made, "")
-    assert "No estimate" in text and "Traffic by axis" in text
-    assert not re.search(r"\d (us|ms|s)\b", text)
+def test_a_line_of_a_long_file_that_costs_next_to_nothing_is_left_out(tmp_path):
+    at = lines_of(tmp_path, "pass\n" * 1000)
+    text = page.render(report([collective(at[9], seconds=100.0), collective(at[499])]), "")
+    assert shown_lines(text) == list(range(7, 14))
 
 
 def test_units():

@@ -1,23 +1,25 @@
 """The one screen that `xlaops inspect` prints. The page and the JSON have what is cut from it."""
 
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from xlaops._cli import reporting
 from xlaops._cli.screen import FIT_COLOURS, Screen
 from xlaops._diagnostics import source_text, units
 from xlaops._inspect.report import totals
-from xlaops._inspect.report.report import Report
+from xlaops._inspect.report.report import Layer, Report
 from xlaops._inspect.report.totals import Traffic
 
-SHOWN_BUFFERS, SHOWN_AXES, SHOWN_LINES, SHOWN_UNSEEN = 3, 4, 6, 4
+SHOWN_BUFFERS, SHOWN_AXES, SHOWN_LINES, SHOWN_LAYERS, SHOWN_UNSEEN = 3, 4, 4, 10, 4
+#: A layer with less of the time and less of the memory is left to the page.
+MIN_LAYER_SHARE = 0.03
 MAX_NAME = 60
 
 
 def show(report: Report, options: Namespace, gate_outcome: str | None) -> None:
     screen = Screen()
     verdict = totals.VERDICTS[report.fits], f"bold {FIT_COLOURS[report.fits]}"
-    screen.line(verdict, f" on {totals.setting(report.topology, report.slices, report.mesh)}")
+    screen.line(verdict, f" {totals.headline(report)}")
     if report.step:
         called = source_text.label(report.step.source)
         earlier = "" if report.step.fits_before else "; a call before it runs short of memory"
@@ -25,6 +27,7 @@ def show(report: Report, options: Namespace, gate_outcome: str | None) -> None:
     _memory(screen, report)
     _time(screen, report)
     _traffic(screen, report)
+    _layers(screen, report)
     _unseen(screen, report)
     screen.line()
     reporting.print_findings(report.findings, options)
@@ -45,7 +48,7 @@ def _memory(screen: Screen, report: Report) -> None:
     rows = [
         (
             _end_of(source_text.label(buffer.source)),
-            _end_of(f"{copies} x " * (copies > 1) + buffer.shape),
+            _end_of(f"{copies} x {buffer.shape}" if copies > 1 else buffer.shape),
             units.size(buffer.bytes * copies),
         )
         for buffer, copies in totals.alike_buffers(report)[:SHOWN_BUFFERS]
@@ -55,32 +58,32 @@ def _memory(screen: Screen, report: Report) -> None:
 
 
 def _time(screen: Screen, report: Report) -> None:
-    screen.line()
-    work = units.flops(report.flops)
-    if report.seconds is None:
-        screen.line(("Time", "bold"), f": no estimate for this chip; {work} a device")
-        return
-    total, compute, traffic = (
-        units.duration(each or 0.0)
-        for each in (report.seconds, report.compute_seconds, report.traffic_seconds)
+    total, compute, traffic, hidden = (
+        units.duration(seconds or 0.0)
+        for seconds in (
+            *(report.seconds, report.compute_seconds),
+            *(report.traffic_seconds, report.hidden_seconds),
+        )
     )
-    parts = f"{compute} of compute ({work}) + {traffic} of traffic"
+    parts = f"{compute} of compute ({units.flops(report.flops)}) + {traffic} of traffic"
+    if report.hidden_seconds:
+        parts += f" - {hidden} hidden"
+    screen.line()
     screen.line(("Time", "bold"), f", an estimate: {total} a call = {parts}")
+    if seconds := sum(span.seconds for span in totals.host_copies(report)):
+        screen.detail(f"{units.duration(seconds)} of the traffic is to and from the host")
 
 
 def _traffic(screen: Screen, report: Report) -> None:
     if not report.collectives:
         screen.detail("no collectives")
         return
-    is_timed = report.seconds is not None
-    costs = (">runs", ">bytes", *[">time"] * is_timed)
 
     def cost(traffic: Traffic) -> Sequence[str]:
-        time = units.duration(traffic.seconds)
-        return traffic.count, units.size(traffic.bytes), *[time] * is_timed
+        return traffic.count, units.size(traffic.bytes), units.duration(traffic.seconds)
 
     def of_axes(traffic: Traffic) -> Sequence[str]:
-        kinds = ", ".join(sorted({each.kind for each in traffic.collectives}))
+        kinds = ", ".join(sorted({collective.kind for collective in traffic.collectives}))
         return traffic.axes_name, kinds, *cost(traffic)
 
     def of_line(traffic: Traffic) -> Sequence[str]:
@@ -93,11 +96,47 @@ def _traffic(screen: Screen, report: Report) -> None:
         (("by line", "collective", "axes"), totals.traffic_by_line(report), SHOWN_LINES, of_line),
     ):
         rows = list(map(row, groups[:shown]))
-        if rest := [each for group in groups[shown:] for each in group.collectives]:
+        if rest := [collective for group in groups[shown:] for collective in group.collectives]:
             blanks = [""] * (len(headings) - 1)
             rows.append((f"{len(groups) - shown} more", *blanks, *cost(Traffic(rest))))
         screen.line()
-        screen.table((*headings, *costs), rows)
+        screen.table((*headings, ">runs", ">bytes", ">time"), rows)
+
+
+def _layers(screen: Screen, report: Report) -> None:
+    """Shows the layers with the largest shares of time or memory, each below its parent."""
+
+    def share(layer: Layer) -> float:
+        # The arguments take no time, and have their line under "Memory".
+        memory = layer.bytes_at_peak / (report.memory.total or 1) if layer.seconds else 0.0
+        return max(layer.seconds / (report.seconds or 1), memory)
+
+    def rows(layers: Sequence[Layer], depth: int = 0) -> Iterator[tuple[int, Layer]]:
+        for layer in layers:
+            if share(layer) >= MIN_LAYER_SHARE:
+                yield depth, layer
+                # The parts of a layer with one line, or one that matters, would repeat its figures.
+                if sum(share(child) >= MIN_LAYER_SHARE for child in layer.children) > 1 or any(
+                    child.children for child in layer.children
+                ):
+                    yield from rows(layer.children, depth + 1)
+
+    def cells(depth: int, layer: Layer) -> Sequence[str]:
+        return (
+            "  " * depth + _end_of(layer.name),
+            _end_of(source_text.label(layer.source)) if layer.source and layer.children else "",
+            totals.percent(layer.seconds / (report.seconds or 1)),
+            *map(units.duration, (layer.compute_seconds, layer.traffic_seconds)),
+            units.size(layer.bytes_at_peak),
+        )
+
+    # A parent's share is at least its child's, and the sort is stable, so no parent is dropped.
+    every = list(rows(report.layers))
+    largest = sorted(range(len(every)), key=lambda k: -share(every[k][1]))[:SHOWN_LAYERS]
+    if largest:
+        screen.line()
+        headings = "by layer", "called at", ">of step", ">compute", ">traffic", ">at peak"
+        screen.table(headings, [cells(*every[k]) for k in sorted(largest)])
 
 
 def _unseen(screen: Screen, report: Report) -> None:
@@ -107,7 +146,7 @@ def _unseen(screen: Screen, report: Report) -> None:
     screen.line(("Not seen", "bold"))
     for message, alike in totals.grouped(report.unseen, lambda each: each.message).items():
         places = [source_text.label(each.source) for each in alike if each.source]
-        more = f" and {len(places) - SHOWN_UNSEEN} more" * (len(places) > SHOWN_UNSEEN)
+        more = f" and {len(places) - SHOWN_UNSEEN} more" if len(places) > SHOWN_UNSEEN else ""
         where = f"{', '.join(places[:SHOWN_UNSEEN])}{more}: " if places else ""
         screen.detail(f"{where}{message}", "dim")
 

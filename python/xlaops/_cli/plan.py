@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 SUMMARY = "Try every way to size a mesh's axes on a TPU slice, and rank the meshes."
 #: What only `xlaops inspect --json` prints, since it is long.
-DETAILS = ("collectives", "buffers", "costs", "timeline")
+DETAILS = ("collectives", "buffers", "costs", "timeline", "layers", "schedule")
 
 
 def declare(parser: ArgumentParser) -> None:

@@ -143,6 +143,10 @@ class Locator:
             self._found[stack] = Location(frame.path, frame.line, tuple(callers), inside)
         return self._found[stack]
 
+    def is_in_model(self, frame: Location) -> bool:
+        """Tells whether a frame is of the user's own files or the model's package."""
+        return not installed_package(frame.path) or not _depth((frame,), self._model_packages)
+
     @functools.cached_property
     def _model_packages(self) -> set[str | None]:
         """Adds packages for as long as one line, or none at all, stands for most of the program."""

@@ -8,7 +8,7 @@ from jax.sharding import Mesh
 
 from xlaops._check.check import findings_of_step
 from xlaops._diagnostics.findings import Findings
-from xlaops._inspect import lowering, rules
+from xlaops._inspect import layers, lowering, rules
 from xlaops._inspect.estimate import costs, memory, unseen
 from xlaops._inspect.estimate.timing import Timing
 from xlaops._inspect.lines import Lines
@@ -38,7 +38,7 @@ def _report(program: lowering.Program, partitioned: Partitioned, faults: Finding
         names = lowered.argument_names(program.lowered, program.names)
         pairs = zip(summary.arguments, names, strict=True)
         summary = summary._replace(arguments=[old._replace(name=name) for old, name in pairs])
-    lines = Lines(summary.frames, program.step.locator if program.step else None)
+    lines = Lines(summary, program.step)
     timing = Timing(summary, program.mesh, topology)
     slots = timing.slots()
     collectives = costs.collectives(timing, lines)
@@ -47,6 +47,7 @@ def _report(program: lowering.Program, partitioned: Partitioned, faults: Finding
     traffic = sum((cost.traffic_seconds for cost in by_line), 0.0)
     hidden = sum((cost.hidden_seconds for cost in by_line), 0.0)
     seconds = compute + traffic - hidden
+    tree = layers.Tree(summary, slots, lines)
     needed = memory.needed(summary, topology.chip.bytes_limit)
     report = Report(
         topology=str(topology),
@@ -68,8 +69,9 @@ def _report(program: lowering.Program, partitioned: Partitioned, faults: Finding
         hidden_seconds=hidden,
         utilization=costs.utilization(slots, timing, seconds),
         kernels=costs.kernels(slots, timing, lines),
-        schedule=costs.spans(slots, timing, lines),
+        schedule=costs.spans(slots, timing, lines, tree.names),
+        layers=tree.layers,
     )
-    evidence = rules.Evidence(report, summary, lines, lowered.parameters(program.lowered))
+    evidence = rules.Evidence(report, summary, lines, timing, slots, program.step)
     checked = () if faults is None else (*faults, *faults.accepted)
     return with_findings(report, *checked, *rules.waste(evidence))

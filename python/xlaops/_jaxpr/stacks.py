@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, primitives
 
 from xlaops._diagnostics import locations
 from xlaops._diagnostics.locations import Location, Locator, Stack
@@ -26,6 +26,20 @@ def locator_for(program: ClosedJaxpr | Jaxpr) -> Locator:
         )
 
     return Locator(all_stacks)
+
+
+def stacks_of_results(jaxpr: Jaxpr) -> list[Stack]:
+    """Returns the stack of the equation that makes each result, inside any `jit` that it calls."""
+    made: dict[int, Stack] = {}
+    results = {id(variable) for variable in jaxpr.outvars}
+    for equation in jaxpr.eqns:
+        if not results.isdisjoint(map(id, equation.outvars)):
+            inner: list[Stack] = [()] * len(equation.outvars)
+            if equation.primitive is primitives.jit_p:
+                inner = stacks_of_results(*walk.bodies(equation))
+            for variable, stack in zip(equation.outvars, inner, strict=True):
+                made[id(variable)] = stack + stack_of(equation)
+    return [made.get(id(variable), ()) for variable in jaxpr.outvars]
 
 
 def definition_of(traced: object) -> Location:

@@ -1,9 +1,12 @@
 //! A program as ops on arrays. Tuples, copies, calls and fusions are gone.
 
+use std::collections::HashMap;
+
 use serde::Serialize;
 
 use crate::array::Array;
 use crate::groups::Groups;
+use crate::places::Origins;
 use crate::proto;
 
 pub type ValueId = usize;
@@ -72,17 +75,18 @@ pub enum Phase {
     Recomputed,
 }
 
-/// Where an op comes from. Frame 0 is nowhere.
+/// Where an op comes from.
 #[derive(Clone, Copy, Debug, Default, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 #[serde(into = "(u32, Phase)")]
 pub struct Place {
-    pub frame: u32,
+    /// Counts from 1 into `Graph::origins`. 0 stands for an op with no stack frame.
+    pub origin: u32,
     pub phase: Phase,
 }
 
 impl From<Place> for (u32, Phase) {
     fn from(place: Place) -> Self {
-        (place.frame, place.phase)
+        (place.origin, place.phase)
     }
 }
 
@@ -146,6 +150,9 @@ pub struct Graph<'a> {
     pub ops: Vec<Op<'a>>,
     pub regions: Vec<Region>,
     pub groups: Vec<Groups>,
+    pub origins: Origins<'a>,
+    /// For a value whose sharding the program sets, the place of that constraint.
+    pub constraints: HashMap<ValueId, Place>,
 }
 
 impl<'a> Graph<'a> {

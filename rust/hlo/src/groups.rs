@@ -92,7 +92,7 @@ fn product(sizes: &[i64]) -> Option<i64> {
 }
 
 /// `arange(n).reshape(sizes).transpose(order).ravel()`.
-fn transposed(sizes: &[i64], order: &[i64], devices: usize) -> Option<Vec<i64>> {
+pub fn transposed(sizes: &[i64], order: &[i64], devices: usize) -> Option<Vec<i64>> {
     product(sizes).filter(|&total| total <= devices as i64)?;
     let identity: Vec<i64> = (0..sizes.len() as i64).collect();
     let order = if order.is_empty() { &identity } else { order };

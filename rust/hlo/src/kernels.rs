@@ -48,8 +48,13 @@ pub fn of(module: &Module, graph: &Graph, positions: &mut Positions, op: &Op) ->
         stated_flops: config::number(&call["cost_estimate"]["flops"]),
         stated_bytes: config::number(&call["cost_estimate"]["bytes_accessed"]),
         vmem_limit: config::number(&config["scoped_memory_configs"][0]["size"]),
-        communicates: call["has_communication"] == true,
+        communicates: communicates(module, op),
     }
+}
+
+/// Tells whether a kernel copies to other devices or signals them.
+pub fn communicates(module: &Module, op: &Op) -> bool {
+    config::parsed(module, op.raw)["custom_call_config"]["has_communication"] == true
 }
 
 /// Of a constant that is sharded, this gives the last device's shard. Under a causal mask, that

@@ -30,6 +30,10 @@ impl Positions {
             .collect()
     }
 
+    pub fn on_each_device(&mut self, graph: &Graph, scalar: ValueId) -> Option<Scalars> {
+        self.of(graph, scalar, 0)
+    }
+
     pub fn on_last_device(&mut self, graph: &Graph, scalar: ValueId) -> Option<i64> {
         self.of(graph, scalar, 0)?.last().copied()
     }
@@ -90,6 +94,7 @@ fn apply(op: &Op, a: i64, b: i64, c: i64) -> Option<i64> {
         ("divide", _) => a.checked_div(b),
         ("remainder", _) => a.checked_rem(b),
         ("and", _) => Some(a & b),
+        ("sign", _) => Some(a.signum()),
         ("minimum", _) => Some(a.min(b)),
         ("maximum", _) => Some(a.max(b)),
         ("clamp", _) => Some(b.max(a).min(c)),

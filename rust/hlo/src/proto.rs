@@ -13,6 +13,8 @@ pub struct Module {
     pub entry_id: i64,
     #[prost(message, optional, tag = "8")]
     pub aliases: Option<Aliases>,
+    #[prost(message, optional, tag = "12")]
+    pub result_sharding: Option<Sharding>,
     #[prost(message, optional, tag = "17")]
     pub stack_frames: Option<StackFrames>,
     #[prost(message, optional, tag = "18")]
@@ -67,6 +69,8 @@ pub struct Instruction {
     pub operand_ids: Vec<i64>,
     #[prost(int64, repeated, tag = "38")]
     pub called_ids: Vec<i64>,
+    #[prost(message, optional, boxed, tag = "40")]
+    pub sharding: Option<Box<Sharding>>,
     #[prost(bytes, tag = "43")]
     pub config: Vec<u8>,
     #[prost(message, repeated, tag = "49")]
@@ -107,6 +111,27 @@ pub struct Shape {
 pub struct Layout {
     #[prost(int64, tag = "8")]
     pub memory_space: i64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Sharding {
+    #[prost(int32, tag = "1")]
+    pub kind: i32,
+    #[prost(int64, repeated, tag = "3")]
+    pub tiles: Vec<i64>,
+    #[prost(int64, repeated, tag = "4")]
+    pub devices: Vec<i64>,
+    #[prost(message, repeated, tag = "5")]
+    pub elements: Vec<Sharding>,
+    #[prost(bool, tag = "6")]
+    pub replicates_last_dimension: bool,
+    #[prost(int64, repeated, tag = "9")]
+    pub iota_sizes: Vec<i64>,
+    #[prost(int64, repeated, tag = "10")]
+    pub iota_order: Vec<i64>,
+    /// A form with named axes, which stands in place of all the other fields.
+    #[prost(bytes, optional, tag = "14")]
+    pub named: Option<Vec<u8>>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -303,6 +328,8 @@ pub struct Donor {
 pub struct StackFrames {
     #[prost(bytes, repeated, tag = "1")]
     pub files: Vec<Vec<u8>>,
+    #[prost(bytes, repeated, tag = "2")]
+    pub functions: Vec<Vec<u8>>,
     #[prost(message, repeated, tag = "3")]
     pub locations: Vec<Location>,
     #[prost(message, repeated, tag = "4")]
@@ -313,6 +340,8 @@ pub struct StackFrames {
 pub struct Location {
     #[prost(uint32, tag = "1")]
     pub file: u32,
+    #[prost(uint32, tag = "2")]
+    pub function: u32,
     #[prost(uint32, tag = "3")]
     pub line: u32,
 }

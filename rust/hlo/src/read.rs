@@ -29,7 +29,7 @@ struct Scope {
 
 pub fn graph(module: &Module, devices: usize) -> Result<Graph<'_>> {
     let computations = module.computations.iter().map(|each| (each.id, each)).collect();
-    let graph = Graph { devices, ..Graph::default() };
+    let graph = Graph { devices, origins: places::Origins::new(module), ..Graph::default() };
     let mut reader = Reader { module, computations, graph, groups: Default::default(), size: 0 };
     reader.region(module.entry_id, Region { trips: Some(1), ..Region::default() }, 0)?;
     let mut graph = Graph { groups: reader.groups.into_list(), ..reader.graph };
@@ -111,6 +111,9 @@ impl<'a> Reader<'a> {
             let shape = shape(raw)?;
             let results = results.filter(|found| found.len() == array::leaf_count(shape));
             let results = results.ok_or_else(|| fault(raw, "does not fit its operands"))?;
+            if let ("copy", &[value]) = (raw.opcode.as_str(), &results[..]) {
+                places::note_constraint(&mut self.graph, raw, value);
+            }
             self.size += 1 + results.len();
             ensure(self.size < MAX_SIZE, || format!("it has more than {MAX_SIZE} ops and arrays"))?;
             done.insert(local(raw.id), (shape, results));
@@ -169,7 +172,7 @@ impl<'a> Reader<'a> {
             results,
             within: at.region,
             regions: Vec::new(),
-            place: places::of(raw),
+            place: graph.origins.place_of(raw),
             groups: 0,
             is_sum: false,
         });

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use serde::Serialize;
 
 use crate::Amount;
+use crate::flows::replicas::Replicas;
 use crate::graph::{Code, Graph, OpId, Place, RegionId};
 use crate::memory::steps::{self, StepId, Steps};
 use crate::products::{self, Product};
@@ -42,6 +43,8 @@ pub struct Step {
     /// What it reads and writes in the device's memory, or copies to or from the host.
     pub bytes: Amount,
     pub product: Option<Product>,
+    /// The devices that compute the same, as an index into `Summary::groups`.
+    pub replicas: Option<usize>,
     /// A collective's index in `Summary::transfers`, or a kernel's in `Summary::kernels`.
     pub call: Option<usize>,
     /// A loop's body and then its condition, or each branch.
@@ -59,6 +62,7 @@ pub fn region(
     fused: &Steps,
     order: &[StepId],
     calls: &HashMap<OpId, usize>,
+    replicas: &Replicas,
 ) -> Region {
     let mut positions = vec![0; order.len()];
     order.iter().enumerate().for_each(|(position, &step)| positions[step] = position);
@@ -92,6 +96,7 @@ pub fn region(
                 _ => step.moved,
             },
             product: products::of(graph, op).filter(|_| !step.is_early_cast),
+            replicas: op.results.first().and_then(|&result| replicas.of_value[result]),
             call: calls.get(&step.op).copied().filter(|_| !step.is_early_cast),
             regions: if step.is_early_cast { Vec::new() } else { op.regions.clone() },
             reads_carry: step.reads.iter().any(|&buffer| carries.is_read[buffer]),

@@ -1,7 +1,7 @@
 """Sorts a program's time and traffic by collective, line, kernel and moment, for its report."""
 
 import heapq
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from xlaops._diagnostics.locations import Location
@@ -44,10 +44,6 @@ def runs(collective: Collective) -> int:
     return 1 if collective.count is None else collective.count
 
 
-def seconds(traffic: Sequence[Collective]) -> float:
-    return sum(((each.seconds or 0.0) * runs(each) for each in traffic), 0.0)
-
-
 def by_line(slots: Sequence[Slot], lines: Lines, traffic: Sequence[Collective]) -> tuple[Cost, ...]:
     """Returns the cost of each line in each pass, dearest first."""
     scheduled = grouped(slots, lambda slot: _line(slot, lines))
@@ -69,7 +65,9 @@ def by_line(slots: Sequence[Slot], lines: Lines, traffic: Sequence[Collective]) 
 
 def utilization(slots: Sequence[Slot], timing: Timing, seconds: float) -> float:
     first_runs = (slot for slot in slots if slot.step.place[1] != "recomputed")
-    useful = sum(slot.task.flops * slot.runs for slot in first_runs)
+    useful = sum(
+        slot.task.flops * slot.runs / timing.summary.copies(slot.step) for slot in first_runs
+    )
     return useful / (timing.speeds.flops * seconds) if useful else 0.0
 
 
@@ -92,11 +90,23 @@ def kernels(slots: Sequence[Slot], timing: Timing, lines: Lines) -> tuple[Kernel
     return tuple(sorted(found, key=lambda kernel: -kernel.seconds * kernel.count))
 
 
-def spans(slots: Sequence[Slot], timing: Timing, lines: Lines) -> tuple[Span, ...]:
+def spans(
+    slots: Sequence[Slot], timing: Timing, lines: Lines, layers: Mapping[int, tuple[str, ...]]
+) -> tuple[Span, ...]:
+    """`layers` has the names of the layers round each origin."""
+
     def span(slot: Slot) -> Span:
         step, (source, phase) = slot.step, _line(slot, lines)
         shown = Span(
-            slot.start, slot.seconds, slot.hidden, "compute", step.name, slot.runs, source, phase
+            slot.start,
+            slot.seconds,
+            slot.hidden,
+            "compute",
+            step.name,
+            slot.runs,
+            source,
+            phase,
+            layers.get(step.place[0], ()),
         )
         if step.kind == "kernel":
             return replace(shown, name=timing.kernels[step.call].name)

@@ -27,23 +27,31 @@ def fits(memory: Memory) -> bool | None:
     return True if memory.total + memory.margin <= memory.limit else None
 
 
-def name_of(position: int, argument: Argument) -> str:
+def _has_name(argument: Argument) -> bool:
     # XLA makes up such a name for what has none from JAX.
-    if not argument.name or re.fullmatch(r"Arg_\d+\.\d+", argument.name):
+    return not re.fullmatch(r"(Arg_\d+\.\d+)?", argument.name)
+
+
+def name_of(position: int, argument: Argument) -> str:
+    if not _has_name(argument):
         return f"closed-over array {position}"
     # JAX escapes the quotes of a key.
     return argument.name.replace("\\'", "'")
 
 
 def buffers(summary: Summary, lines: Lines) -> tuple[Buffer, ...]:
-    found = [
-        Buffer(each.bytes, each.shape, name_of(k, each), "argument")
-        for k, each in enumerate(summary.arguments)
-    ]
-    for each in summary.fresh_results.values():
-        found.append(Buffer(each.bytes, each.shape, lines.source(each.place[0]), "result"))
-    for each in summary.temporaries:
-        found.append(Buffer(each.bytes, each.shape, lines.source(each.place[0]), "temporary"))
+    """Each has a line or a pytree path. Only a program with no line of the user's lacks both."""
+    found = []
+    for k, argument in enumerate(summary.arguments):
+        name = name_of(k, argument)
+        if not _has_name(argument):
+            name = lines.of_buffer(argument.place[0]) or name
+        found.append(Buffer(argument.bytes, argument.shape, name, "argument"))
+    for k, result in summary.fresh_results.items():
+        source = lines.of_result(k) or f"result[{k}]"
+        found.append(Buffer(result.bytes, result.shape, source, "result"))
+    for array in summary.temporaries:
+        found.append(Buffer(array.bytes, array.shape, lines.of_buffer(array.place[0]), "temporary"))
     return tuple(sorted((each for each in found if each.bytes), key=lambda each: -each.bytes))
 
 

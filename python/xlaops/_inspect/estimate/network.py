@@ -64,6 +64,13 @@ class Route:
         return tuple(name for name, a, b in sides if (a != b).any())
 
     @cached_property
+    def in_one_slice(self) -> "Route":
+        """Keeps of each group the devices in the slice of its first."""
+        slices = self._network.slices.tolist()
+        rows = (tuple(k for k in row if slices[k] == slices[row[0]]) for row in self.rows)
+        return Route(self._network, tuple(rows))
+
+    @cached_property
     def lanes(self) -> frozenset[str]:
         """Names the links that it uses: those along some sides, and those between slices."""
         network = self._network

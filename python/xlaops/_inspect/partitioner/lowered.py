@@ -1,6 +1,5 @@
 """What a `Lowered` knows of its program beside the text. JAX has no public way to most of it."""
 
-import math
 from typing import Any, NamedTuple
 
 import jax
@@ -21,14 +20,6 @@ class Request(NamedTuple):
     #: For each, whether the compiler chooses its sharding.
     open_arguments: list[bool]
     open_results: list[bool]
-
-
-class Parameter(NamedTuple):
-    """An argument of the whole program, before it is partitioned."""
-
-    elements: int
-    #: The axes that it is cut along. None if the compiler chooses.
-    axes: frozenset[str] | None
 
 
 def for_tpu(traced: Any) -> jax.stages.Lowered:
@@ -64,25 +55,11 @@ def _is_open(sharding: Any) -> bool:
     return not isinstance(sharding, Sharding)
 
 
-def parameters(lowered: jax.stages.Lowered) -> list[Parameter]:
-    """One for each of the module's. An argument that nothing uses has none."""
-    known = _known(lowered)
-    tokens = [Parameter(0, None)] * len(known["ordered_effects"])
-    pairs = zip(known["global_in_avals"], known["in_shardings"], strict=True)
-    return tokens + [Parameter(math.prod(getattr(a, "shape", ())), _axes(s)) for a, s in pairs]
-
-
 def argument_names(lowered: jax.stages.Lowered, inputs: list[str]) -> list[str]:
     """Names the module's parameters after the step's inputs. A token or a constant gets ''."""
     known, own = _known(lowered), jax.tree.leaves(lowered.args_info)
     every = [""] * (len(known["all_args_info"].in_avals) - len(own)) + inputs
     return [""] * len(known["ordered_effects"]) + [every[k] for k in sorted(known["kept_var_idx"])]
-
-
-def _axes(sharding: Any) -> frozenset[str] | None:
-    if not isinstance(sharding, NamedSharding) or _is_open(sharding):
-        return None
-    return frozenset(jax.tree.leaves(tuple(sharding.spec)))
 
 
 def partitions_in_python(lowered: jax.stages.Lowered) -> bool:

@@ -137,9 +137,10 @@ class _Child:
             raise UnsupportedJaxError.because(f"XLA refuses a trial program: {_one_line(answer)}")
         found = answer.summary
         sent = found.transfers
+        lines = [0, *(found.frames[frame - 1].line for frame, _ in found.origins)]
         seen = {
             "collectives": [(c.kind, c.shape, c.runs, found.groups[c.groups]) for c in sent],
-            "their lines": [found.frames[c.place[0] - 1].line for c in sent if c.place[0]],
+            "their lines": [lines[c.place[0]] for c in sent],
             "flops": [s.product.flops for r in found.regions for s in r.steps if s.product],
             "bytes of results": [each.bytes for each in found.results],
         }

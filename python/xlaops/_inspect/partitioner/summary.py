@@ -5,14 +5,20 @@ from typing import Any, Literal, NamedTuple
 from xlaops._inspect.report.report import Phase
 from xlaops._native import summarize_module
 
-#: The id of a stack frame, which is 0 for none, and a pass.
+#: An op's origin, which counts from 1 into `Summary.origins` and is 0 for none, and its pass.
 Place = tuple[int, Phase]
 
 
 class Frame(NamedTuple):
     file: str
     line: int
+    function: str
     caller: int
+
+
+class Hoisted(NamedTuple):
+    repeats: int | None
+    bytes: int
 
 
 class Transfer(NamedTuple):
@@ -28,6 +34,12 @@ class Transfer(NamedTuple):
     is_cut_again: bool
     is_widened: bool
     runs_needed: int | None
+    cause: Place | None
+    is_weight: bool
+    feeds_product: bool
+    kept_share: float | None
+    hoisted: Hoisted | None
+    factor_bytes: int | None
 
 
 class KernelArray(NamedTuple):
@@ -61,6 +73,7 @@ class Step(NamedTuple):
     after: list[int]
     bytes: int
     product: Product | None
+    replicas: int | None
     call: int
     regions: list[int]
     reads_carry: bool
@@ -77,6 +90,9 @@ class Array(NamedTuple):
     bytes: int
     place: Place
     gathered_layers: int
+    unpadded_bytes: int
+    steps: int
+    replicas: int | None
 
 
 class Argument(NamedTuple):
@@ -87,6 +103,8 @@ class Argument(NamedTuple):
     updated_by: int | None
     donated_to: int | None
     is_multiplied: bool
+    place: Place
+    replicas: int | None
 
 
 class Gap(NamedTuple):
@@ -97,6 +115,7 @@ class Gap(NamedTuple):
 
 class Summary(NamedTuple):
     frames: list[Frame]
+    origins: list[tuple[int, str]]
     groups: list[tuple[tuple[int, ...], ...]]
     transfers: list[Transfer]
     kernels: list[Kernel]
@@ -113,14 +132,22 @@ class Summary(NamedTuple):
         donated = {each.donated_to for each in self.arguments}
         return {k: each for k, each in enumerate(self.results) if k not in donated}
 
+    def copies(self, step: Step) -> float:
+        """Returns how many devices compute the same in this step, on average."""
+        if step.replicas is None:
+            return 1.0
+        rows = self.groups[step.replicas]
+        return sum(map(len, rows)) / len(rows)
+
 
 def summarize(module: bytes, devices: int) -> Summary:
     """Reads a serialized `HloModuleProto`. A `ValueError` says what is unreadable."""
     found = summarize_module(module, devices)
     return Summary(
         frames=[Frame(**fields) for fields in found["frames"]],
+        origins=found["origins"],
         groups=[tuple(map(tuple, rows)) for rows in found["groups"]],
-        transfers=[Transfer(**fields) for fields in found["transfers"]],
+        transfers=[_transfer(**fields) for fields in found["transfers"]],
         kernels=[_kernel(**fields) for fields in found["kernels"]],
         regions=[_region(**fields) for fields in found["regions"]],
         arguments=[Argument(**fields) for fields in found["arguments"]],
@@ -129,6 +156,10 @@ def summarize(module: bytes, devices: int) -> Summary:
         moments=found["moments"],
         gaps=[Gap(**fields) for fields in found["gaps"]],
     )
+
+
+def _transfer(hoisted: dict[str, Any] | None, **fields: Any) -> Transfer:
+    return Transfer(hoisted=Hoisted(**hoisted) if hoisted else None, **fields)
 
 
 def _kernel(arrays: list[dict[str, Any]], **fields: Any) -> Kernel:

@@ -10,12 +10,16 @@ import jinja2
 from xlaops._diagnostics import source_text, units
 from xlaops._diagnostics.findings import Finding
 from xlaops._diagnostics.locations import Location
-from xlaops._inspect.report import totals
+from xlaops._inspect.report import time_line, totals
 from xlaops._inspect.report.report import Phase, Report
 
 #: A longer file is shown only round the lines that cost something.
 WHOLE_FILE_LINES, CONTEXT_LINES = 150, 3
 SHOWN_BUFFERS, SHOWN_COLLECTIVES = 10, 200
+#: A layer, or a line of a longer file, with less of the time and of the memory is left out.
+MIN_SHARE = 0.001
+#: A layer with this share of the time is open from the start.
+OPEN_SHARE = 0.15
 #: Against a limit so many times the peak, the chart would be flat.
 FAR_LIMIT = 4
 
@@ -53,7 +57,7 @@ class Listing:
 
 @dataclass(frozen=True)
 class Bar:
-    """Seconds by pass, or bytes for a chip with no published figures."""
+    """The seconds of compute, or of the traffic along some axes, in each pass."""
 
     name: str
     parts: dict[Phase, float]
@@ -91,6 +95,7 @@ def render(report: Report, title: str, gate_outcome: str | None = None) -> str:
         label=source_text.label,
         axes=totals.axes_name,
         link=link,
+        percent=totals.percent,
         percent_of=lambda part, whole: f"{100 * part / (whole or 1):.2f}%",
     )
     peak, limit = report.memory.total, report.memory.limit or 0
@@ -100,7 +105,11 @@ def render(report: Report, title: str, gate_outcome: str | None = None) -> str:
         gate_outcome=gate_outcome,
         totals=totals,
         anchor=anchor,
-        is_timed=report.seconds is not None,
+        lanes=time_line.lanes(report.schedule),
+        end=time_line.end(report.schedule),
+        ticks=time_line.ticks(time_line.end(report.schedule)),
+        is_shown=lambda layer: _matters(report, layer.seconds, layer.bytes_at_peak),
+        open_seconds=OPEN_SHARE * (report.seconds or 0.0),
         chart_top=1.12 * (peak if limit > FAR_LIMIT * peak else max(peak, limit)),
         bars=list(_bars(report)),
         listings=[_listing(path, by_file[path]) for path in paths],
@@ -122,10 +131,15 @@ def _noted_lines(report: Report) -> dict[tuple[str, int], Line]:
         at = line(cost.source)
         at.flops += cost.flops
         at.traffic_bytes += cost.traffic_bytes
-        at.compute_seconds += cost.compute_seconds or 0.0
-        at.traffic_seconds += cost.traffic_seconds or 0.0
+        at.compute_seconds += cost.compute_seconds
+        at.traffic_seconds += cost.traffic_seconds
     for buffer in report.buffers:
         line(buffer.source).bytes_at_peak += buffer.bytes
+    noted = {
+        (path, number): at
+        for (path, number), at in noted.items()
+        if _is_short(path) or _matters(report, at.seconds, at.bytes_at_peak)
+    }
     for finding in report.findings:
         line(finding.source).findings.append(finding)
     for unseen in report.unseen:
@@ -133,9 +147,17 @@ def _noted_lines(report: Report) -> dict[tuple[str, int], Line]:
     return noted
 
 
+def _matters(report: Report, seconds: float, size: int) -> bool:
+    return seconds > MIN_SHARE * (report.seconds or 0.0) or size > MIN_SHARE * report.memory.total
+
+
+def _is_short(path: str) -> bool:
+    return len(linecache.getlines(path)) <= WHOLE_FILE_LINES
+
+
 def _listing(path: str, noted: Sequence[Line]) -> Listing:
     length, known = len(linecache.getlines(path)), {line.number: line for line in noted}
-    reach = length if length <= WHOLE_FILE_LINES else CONTEXT_LINES
+    reach = length if _is_short(path) else CONTEXT_LINES
     near = {n for k in known for n in range(max(k - reach, 1), min(k + reach, length) + 1)}
     runs = itertools.groupby(enumerate(sorted({*near, *known})), lambda pair: pair[1] - pair[0])
     stretches = [[known.get(n) or Line(path, n) for _, n in run] for _, run in runs]
@@ -143,13 +165,14 @@ def _listing(path: str, noted: Sequence[Line]) -> Listing:
 
 
 def _bars(report: Report) -> Iterator[Bar]:
-    is_timed = report.seconds is not None
-    if is_timed:
-        compute = dict.fromkeys(totals.PHASES, 0.0)
-        for cost in report.costs:
-            compute[cost.phase] += cost.compute_seconds or 0.0
-        yield Bar("compute", compute)
+    compute = dict.fromkeys(totals.PHASES, 0.0)
+    for cost in report.costs:
+        compute[cost.phase] += cost.compute_seconds
+    yield Bar("compute", compute)
+    if by_phase := totals.grouped(totals.host_copies(report), lambda span: span.phase):
+        seconds = {phase: sum(span.seconds for span in spans) for phase, spans in by_phase.items()}
+        yield Bar("to and from the host", seconds)
     for traffic in totals.traffic_by_axes(report):
-        during = {phase: traffic.during(phase) for phase in totals.PHASES}
-        parts = {phase: each.seconds if is_timed else each.bytes for phase, each in during.items()}
-        yield Bar(traffic.axes_name, parts)
+        yield Bar(
+            traffic.axes_name, {phase: traffic.during(phase).seconds for phase in totals.PHASES}
+        )

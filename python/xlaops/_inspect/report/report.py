@@ -93,6 +93,30 @@ class Cost:
 
 
 @dataclass(frozen=True)
+class Layer:
+    """What a part of the model costs in all passes of one call, with the parts inside it."""
+
+    #: That of a `jax.named_scope`, a class or a function. For a line it is `file:line`.
+    name: str
+    #: The line itself, or the one that calls the class or the function. None for a scope.
+    source: Location | None
+    flops: int
+    compute_seconds: float
+    traffic_seconds: float
+    #: The part of `traffic_seconds` that runs beside compute.
+    hidden_seconds: float
+    #: Of the arrays that it makes and that are alive at the peak.
+    bytes_at_peak: int
+    #: The slowest first. A line has none.
+    children: tuple["Layer", ...] = field(default=(), repr=False)
+
+    @property
+    def seconds(self) -> float:
+        """Its part of the report's `seconds`."""
+        return self.compute_seconds + self.traffic_seconds - self.hidden_seconds
+
+
+@dataclass(frozen=True)
 class Kernel:
     """A Pallas kernel as one line calls it in one pass. The figures are for one run."""
 
@@ -126,6 +150,8 @@ class Span:
     count: int
     source: Location | None
     phase: Phase
+    #: The names of the layers round it, from the outermost to its line.
+    layer: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -186,6 +212,8 @@ class Report:
     #: Useful flops over the bfloat16 flops that the device could do in `seconds`. Recomputed
     #: flops, and those that other devices repeat, are not useful.
     utilization: float | None = None
+    #: The outermost layers of the model, slowest first. One more holds the arguments.
+    layers: tuple[Layer, ...] = field(default=(), repr=False)
     #: Dearest first.
     kernels: tuple[Kernel, ...] = field(default=(), repr=False)
     #: The ops in the order of their starts. A long program is thinned to its 2,048 longest.

@@ -1,4 +1,4 @@
-"""A report's verdict and sums, which the screen, the page, the gate and `plan` share.
+"""A report's headline and sums, which the screen, the page, the gate and `plan` share.
 
 The command imports this before the user's file has set the environment, so it loads no JAX.
 """
@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, TypeVar
 from xlaops._diagnostics import units
 
 if TYPE_CHECKING:
-    from xlaops._inspect.report.report import Buffer, Collective, Phase, Report
+    from xlaops._inspect.report.report import Buffer, Collective, Phase, Report, Span
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
@@ -38,7 +38,6 @@ class Traffic:
 
     @property
     def seconds(self) -> float:
-        """0 for a chip with no published figures."""
         return sum((each.seconds or 0.0) * runs(each.count) for each in self.collectives)
 
     @property
@@ -72,7 +71,7 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
 
 
 def traffic_by(report: Report, key: Callable[[Collective], Hashable]) -> list[Traffic]:
-    """The slowest first, or the largest where no time is known."""
+    """Groups the collectives by a key, the slowest group first."""
     groups = map(Traffic, grouped(report.collectives, key).values())
     return sorted(groups, key=lambda each: (each.seconds, each.bytes), reverse=True)
 
@@ -83,6 +82,11 @@ def traffic_by_axes(report: Report) -> list[Traffic]:
 
 def traffic_by_line(report: Report) -> list[Traffic]:
     return traffic_by(report, lambda each: (each.source, each.kind, each.axes))
+
+
+def host_copies(report: Report) -> list[Span]:
+    """Returns the copies to and from the host's memory, which are traffic but no collectives."""
+    return [span for span in report.schedule if span.lane == "host"]
 
 
 def alike_buffers(report: Report) -> list[tuple[Buffer, int]]:
@@ -101,6 +105,19 @@ def slice_name(topology: str, slices: int) -> str:
 
 def setting(topology: str, slices: int, mesh: dict[str, int]) -> str:
     return f"{slice_name(topology, slices)}, {units.mesh(mesh)}"
+
+
+def headline(report: Report) -> str:
+    """Returns what follows the verdict: where the program runs, and how well it uses the chips."""
+    long_axes = units.mesh({name: size for name, size in report.mesh.items() if size > 1})
+    where = ", ".join(filter(None, [slice_name(report.topology, report.slices), long_axes]))
+    if not report.flops:
+        return f"on {where}"
+    return f"on {where}, at an estimated {percent(report.utilization or 0.0)} utilization"
+
+
+def percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.095 else f"{share:.1%}"
 
 
 def memory_need(report: Report) -> str:

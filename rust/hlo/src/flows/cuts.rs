@@ -1,6 +1,6 @@
-//! Whether each device keeps only its own piece of what it has gathered.
+//! How much of a gathered array a device goes on to use.
 
-use super::{Path, all_paths};
+use super::{Path, all_paths, enclosing, keeps_elements_apart};
 use crate::Amount;
 use crate::graph::{Code, Graph, Op, Use, ValueId};
 use crate::positions::Positions;
@@ -9,22 +9,24 @@ use crate::positions::Positions;
 struct Gathered {
     /// Where the gathered dimension is now, if that is known.
     dimension: Option<usize>,
-    /// No op has mixed its elements yet, so that a cut along any dimension wastes it.
+    /// No op has mixed its elements yet, so a slice along any dimension wastes the gather.
     is_unmixed: bool,
 }
 
+/// Tells whether each device keeps only its own shard of the gathered array, or of what is computed
+/// from it.
 pub fn is_cut_again(graph: &Graph, positions: &mut Positions, gather: &Op) -> bool {
     let dimension = gather.raw.dimensions.first().map(|&each| each as usize);
     let start = (gather.results[0], Gathered { dimension, is_unmixed: true });
     all_paths(graph, start, |value, state, used| {
         if let Some(values) = graph.renamed(used) {
-            return Path::GoesOn(values, state);
+            return Path::Continues(values, state);
         }
-        let Use::Input(user, position) = used else { return Path::Strays };
+        let Use::Input(user, position) = used else { return Path::Fails };
         let op = &graph.ops[user];
         let wastes = |cut: &(usize, _)| state.is_unmixed || state.dimension == Some(cut.0);
         if position == 0 && positions.cuts(graph, op).iter().any(wastes) {
-            return Path::Arrives;
+            return Path::Matches;
         }
         let next = Gathered {
             dimension: state.dimension.and_then(|each| carried(graph, op, position, value, each)),
@@ -32,14 +34,52 @@ pub fn is_cut_again(graph: &Graph, positions: &mut Positions, gather: &Op) -> bo
                 && (op.code.only_moves() || matches!(op.code, Code::AllGather | Code::Elementwise)),
         };
         if next.is_unmixed || next.dimension.is_some() {
-            Path::GoesOn(op.results.clone(), next)
+            Path::Continues(op.results.clone(), next)
         } else {
-            Path::Strays
+            Path::Fails
         }
     })
 }
 
-/// Where a dimension of an input is in the result, if the op treats each index along it apart.
+/// Returns the share of the gathered elements that is left, if every use selects from them or
+/// reduces them, as a slice, a lookup, a top-k or an argmax does.
+pub fn kept_share(graph: &Graph, gather: &Op) -> Option<f64> {
+    let mut kept = 0.0;
+    let all_shrink = all_paths(graph, (gather.results[0], ()), |value, (), used| {
+        if let Some(values) = graph.renamed(used) {
+            return Path::Continues(values, ());
+        }
+        let Use::Input(user, position) = used else { return Path::Fails };
+        let op = &graph.ops[user];
+        let left = op.results.iter().map(|&result| graph.array(result).elements()).max();
+        let selects = match op.code {
+            Code::Slice | Code::DynamicSlice | Code::Gather => position == 0,
+            Code::Other => op.raw.opcode == "topk" || op.raw.target.contains("TopK"),
+            code => code == Code::Reduce,
+        };
+        match left.filter(|&left| selects && left < graph.array(value).elements()) {
+            Some(left) => {
+                kept += left as f64 * runs_for_each(graph, op, gather);
+                Path::Matches
+            }
+            None if keeps_elements_apart(op.code) || op.raw.opcode == "sort" => {
+                Path::Continues(op.results.clone(), ())
+            }
+            None => Path::Fails,
+        }
+    });
+    let share = kept / graph.array(gather.results[0]).elements() as f64;
+    (all_shrink && share < 1.0).then_some(share)
+}
+
+/// Counts the runs of `user` for each run of `maker`. A loop of unknown length may run for ever.
+fn runs_for_each(graph: &Graph, user: &Op, maker: &Op) -> f64 {
+    let is_shared = |region| enclosing(graph, maker.within).any(|outer| outer == region);
+    let own = enclosing(graph, user.within).take_while(|&region| !is_shared(region));
+    own.map(|region| graph.regions[region].trips.map_or(f64::INFINITY, |n| n as f64)).product()
+}
+
+/// Finds a dimension of an input in the result, if the op treats each index along it separately.
 fn carried(graph: &Graph, op: &Op, position: usize, input: ValueId, at: usize) -> Option<usize> {
     let (before, after) = (&graph.array(input).sizes, &graph.array(*op.results.first()?).sizes);
     let (listed, dimension) = (&op.raw.dimensions, at as i64);

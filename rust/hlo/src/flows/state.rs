@@ -1,13 +1,13 @@
 //! Which results are new versions of arguments, and which take a donated argument's place.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::HashSet;
 
-use super::MAX_VISITS;
+use super::{breadth_first, weights};
 use crate::graph::{Code, ENTRY, Graph, ValueId};
 use crate::proto::Module;
 use crate::{Result, ensure};
 
-/// For each result, an argument.
+/// For each result of the program, the position of an argument.
 pub type Pairs = Vec<Option<usize>>;
 
 pub struct State {
@@ -46,27 +46,20 @@ pub fn of(module: &Module, graph: &Graph) -> Result<State> {
     Ok(State { updates, donations })
 }
 
-/// The nearest argument of a result's type from which it is made with no mixing of elements.
+/// Finds the nearest argument of a result's type from which it is computed element by element.
 fn updated(graph: &Graph, result: ValueId, taken: &mut HashSet<usize>) -> Option<usize> {
-    let (mut seen, mut waiting) = (HashSet::from([result]), VecDeque::from([result]));
-    while let Some(value) = waiting.pop_front().filter(|_| seen.len() < MAX_VISITS) {
-        let (op, index) = (graph.maker(value), graph.values[value].index);
-        if op.code == Code::Parameter && op.within == ENTRY {
-            if graph.array(value).has_type_of(graph.array(result)) && taken.insert(index) {
-                return Some(index);
-            }
-        } else {
-            waiting.extend(earlier(graph, value).into_iter().filter(|&each| seen.insert(each)));
-        }
-    }
-    None
+    breadth_first(result, |value| earlier(graph, value))
+        .filter(|&value| graph.array(value).has_type_of(graph.array(result)))
+        .filter_map(|value| weights::position_of_argument(graph, value))
+        .find(|&position| taken.insert(position))
 }
 
+/// Returns the values of which this one may be a new version.
 fn earlier(graph: &Graph, value: ValueId) -> Vec<ValueId> {
     let (op, index) = (graph.maker(value), graph.values[value].index);
     let root = |&region: &usize| graph.regions[region].roots[index];
     match op.code {
-        Code::Parameter => vec![graph.regions[op.within].arguments[index]],
+        Code::Parameter => Vec::from_iter(graph.regions[op.within].arguments.get(index).copied()),
         Code::Loop => vec![op.inputs[index], root(&op.regions[0])],
         Code::Branch => op.regions.iter().map(root).collect(),
         Code::Barrier | Code::Scatter | Code::AllGather => vec![op.inputs[index]],

@@ -3,27 +3,27 @@
 use super::{Path, all_paths};
 use crate::graph::{Code, Graph, Op, RegionId, Use};
 
-/// Whether its result is only ever used in a wider type.
+/// Tells whether its result is only ever used in a wider type.
 pub fn is_widened(graph: &Graph, sum: &Op) -> bool {
     let bits = graph.array(sum.results[0]).bits;
     all_paths(graph, (sum.results[0], ()), |_, (), used| {
         if let Some(values) = graph.renamed(used) {
-            return Path::GoesOn(values, ());
+            return Path::Continues(values, ());
         }
-        let Use::Input(user, position) = used else { return Path::Strays };
+        let Use::Input(user, position) = used else { return Path::Fails };
         let op = &graph.ops[user];
         let widens = op.code == Code::Convert && graph.array(op.results[0]).bits > bits;
         if widens && graph.array(op.results[0]).is_float() {
-            Path::Arrives
+            Path::Matches
         } else if passes_on(graph, op, position) || op.code.is_collective() {
-            Path::GoesOn(op.results.clone(), ())
+            Path::Continues(op.results.clone(), ())
         } else {
-            Path::Strays
+            Path::Fails
         }
     })
 }
 
-/// The body of the loop over whose steps its results are only added up.
+/// Returns the body of a loop that does nothing with this sum but add it up over its steps.
 pub fn accumulating_loop(graph: &Graph, sum: &Op) -> Option<RegionId> {
     let mut found = None;
     // The state is the loop whose steps lie along the first dimension, once that has ended.
@@ -31,10 +31,12 @@ pub fn accumulating_loop(graph: &Graph, sum: &Op) -> Option<RegionId> {
         Use::Root(body, position) => match (graph.loop_of(body), carry(graph, body, position)) {
             (Some(_), Some(Carry::Total)) => {
                 found = Some(body);
-                Path::Arrives
+                Path::Matches
             }
-            (Some(op), Some(Carry::Stack)) => Path::GoesOn(vec![op.results[position]], Some(body)),
-            _ => Path::Strays,
+            (Some(op), Some(Carry::Stack)) => {
+                Path::Continues(vec![op.results[position]], Some(body))
+            }
+            _ => Path::Fails,
         },
         Use::Input(user, position) => {
             let op = &graph.ops[user];
@@ -42,11 +44,11 @@ pub fn accumulating_loop(graph: &Graph, sum: &Op) -> Option<RegionId> {
             let is_reduced = is_summed && op.code == Code::Reduce;
             if is_reduced && stacked.is_some() && op.raw.dimensions.contains(&0) {
                 found = stacked;
-                Path::Arrives
+                Path::Matches
             } else if passes_on(graph, op, position) || adds(op) || is_summed {
-                Path::GoesOn(op.results.clone(), stacked)
+                Path::Continues(op.results.clone(), stacked)
             } else {
-                Path::Strays
+                Path::Fails
             }
         }
     });
@@ -58,24 +60,24 @@ enum Carry {
     Stack,
 }
 
-/// What a part of a loop's state is, if no step looks at it.
+/// Tells whether a loop's carry is a running total or a stack, provided that no step reads it.
 fn carry(graph: &Graph, body: RegionId, position: usize) -> Option<Carry> {
     graph.loop_of(body)?;
     let mut kind = Carry::Total;
     let start = (graph.regions[body].parameters[position], ());
     let is_unread = all_paths(graph, start, |_, (), used| match used {
-        Use::Root(..) if used == Use::Root(body, position) => Path::Arrives,
+        Use::Root(..) if used == Use::Root(body, position) => Path::Matches,
         Use::Input(user, 0) if graph.ops[user].code == Code::Update => {
             kind = Carry::Stack;
-            Path::GoesOn(graph.ops[user].results.clone(), ())
+            Path::Continues(graph.ops[user].results.clone(), ())
         }
         Use::Input(user, _)
             if adds(&graph.ops[user])
                 || matches!(graph.ops[user].code, Code::Reshape | Code::Convert) =>
         {
-            Path::GoesOn(graph.ops[user].results.clone(), ())
+            Path::Continues(graph.ops[user].results.clone(), ())
         }
-        _ => Path::Strays,
+        _ => Path::Fails,
     });
     is_unread.then_some(kind)
 }
@@ -84,7 +86,7 @@ fn adds(op: &Op) -> bool {
     matches!(op.raw.opcode.as_str(), "add" | "subtract")
 }
 
-/// Whether the op only moves, stacks or scales this input.
+/// Tells whether the op only moves, stacks or scales this input.
 fn passes_on(graph: &Graph, op: &Op, position: usize) -> bool {
     let is_scalar = |position: usize| {
         op.inputs.get(position).is_some_and(|&value| {

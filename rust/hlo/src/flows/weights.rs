@@ -1,11 +1,12 @@
 //! Arguments as the program's weights: which are multiplied, and which arrays hold them gathered.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::HashSet;
 
-use super::MAX_VISITS;
+use super::state::State;
+use super::{breadth_first, elementwise_users, propagate};
 use crate::graph::{Code, ENTRY, Graph, Op, Use, ValueId};
 
-/// The value of which this is a piece, a cast or a rearrangement.
+/// Returns the value of which this is a slice, a cast or a rearrangement.
 fn source(graph: &Graph, value: ValueId) -> Option<ValueId> {
     let op = graph.maker(value);
     let is_moved = op.code.only_moves() || op.code == Code::Broadcast;
@@ -15,18 +16,40 @@ fn source(graph: &Graph, value: ValueId) -> Option<ValueId> {
     graph.original(value)
 }
 
-/// A value and its sources, back to where it was computed or passed in.
+/// Yields a value and its sources, back to where it was computed or passed in.
 pub fn sources(graph: &Graph, value: ValueId) -> impl Iterator<Item = ValueId> {
     std::iter::successors(Some(value), |&value| source(graph, value))
 }
 
-fn argument(graph: &Graph, value: ValueId) -> Option<usize> {
-    let first = sources(graph, value).last()?;
-    let op = graph.maker(first);
-    (op.code == Code::Parameter && op.within == ENTRY).then(|| graph.values[first].index)
+pub fn position_of_argument(graph: &Graph, value: ValueId) -> Option<usize> {
+    let op = graph.maker(value);
+    (op.code == Code::Parameter && op.within == ENTRY).then(|| graph.values[value].index)
 }
 
-/// The arguments that a product, a kernel or a lookup reads.
+/// Returns the argument of which this value is a slice, a cast or a rearrangement.
+fn argument(graph: &Graph, value: ValueId) -> Option<usize> {
+    position_of_argument(graph, sources(graph, value).last()?)
+}
+
+/// Tells for each value whether a product or a lookup went into it. None goes into a weight,
+/// however it is cast or quantized.
+pub fn activations(graph: &Graph) -> Vec<bool> {
+    use Code::*;
+    propagate(graph, |value, operands: &[bool]| {
+        let is_computed =
+            matches!(graph.maker(value).code, Product | RaggedProduct | Kernel | Gather);
+        graph.array(value).elements() > 1 && (is_computed || operands.contains(&true))
+    })
+}
+
+/// Tells whether a value goes into the new version of an argument, as an optimizer's update does.
+pub fn is_update(graph: &Graph, value: ValueId, state: &State) -> bool {
+    let is_state = |used: &Use| matches!(*used, Use::Root(ENTRY, k) if state.updates[k].is_some());
+    breadth_first(value, |value| elementwise_users(graph, value))
+        .any(|value| graph.values[value].uses.iter().any(is_state))
+}
+
+/// Returns the arguments that a product, a kernel or a lookup reads.
 pub fn multiplied(graph: &Graph) -> HashSet<usize> {
     use Code::*;
     let readers = graph.ops.iter();
@@ -34,7 +57,7 @@ pub fn multiplied(graph: &Graph) -> HashSet<usize> {
     readers.flat_map(|op| &op.inputs).filter_map(|&input| argument(graph, input)).collect()
 }
 
-/// Whether the rows of an argument, perhaps scaled or shifted, are all multiplied by one weight.
+/// Tells whether the rows of an argument, perhaps scaled or shifted, are all multiplied by one weight.
 pub fn is_batch(graph: &Graph, parameter: ValueId) -> bool {
     let own = graph.values[parameter].index;
     any_use(graph, parameter, |op, position| match (op.code, position) {
@@ -50,28 +73,21 @@ pub fn is_batch(graph: &Graph, parameter: ValueId) -> bool {
     })
 }
 
-/// Of a value, or of what is computed from it element by element.
+/// Looks at the uses of a value, and of what is computed from it element by element.
 fn any_use(graph: &Graph, start: ValueId, is_wanted: impl Fn(&Op, usize) -> bool) -> bool {
-    let (mut seen, mut waiting) = (HashSet::from([start]), VecDeque::from([start]));
-    while let Some(value) = waiting.pop_front().filter(|_| seen.len() < MAX_VISITS) {
-        for &used in &graph.values[value].uses {
-            let mut next = graph.renamed(used).unwrap_or_default();
-            if let Use::Input(user, position) = used {
-                let op = &graph.ops[user];
-                if is_wanted(op, position) {
-                    return true;
-                }
-                if matches!(op.code, Code::Elementwise | Code::Convert | Code::AllGather) {
-                    next.extend(&op.results);
-                }
-            }
-            waiting.extend(next.into_iter().filter(|&each| seen.insert(each)));
-        }
-    }
-    false
+    let next = |value: ValueId| {
+        let mut users = elementwise_users(graph, value);
+        // These would move the first dimension, which holds the rows.
+        users.retain(|&user| {
+            !matches!(graph.maker(user).code, Code::Reshape | Code::Transpose | Code::DynamicSlice)
+        });
+        users
+    };
+    let mut uses = breadth_first(start, next).flat_map(|value| &graph.values[value].uses);
+    uses.any(|&used| matches!(used, Use::Input(user, k) if is_wanted(&graph.ops[user], k)))
 }
 
-/// How many layers' gathered weights an array holds: 0, 1, or the steps of a loop over it.
+/// Counts the layers whose gathered weights an array holds: 0, 1, or the steps of a loop over it.
 pub fn gathered_layers(graph: &Graph, value: ValueId) -> u64 {
     let is_gathered = |value| {
         argument(graph, value).is_some()
@@ -94,7 +110,7 @@ pub fn gathered_layers(graph: &Graph, value: ValueId) -> u64 {
     if inside.iter().any(is_sliced) { first_size(graph, value) } else { 1 }
 }
 
-/// What each step writes into this result of a loop.
+/// Returns what each step writes into this result of a loop.
 pub fn stacked(graph: &Graph, value: ValueId) -> Option<ValueId> {
     let op = graph.maker(value);
     (op.code == Code::Loop).then_some(())?;
@@ -102,6 +118,6 @@ pub fn stacked(graph: &Graph, value: ValueId) -> Option<ValueId> {
     (last.code == Code::Update).then(|| last.inputs[1])
 }
 
-fn first_size(graph: &Graph, value: ValueId) -> u64 {
+pub fn first_size(graph: &Graph, value: ValueId) -> u64 {
     graph.array(value).sizes.first().map_or(1, |&size| size as u64)
 }

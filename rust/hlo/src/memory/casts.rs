@@ -52,19 +52,19 @@ fn only_cast(graph: &Graph, parameter: ValueId) -> Option<Vec<ValueId>> {
     let holds = all_paths(graph, (parameter, ()), |value, (), used| {
         passed.push(value);
         if let Some(values) = graph.renamed(used) {
-            return Path::GoesOn(values, ());
+            return Path::Continues(values, ());
         }
         match used {
             Use::Input(user, 0) => match &graph.ops[user] {
                 op if op.code == Code::Convert && graph.array(op.results[0]).dtype == "bf16" => {
-                    Path::Arrives
+                    Path::Matches
                 }
                 op if op.code.only_moves() && op.code != Code::Convert => {
-                    Path::GoesOn(op.results.clone(), ())
+                    Path::Continues(op.results.clone(), ())
                 }
-                _ => Path::Strays,
+                _ => Path::Fails,
             },
-            _ => Path::Strays,
+            _ => Path::Fails,
         }
     });
     holds.then_some(passed)

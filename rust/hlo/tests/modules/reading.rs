@@ -40,7 +40,8 @@ fn collectives_have_their_kinds_counts_and_places() {
     assert_eq!(rows.collect::<Vec<_>>(), expected);
     let sum = &found.transfers[1];
     assert_eq!((sum.place.phase, sum.runs_needed), (Phase::Backward, Some(1)));
-    assert_eq!(found.frames[sum.place.frame as usize - 1].line, 7);
+    let (frame, _) = found.origins[sum.place.origin as usize - 1];
+    assert_eq!(found.frames[frame as usize - 1].line, 7);
     let body = &found.regions[1];
     let flops: Amount = body.steps.iter().filter_map(|step| step.product).map(|p| p.flops).sum();
     assert_eq!((body.trips, flops), (Some(5), 2 * 128 * 128 * 128));
