@@ -55,6 +55,15 @@ def test_an_unhashable_wrapper_keeps_its_donation_and_its_shardings():
     assert [(each.source, each.bytes) for each in report.buffers] == [("state['w']", 1 << 20)]
 
 
+@pytest.mark.parametrize(
+    "options", [{"inline": True}, {"compiler_options": {"xla_embed_ir_in_executable": False}}]
+)
+def test_a_jit_that_must_be_the_outermost_keeps_its_body_and_its_donation(options):
+    jitted = jax.jit(lambda x: jnp.sin(x), donate_argnums=0, **options)
+    (equation,) = traced(lambda x: jitted(x), X).jaxpr.eqns
+    assert equation.params["donated_invars"] == (True,)
+
+
 @pytest.fixture
 def nnx():
     # Flax 0.12 cannot be imported under jax 0.12.2.

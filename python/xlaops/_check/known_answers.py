@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.sharding import AbstractMesh, PartitionSpec
+from jax.sharding import AbstractMesh, AxisType, PartitionSpec
 
 from xlaops._check.program import findings_of
 from xlaops._jax.self_test import KnownAnswers
@@ -56,7 +56,7 @@ def programs() -> KnownAnswers:
 
 def _rules(body: Any, out_specs: PartitionSpec = _SHARDED, check_vma: bool = False) -> list[str]:
     """Returns the rules that the body breaks on four devices, or that it was not followed."""
-    mesh = AbstractMesh((4,), ("i",))
+    mesh = AbstractMesh((4,), ("i",), (AxisType.Auto,))
     mapped = jax.shard_map(
         body, mesh=mesh, in_specs=_SHARDED, out_specs=out_specs, check_vma=check_vma
     )

@@ -6,7 +6,7 @@ import sys
 
 import jax
 from jax.extend.core import JaxprEqn, Primitive
-from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
 
 from xlaops._jaxpr.jaxprs import type_of
 
@@ -28,7 +28,7 @@ def is_foreign(primitive: Primitive) -> bool:
 
 def is_local(equation: JaxprEqn) -> bool:
     """Lowers the equation alone, for two devices and with no named axis, and reads the result."""
-    replicated = NamedSharding(AbstractMesh((2,), ("devices",)), PartitionSpec())
+    replicated = NamedSharding(AbstractMesh((2,), ("devices",), (AxisType.Auto,)), PartitionSpec())
     try:
         avals = map(type_of, equation.invars)
         operands = [jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=replicated) for x in avals]

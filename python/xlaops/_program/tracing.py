@@ -19,6 +19,7 @@ from jax.sharding import Mesh, NamedSharding
 from xlaops._diagnostics import locations
 from xlaops._diagnostics.locations import Location, Locator
 from xlaops._fake_devices import unallocated
+from xlaops._jax import nested_jit
 from xlaops._jaxpr import stacks
 from xlaops._native import TensorSpec, refusal
 from xlaops._program import failures, nnx_state
@@ -151,7 +152,8 @@ class Call:
 
         # JAX caches a trace by its function, so each attempt needs a new one.
         def step(*tracers: Any) -> list[Any]:
-            results = self._run(tracers)
+            with nested_jit.kept_whole():
+                results = self._run(tracers)
             result_names[:] = results
             return list(results.values())
 
