@@ -2,6 +2,8 @@
 
 PYTHON ?= python3
 VENV ?= .venv
+# A series of JAX such as 0.11, for a new VENV. The default is the newest that PYTHON can have.
+JAX ?=
 BIN := $(abspath $(VENV))/bin
 FUZZ_SECONDS ?= 600
 SWEEP_TRIALS ?= 10000
@@ -29,7 +31,7 @@ build: $(VENV)/built
 $(VENV)/ready: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --upgrade 'pip>=25.1'
-	$(BIN)/python -m pip install --quiet --group dev
+	$(BIN)/python -m pip install --quiet --group dev $(if $(JAX),'jax==$(JAX).*')
 	touch $@
 
 $(VENV)/built: $(VENV)/ready $(RUST_SOURCES) Cargo.toml Cargo.lock

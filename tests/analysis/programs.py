@@ -375,7 +375,9 @@ DIVERGENT = {
 }
 MAYBE_DIVERGENT = {
     "a sum by a ring": when(lambda x: local(ring_sum(x))),
-    "a function of the position that we cannot work out": when(lambda x: jnp.cos(me()) > 2),
+    "a function of the position that we cannot work out": when(
+        lambda x: lax.lgamma(me() + 1.0) > 9
+    ),
     "zero times a value is zero": when(lambda x: (0 * x).sum() == 0),
     "zero times a value, as a flag": when(lambda x: (0 * x).sum().astype(bool)),
     "a position that was sent": when(lambda x: swap(jnp.arange(4))[0] == me()),

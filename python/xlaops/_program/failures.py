@@ -1,6 +1,6 @@
-"""What JAX was doing when it refused to trace a program, read from the error's frames.
+"""Reads from an error's frames what JAX was doing when it refused to trace a program.
 
-If a version of JAX names its variables otherwise, these find nothing, and its own error stands.
+If a version of JAX gives its variables other names, these find nothing, and its own error stands.
 """
 
 import os
@@ -24,13 +24,13 @@ MAX_WIDTH = 400
 class Call(NamedTuple):
     function: str
     arguments: dict[str, Any]
-    #: Of the named axes around it.
+    #: The size of each named axis around it.
     sizes: dict[Hashable, int]
     source: Location
 
 
 def frames_of_failure(fail: Callable[[], object]) -> Frames:
-    """Runs `fail` for its frames, outermost first, with those that JAX would hide."""
+    """Runs `fail`, and returns its frames, outermost first, with those that JAX hides."""
     config: Any = jax.config
     setting = config.jax_traceback_filtering
     config.update("jax_traceback_filtering", "off")
@@ -44,7 +44,7 @@ def frames_of_failure(fail: Callable[[], object]) -> Frames:
 
 
 def summary(error: BaseException) -> str:
-    """The error's type and the start of its message."""
+    """Returns the error's type and the start of its message."""
     first = f"{type(error).__name__}: {error}".splitlines()[0].rstrip(": .")
     return textwrap.shorten(first, MAX_WIDTH)
 
@@ -55,7 +55,7 @@ def is_in(frame: FrameType, *path: str) -> bool:
 
 
 def failed_collective(frames: Frames, functions: Collection[str]) -> Call | None:
-    """The call of one of these `lax` functions that the failure is inside."""
+    """Returns the call of one of these `lax` functions, if the failure is inside one."""
     sizes: dict[Hashable, int] = {}
     for depth, (frame, _) in enumerate(frames):
         code, variables = frame.f_code, frame.f_locals
@@ -72,7 +72,7 @@ def failed_collective(frames: Frames, functions: Collection[str]) -> Call | None
 
 
 def wanted_shardings(frames: Frames) -> list[tuple[Any, NamedSharding]]:
-    """Each operand of a `shard_map` that failed before its body, and how it had to be sharded.
+    """Returns each operand of a `shard_map` that refused them, with the sharding it wanted.
 
     On a mesh with explicit axes, newer versions of JAX do not reshard an operand.
     """

@@ -30,7 +30,7 @@ class _Open(NamedTuple):
 
 
 def program(frames: Frames) -> Any:
-    """A jaxpr with the inputs of the outermost trace. None if the frames show no trace."""
+    """Returns a jaxpr with the inputs of the outermost trace, or None if no trace was open."""
     try:
         top, *inner = _open_traces(frames)
         last: list[Any] = []
@@ -60,7 +60,7 @@ def _open_traces(frames: Frames) -> Iterator[_Open]:
 
 
 def _matching(calls: list[list[Any]], inputs: Sequence[Any]) -> list[Any] | None:
-    """The innermost of JAX's calls whose arrays have the types of `inputs`."""
+    """Returns the arrays of the innermost of JAX's calls that has the types of `inputs`."""
     for leaves in reversed(calls):
         arrays = [leaf for leaf in leaves if isinstance(leaf, jax.Array)]
         if list(map(jax.typeof, arrays)) == [each.aval for each in inputs]:
@@ -73,7 +73,7 @@ def _jaxpr(record: Any, inputs: Any, equations: list[Any]) -> Any:
 
 
 def _atom(value: Any) -> Any:
-    """What stands for a value in the trace that it belongs to."""
+    """Returns the variable or literal that stands for a value in its own trace."""
     aval = jax.typeof(value)
     if not isinstance(value, jax.core.Tracer):
         return Literal(value, aval)
