@@ -107,11 +107,14 @@ def test_the_calls_are_listed_if_there_is_no_step(run, monkeypatch):
     serve = "def decode(x): return x + 1\nwhile True: x = jax.jit(decode)(x)"
     assert "kept repeating decode" in run(serve)
     assert run(serve, call="decode").step == "decode"
+    twice = "decode = jax.jit(jnp.tanh); decode(x); decode(x); decode(w)"
+    assert run(twice, lambda r: r.step.call.operands[0].shape, call="tanh:2") == (1024, 1024)
     listed = run("jax.jit(train_step)(w, x)", call="typo")
     assert "named 'typo'" in listed and f"train_step, at train.py:{FIRST}, 1 time" in listed
 
 
 def test_state_that_a_wrapper_flattens_has_its_own_names(run):
+    pytest.importorskip("flax.nnx", exc_type=(ImportError, AttributeError))
     names = run(
         """
         from flax import nnx

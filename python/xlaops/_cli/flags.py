@@ -23,7 +23,8 @@ def add_program(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--call",
         metavar="NAME",
-        help="a script's step, by its jitted function (default: the first with a backward pass)",
+        help="a script's step, by its jitted function, or NAME:2 for that function's second trace "
+        "(default: the first call with a backward pass)",
     )
     parser.epilog = _SCRIPT_HELP
 

@@ -97,7 +97,9 @@ class _Process:
     def _position(self) -> str:
         frame = sys._current_frames().get(threading.main_thread().ident or 0)
         line = _line_of(frame)
-        return f"running {source_text.label(line)}" if line else "running"
+        running = f"running {source_text.label(line)}" if line else "running"
+        last_call = self._recording and self._recording.last_call
+        return f"{running}, after a call of {last_call}" if last_call else running
 
     def _at_step(self, failure: str | None) -> NoReturn:
         """Analyses the step, or says why there will be none. No more of the script runs."""

@@ -5,7 +5,7 @@ import gc
 import threading
 import time
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn, TypeVar
@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 import jax
 import numpy as np
 from jax.extend import source_info_util
+from jax.extend.core import ClosedJaxpr
 from jax.extend.core.primitives import jit_p
 from jax.sharding import Mesh
 
@@ -115,8 +116,10 @@ class Recording(watching.Watcher):
     def __init__(self, request: Request, at_step: Callable[[str | None], NoReturn]) -> None:
         super().__init__()
         self.topology, self.shared_values = request.topology, dict(request.shared_values)
-        # JAX knows a method by its own name alone.
-        self._wanted, self._at_step = request.call and request.call.split(".")[-1], at_step
+        self._wanted, self._at_step = request.call, at_step
+        #: By name, the functions that have been traced under it, each with its number.
+        self._versions = defaultdict[str, dict[ClosedJaxpr, int]](dict)
+        self.last_call: str | None = None
         #: The calls before the step, in the order of their first launch.
         self.calls: dict[Call, Called] = {}
         self.launches: list[Launch] = []
@@ -153,7 +156,9 @@ class Recording(watching.Watcher):
             _, beside = LEDGER.fullest_device(mesh, eager.own_allocations(call, operands))
             if beside > called.bytes_beside:
                 called.bytes_beside, called.traceback, self._repeats = beside, traceback, 0
-        self._repeats += called.is_users
+        if called.is_users:
+            self._repeats += 1
+            self.last_call = self._label(call)
         if self._repeats > MAX_REPEATS:
             self._at_step(self.without_step(f"it kept repeating {called.name}"))
 
@@ -183,7 +188,16 @@ class Recording(watching.Watcher):
             time.sleep(60)
 
     def _is_step(self, call: Call) -> bool:
-        return call.name == self._wanted if self._wanted else _has_backward_pass(call)
+        label = self._label(call)
+        # JAX knows a method by its own name alone.
+        wanted = self._wanted and self._wanted.split(".")[-1].removesuffix(":1")
+        return label == wanted if wanted else _has_backward_pass(call)
+
+    def _label(self, call: Call) -> str:
+        """A function that is traced again, as a server's is for decoding, is then `NAME:2`."""
+        versions = self._versions[call.name]
+        number = versions.setdefault(call.jaxpr, len(versions) + 1)
+        return call.name if number == 1 else f"{call.name}:{number}"
 
     def _take_step(self, step: Called, operands: Sequence[Any]) -> None:
         self._is_stopped, self.step = True, step
@@ -249,7 +263,7 @@ class Recording(watching.Watcher):
         counts = Counter[tuple[str, Location]]()
         for called in self.calls.values():
             if called.is_users:
-                counts[called.name, self.line_of(called.traceback)] += called.count
+                counts[self._label(called.call), self.line_of(called.traceback)] += called.count
         wanted = f"named {self._wanted!r}" if self._wanted else "that has a backward pass"
         lines = [f"{ending}, and made no jitted call {wanted}."]
         if not counts:
