@@ -69,7 +69,7 @@ class _Node:
 
 class Tree:
     def __init__(self, summary: Summary, slots: Sequence[Slot], lines: Lines) -> None:
-        placed = [_place(ops, lines) for ops in _costs(summary, slots)]
+        placed = _with_whole_stacks([_place(ops, lines) for ops in _costs(summary, slots)])
         nodes = _nodes(placed)
         # The step's own function, and any wrapper round it, would be one row for the whole.
         while (main := _main_call(nodes, _seconds(placed))) and any(_obscurity(main.part)):
@@ -129,6 +129,29 @@ def _place(ops: _Ops, lines: Lines) -> _Placed:
     )
 
 
+def _with_whole_stacks(placed: Sequence[_Placed]) -> list[_Placed]:
+    """Completes the stacks that begin inside the model, where other ops show only one way there.
+
+    JAX drops the outer frames of the ops that it inlines from a checkpoint or moves out of a loop.
+    """
+    ways: defaultdict[tuple[str, tuple[str, ...] | None], set[tuple[_Part, ...]]] = defaultdict(set)
+    for calls, scopes in {(one.calls, one.scopes) for one in placed}:
+        for depth, call in enumerate(calls[1:], 2):
+            ways[call.name, scopes].add(calls[:depth])
+            ways[call.name, None].add(calls[:depth])
+
+    def completed(one: _Placed) -> _Placed:
+        first = one.calls[0].name if one.calls else ""
+        found = ways.get((first, one.scopes)) or ways.get((first, None), set())
+        # The others may have lost frames too, so a way that is the end of a longer one is none.
+        longest = max(found, key=len, default=())
+        if found and all(way[1:] == longest[len(longest) - len(way) + 1 :] for way in found):
+            return one._replace(calls=longest + one.calls[1:])
+        return one
+
+    return list(map(completed, placed))
+
+
 def _seconds(placed: Sequence[_Placed]) -> float:
     return sum(o.compute_seconds + o.traffic_seconds - o.hidden_seconds for o, *_ in placed)
 
@@ -168,7 +191,7 @@ def _call_that_opens(scope: Sequence[_Placed]) -> _Part | None:
 
 
 def _inside(call: _Part, one: _Placed) -> _Placed:
-    """An op that JAX moved out of a loop keeps its scope, but not the outer part of its stack."""
+    """The few ops of a scope that have another stack stay with the rest."""
     return one._replace(calls=one.calls[1:] if one.calls[:1] == (call,) else ())
 
 
