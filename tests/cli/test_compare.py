@@ -26,6 +26,15 @@ def doubled(mesh):
 def blank(mesh):
     return on(mesh, lambda x: lax.psum(0 * x.sum(0), "d"))
 
+def one_for_each(mesh):
+    run = jax.shard_map(lambda x: x.sum()[None], mesh=mesh, in_specs=P("d"), out_specs=P("d"))
+    return run, right(mesh)[1]
+
+KIND = jax.devices()[0].device_kind
+
+def wrong_on_v4(mesh):
+    return wrong(mesh) if KIND == "TPU v4" else right(mesh)
+
 def broken(mesh):
     return on(mesh, lambda x: x.nothing)
 """
@@ -67,6 +76,21 @@ def test_a_warning_fails_only_if_strict(run):
     assert [run("blank", "--mesh", "d=2", *more)[0] for more in ([], ["--strict"])] == [0, 1]
 
 
+def test_nothing_compared_is_a_failure(run):
+    status, out, _ = run("one_for_each", "--mesh", "d=2")
+    assert status == 1
+    assert "nothing was compared" in out
+
+
+def test_a_file_sees_the_chip_as_it_is_imported(run):
+    assert run("wrong_on_v4", "--mesh", "d=2", "--topology", "v4-8")[0] == 1
+
+
+def test_a_script_is_refused(capsys):
+    assert _cli.main(["compare", "--mesh", "d=2", "--", "python", "train.py"]) == 2
+    assert "cannot take a script" in capsys.readouterr().err
+
+
 def test_a_failure_of_the_program_names_its_line(run, program):
     status, _, err = run("broken", "--mesh", "d=2")
     assert status == 1
@@ -78,6 +102,7 @@ def test_a_failure_of_the_program_names_its_line(run, program):
     ("flags", "words"),
     [
         (["--mesh", "d=512"], "the most is 256"),
+        (["--mesh", "d=2", "--topology", "v9"], "unknown topology"),
         (["--mesh", "d=2", "--seed", "-1"], "not negative"),
         (["--mesh", "d=2", "--rtol", "nan"], "must be finite"),
     ],

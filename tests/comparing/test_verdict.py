@@ -7,14 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from jax.experimental import pallas
 from jax.sharding import NamedSharding
 from jax.sharding import PartitionSpec as P
 
 import xlaops
 from comparing.mistakes import mapped
 from helpers import on_its_own_mesh
-from xlaops._compare.run import memory, programs
+from xlaops._compare import compare
+from xlaops._compare.run import execution, memory
 from xlaops._diagnostics import progress
 
 MESH = {"i": 4}
@@ -22,6 +22,8 @@ ROWS = P("i"), 16, 8
 WRONG = [("error", "wrong_value")]
 INTENDED = [("warning", "depends_on_mesh")]
 UNSEEN = [("warning", "not_compared")]
+NOTHING = [("error", "not_compared")]
+pytestmark = pytest.mark.usefixtures("quick_compiler")
 
 
 def compared(body, out, *operands, **options):
@@ -41,7 +43,7 @@ def rules(findings):
 
 @pytest.fixture
 def never_run(monkeypatch):
-    monkeypatch.setattr(programs.Program, "run", lambda *_: pytest.fail("it was started"))
+    monkeypatch.setattr(execution.Executable, "run", lambda *_, **__: pytest.fail("it was started"))
 
 
 def test_a_copy_that_is_not_the_first_is_compared():
@@ -76,24 +78,11 @@ def test_nor_is_one_whose_predicate_cannot_be_followed(never_run):
         flag = jax.pure_callback(np.any, jax.ShapeDtypeStruct((), bool), x)
         return lax.cond(flag, lambda: lax.psum(x, "i"), lambda: x)
 
-    assert rules(compared(body, P("i"), ROWS)) == [("warning", "divergent_collective"), *UNSEEN]
+    assert rules(compared(body, P("i"), ROWS)) == [*NOTHING, ("warning", "divergent_collective")]
 
 
 @pytest.mark.parametrize("is_summed", [True, False])
-def test_a_kernel_for_tpu_in_bfloat16(is_summed):
-    def kernel(x, w, y):
-        y[...] = jnp.dot(x[...], w[...], preferred_element_type="float32").astype(y.dtype)
-
-    def body(x, w):
-        part = pallas.pallas_call(kernel, jax.ShapeDtypeStruct((8, 128), x.dtype))(x, w)
-        return lax.psum(part, "i") if is_summed else part
-
-    operands = (P(None, "i"), 8, 512, "bfloat16"), (P("i"), 512, 128, "bfloat16")
-    assert rules(compared(body, P(), *operands)) == WRONG * (not is_summed)
-
-
-@pytest.mark.parametrize("is_summed", [True, False])
-def test_a_layer_of_experts_with_its_ragged_exchanges(is_summed, quick_compiler):
+def test_a_layer_of_experts_with_its_ragged_exchanges(is_summed):
     def body(x, router, up, down):
         best, ids = lax.top_k(x @ router, 2)
         plan = xlaops.moe.route(ids, num_experts=4, axis_name="e")
@@ -111,17 +100,59 @@ def test_a_layer_of_experts_with_its_ragged_exchanges(is_summed, quick_compiler)
     assert all("2 times too small, the size of 'm'" in each.message for each in found)
 
 
-def test_near_ties_are_no_fault():
-    """Two columns have the same terms in another order, so rounding alone picks the larger."""
-    draw = np.random.default_rng(0)
-    x = draw.standard_normal((256, 3, 32), np.float32)
-    x[:64, 1] = draw.permuted(x[:64, 0], axis=-1)
+def test_an_update_that_float32_would_round_away_is_compared():
+    def step(w, x, reduce):
+        return w - 1e-6 * reduce(jax.grad(lambda w: jnp.tanh(x @ w).mean())(w), "i")
+
+    for reduce, expected in (lax.pmean, []), (lax.psum, WRONG):
+        found = compared(functools.partial(step, reduce=reduce), P(), (P(), 8, 8), ROWS)
+        assert rules(found) == expected
+
+
+def test_huge_elements_do_not_hide_their_neighbours():
+    def body(x):
+        return lax.pmean(x.sum(0), "i") + jnp.where(jnp.arange(8) < 2, 0, -1e12)
+
+    assert rules(compared(body, P(), ROWS)) == WRONG
+
+
+def test_a_constant_that_is_rounded_for_each_mesh_is_no_fault():
+    def build(mesh, slip=1):
+        def body(x):
+            return lax.pmean(x.sum(0) * (slip / len(x)), "i")
+
+        return mapped(mesh, body, P(), (P("i"), 21, 8))
+
+    assert not xlaops.compare(build, {"i": 3})
+    slipped = functools.partial(build, slip=1.001)
+    assert rules(xlaops.compare(slipped, {"i": 3}, reference=build)) == WRONG
+
+
+@pytest.mark.parametrize(("dtype", "unseen"), [("float32", []), ("bfloat16", UNSEEN)])
+def test_what_cannot_be_widened_has_its_tolerance_measured(dtype, unseen):
+    def body(x, reduce):
+        like = jax.ShapeDtypeStruct(x.shape[1:], x.dtype)
+        return reduce(jax.pure_callback(lambda x: np.asarray(x).sum(0), like, x), "i")
+
+    right, wrong = (
+        compared(functools.partial(body, reduce=reduce), P(), (*ROWS, dtype))
+        for reduce in (lax.psum, lax.pmean)
+    )
+    assert (rules(right), rules(wrong)[:1]) == (unseen, WRONG)
+    assert all("written for bfloat16" in finding.message for finding in right)
+
+
+def test_a_tie_that_rounding_breaks_is_said_to_be_one():
+    """The shares add up to exactly 1, so rounding alone decides the comparison."""
 
     def body(x):
-        return lax.psum(x.sum(-1), "i").argmax(-1)
+        total = lax.psum(jnp.exp(x).sum(0), "i")
+        return (lax.psum((jnp.exp(x) / total).sum(0), "i") >= 1).astype(int)[:1]
 
-    assert rules(given(body, P(), P(None, None, "i"), x, rtol=1e-2)) == WRONG
-    assert not given(body, P(), P(None, None, "i"), x)
+    values = (np.random.default_rng(seed).normal(size=(16, 1)) for seed in range(20))
+    found = next(filter(None, (given(body, P(), P("i"), x) for x in values)))
+    assert rules(found)[0] == UNSEEN[0]
+    assert "the tolerance for result is wide" in found[0].message
 
 
 def test_adams_division_by_a_gradient_that_is_only_rounding_is_no_fault():
@@ -133,7 +164,7 @@ def test_adams_division_by_a_gradient_that_is_only_rounding_is_no_fault():
         gradient = lax.psum(jax.grad(loss)(w, x), "i")
         return gradient / (jnp.sqrt(gradient * gradient) + 1e-8)
 
-    assert rules(compared(body, P(), (P(), 8, 8), ROWS, rtol=1e-2)) == WRONG
+    assert rules(compared(body, P(), (P(), 8, 8), ROWS, rtol=1e-11)) == WRONG
     assert not compared(body, P(), (P(), 8, 8), ROWS)
 
 
@@ -169,18 +200,127 @@ def test_a_comment_accepts_a_finding():
 
 
 @pytest.mark.parametrize(
-    ("body", "says"),
+    ("body", "expected", "says"),
     [
-        (lambda x: jnp.log(-jnp.abs(x)), "there is NaN or infinity in result"),
-        (lambda x: 0 * x, "every element of result is 0"),
-        (lambda x: None, "gives no array"),
-        (lambda x: x.sum(keepdims=True), "it has the shape [4, 1] on the mesh and [1, 1] on one"),
+        (jnp.log, UNSEEN, "there is NaN or infinity in result"),
+        (lambda x: 0 * x, UNSEEN, "every element of result is 0"),
+        (lambda x: (x, x.sum(keepdims=True)), UNSEEN, "result[1] has an entry for each device"),
+        (lambda x: x * np.nan, NOTHING, "nothing was compared: even on one device there is NaN"),
+        (lambda x: None, NOTHING, "returns no array"),
+        (lambda x: x.sum(keepdims=True), NOTHING, "result has an entry for each device"),
+        (lambda x: (x, x.sum(0)), WRONG, "its shape is [32], and [8] on one device"),
     ],
 )
-def test_what_could_not_be_compared_is_said(body, says):
-    found = compared(body, P("i"), ROWS)
-    assert rules(found) == UNSEEN
+def test_what_could_not_be_compared_is_said(body, expected, says):
+    found = given(body, P("i"), P("i"), np.random.default_rng(0).normal(size=(16, 8)))
+    assert rules(found) == expected
     assert says in found[0].message
+
+
+def test_nan_on_the_mesh_is_not_put_down_to_a_draw():
+    def body(key, x):
+        return jnp.where(lax.axis_index("i") == 1, np.nan, _dropout(key, x))
+
+    (finding,) = given(body, P("i"), *KEYED)
+    assert finding.severity == "error" and "NaN on the mesh alone" in finding.message
+
+
+@pytest.mark.parametrize(("reduce", "expected"), [(lax.psum, INTENDED), (lax.pmean, WRONG)])
+def test_the_drops_of_our_own_router_are_known_and_hide_no_fault(reduce, expected):
+    def body(x, router):
+        experts = (x @ router).argmax(-1)
+        plan = xlaops.moe.route(experts, num_experts=4, capacity=len(x), axis_name="i")
+        rows = xlaops.moe.combine(jnp.tanh(xlaops.moe.dispatch(x, plan)), plan)
+        return reduce(rows.sum(0), "i")
+
+    assert rules(compared(body, P(), (P("i"), 32, 8), (P(), 8, 4))) == expected
+
+
+@pytest.mark.parametrize(("is_shared", "expected"), [(True, []), (False, INTENDED)])
+def test_a_float8_scale_must_not_follow_the_mesh(is_shared, expected):
+    def body(x):
+        largest = jnp.abs(x).max()
+        scale = (lax.pmax(largest, "i") if is_shared else largest) / 448
+        return (x / scale).astype(jnp.float8_e4m3fn).astype(x.dtype) * scale
+
+    assert rules(compared(body, P("i"), ROWS)) == expected
+
+
+@pytest.mark.parametrize("is_argument", [True, False])
+def test_a_ref_that_the_step_changes_is_compared(is_argument):
+    def build(mesh, reduce):
+        run, (x,) = mapped(mesh, lambda x: reduce(x.sum(0), "i"), P(), ROWS)
+
+        def step(total, x):
+            total[...] += run(x)
+
+        total = jax.new_ref(jnp.zeros(8))
+        return (step, (total, x)) if is_argument else (jax.jit(lambda x: step(total, x)), (x,))
+
+    assert not xlaops.compare(functools.partial(build, reduce=lax.psum), MESH)
+    (finding,) = xlaops.compare(functools.partial(build, reduce=lax.pmean), MESH)
+    assert f"It affects {'total' if is_argument else 'closed-over ref'}" in finding.message
+
+
+def test_an_unreduced_result_is_summed():
+    def build(mesh):
+        specs = P(None, "i"), P("i")
+        types = [
+            jax.ShapeDtypeStruct((8, 8), "float32", sharding=NamedSharding(mesh, x)) for x in specs
+        ]
+        return functools.partial(jnp.dot, out_sharding=P(unreduced={"i"})), types
+
+    assert not xlaops.compare(build, MESH, explicit=True)
+
+
+def _fused(mesh, *, parts=None):
+    """A gated layer whose loader gives each device some columns of both halves of its weight."""
+
+    def body(x, w):
+        return lax.psum(jnp.prod(jnp.tanh(x @ w).reshape(len(x), 2, -1), 1).sum(), "i")
+
+    draw, specs = np.random.default_rng(0), (P(), P(None, "i"))
+    w = draw.normal(size=(8, 2, parts or mesh.size, 16 // (parts or mesh.size))).astype(
+        jnp.bfloat16
+    )
+    loss = jax.shard_map(body, mesh=mesh, in_specs=specs, out_specs=P())
+    return jax.value_and_grad(loss, 1), (draw.normal(size=(4, 8)), w.swapaxes(1, 2).reshape(8, 32))
+
+
+def test_each_run_keeps_a_layout_that_follows_its_mesh():
+    assert not xlaops.compare(_fused, MESH)
+    found = xlaops.compare(lambda mesh: _fused(mesh, parts=min(mesh.size, 2)), MESH)
+    assert rules(found)[:1] == WRONG
+
+
+def test_a_shuffle_is_no_layout_and_unseeded_constants_are_refused():
+    draw = np.random.default_rng(0)
+
+    def build(mesh, has_constants):
+        w = draw.normal(size=8) if has_constants else 2
+        return mapped(mesh, lambda x: lax.psum((x * w).sum(0), "i"), P(), ROWS)[0], (
+            draw.permutation(128).reshape(16, 8) / 7,
+        )
+
+    assert not xlaops.compare(functools.partial(build, has_constants=False), MESH)
+    with pytest.raises(xlaops.InvalidArgumentError, match="other values on each call"):
+        xlaops.compare(functools.partial(build, has_constants=True), MESH)
+
+
+def test_a_build_that_fails_on_one_device_alone_is_pointed_to_a_reference():
+    def build(mesh):
+        assert mesh.size > 1, "needs several shards"
+        return mapped(mesh, jnp.tanh, P("i"), ROWS)
+
+    with pytest.raises(
+        xlaops.InvalidArgumentError, match=r"one device.*needs several.*--reference"
+    ):
+        xlaops.compare(build, MESH)
+
+
+def test_the_known_answers_for_an_untested_jax_are_right():
+    for name, (compute, expected) in compare._known_answers().items():
+        assert compute() == expected, name
 
 
 def test_a_program_that_is_not_sharded_is_said_to_be():
@@ -244,7 +384,7 @@ def test_shapes_that_follow_the_mesh_are_refused():
 
 
 def test_arguments_too_large_are_refused_before_they_are_made():
-    with pytest.raises(xlaops.InvalidArgumentError, match="needs 13,194,139,533,312 bytes"):
+    with pytest.raises(xlaops.InvalidArgumentError, match="needs 26,388,279,066,624 bytes"):
         xlaops.compare(lambda mesh: (jnp.sum, (jnp.ones((2**20, 2**20), "bfloat16"),)), MESH)
 
 
@@ -262,6 +402,7 @@ def test_values_on_the_way_that_are_too_large_are_refused(monkeypatch, never_run
         (dict(reference="old"), "reference must be a function"),
         (dict(explicit=1), "explicit must be True or False"),
         (dict(rtol=float("nan")), "rtol must be a finite number"),
+        (dict(topology="v9"), "unknown topology"),
         (dict(seed=-1), "seed must be an integer that is not negative"),
     ],
 )

@@ -1,4 +1,4 @@
-"""`xlaops compare`."""
+"""The command `xlaops compare`."""
 
 import math
 from argparse import ArgumentParser, Namespace
@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 import xlaops
 from xlaops._cli import flags, reporting, running
 from xlaops._cli.output import print_json
+from xlaops._compare import DEFAULT_TOPOLOGY
+from xlaops._diagnostics import units
 from xlaops._program.errors import UsageError
 
 if TYPE_CHECKING:
@@ -22,10 +24,16 @@ def declare(parser: ArgumentParser) -> None:
         "--reference", metavar="FILE:FUNCTION", help="run this on the one device instead"
     )
     parser.add_argument(
-        "--rtol", type=float, help="how far a result may be off (default: it is measured)"
+        "--topology",
+        default=DEFAULT_TOPOLOGY,
+        help="the program sees this slice's kind of chip, in any number (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--rtol", type=float, help="how far an element may be off (default: only by rounding)"
     )
     parser.add_argument("--seed", type=int, default=0, help="for the arguments that are drawn")
     flags.add_reporting(parser)
+    parser.set_defaults(slices=1)
 
 
 def run(options: Namespace) -> int:
@@ -38,9 +46,10 @@ def run(options: Namespace) -> int:
         )
     if options.seed < 0 or not 0 <= (options.rtol or 0) < math.inf:
         raise UsageError("--seed and --rtol must be finite, and not negative")
+    topology = flags.topology(options)
     with running.users_code(options, verb="loaded"):
         names = filter(None, (options.function, options.reference))
-        build, *others = running.load(*names, devices=devices)
+        build, *others = running.load(*names, devices=devices, disguise=topology)
     reports = []
     for sizes in meshes:
         with running.users_code(options, verb="compared"):
@@ -51,12 +60,12 @@ def run(options: Namespace) -> int:
                 explicit=options.explicit,
                 rtol=options.rtol,
                 seed=options.seed,
+                topology=options.topology,
             )
         reports.append((sizes, findings))
         if not options.json:
             reporting.print_findings(findings, options)
-            name = ",".join(f"{axis}={size}" for axis, size in sizes.items())
-            print(f"{name}: {_summary(findings)}", flush=True)
+            print(f"{units.mesh(sizes)}: {_summary(findings)}", flush=True)
     if options.json:
         found = [{**row, "mesh": on} for on, some in reports for row in reporting.as_json(some)]
         print_json({"findings": found, "meshes": meshes})

@@ -56,12 +56,14 @@ def as_a_script(arguments: Sequence[str] = ()) -> Iterator[None]:
         sys.argv = argv
 
 
-def load(*names: str, devices: int | Topology) -> list[Callable[..., Any]]:
+def load(
+    *names: str, devices: int | Topology, disguise: Topology | None = None
+) -> list[Callable[..., Any]]:
     """Loads each `FILE:FUNCTION`, within `users_code`, for a slice or a count of CPU devices.
 
     A file sets its environment before JAX is imported, and sees those devices from then on.
     Afterwards JAX has that many CPU devices, up to `MAX_CPU_DEVICES`, unless it had started or
-    the file asked for more.
+    the file asked for more. While it loads, those pass for the chips of `disguise`.
     """
     count = devices if isinstance(devices, int) and devices <= MAX_CPU_DEVICES else None
     if "jax" not in sys.modules:
@@ -76,6 +78,8 @@ def load(*names: str, devices: int | Topology) -> list[Callable[..., Any]]:
             stack.enter_context(patches.in_no_cluster())
             if count:
                 stack.enter_context(cpu_start.choosing_count(lambda asked: max(asked or 1, count)))
+                if disguise:
+                    stack.enter_context(patches.disguised_as(disguise.devices[0]))
             else:
                 fakes = cpus(devices) if isinstance(devices, int) else devices.devices
                 stack.enter_context(patches.seen(fakes))

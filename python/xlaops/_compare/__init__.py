@@ -1,1 +1,4 @@
-"""`xlaops.compare`: running a program twice, and finding the line where the two runs part."""
+"""`xlaops.compare`: runs a program twice, and finds the line where the two runs part."""
+
+#: The chip that a program sees, unless it is given another.
+DEFAULT_TOPOLOGY = "v6e-8"

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from xlaops._check.rules import shared_random_draw
-from xlaops._compare import blind_spots, hangs
+from xlaops._compare import DEFAULT_TOPOLOGY, blind_spots, hangs, known_answers
 from xlaops._compare.comparison import DEPENDS_ON_MESH, WRONG, Comparison, Uncapped
 from xlaops._compare.run import builds, memory
 from xlaops._compare.run.arguments import Inputs
@@ -23,7 +23,8 @@ from xlaops._compare.run.programs import OP, Program
 from xlaops._diagnostics import findings, locations, progress, units
 from xlaops._diagnostics.findings import Finding
 from xlaops._diagnostics.locations import Location
-from xlaops._jax import current_mesh
+from xlaops._fake_devices.devices import FakeDevice
+from xlaops._jax import current_mesh, self_test
 from xlaops._native import refusal
 from xlaops._ops.experts.placement import arrivals_p
 from xlaops._program import failures, meshes, topologies
@@ -45,7 +46,7 @@ def compare(
     explicit: bool = False,
     rtol: float | None = None,
     seed: int = 0,
-    topology: str = "v6e-8",
+    topology: str | None = None,
 ) -> Findings:
     """Runs a program on a mesh of CPU devices and on one device, and says where the two part.
 
@@ -62,7 +63,7 @@ def compare(
             size. By default it may be off by no more than rounding in float64 explains.
         seed: For the arguments that are drawn.
         topology: A slice of the TPU that the program is to see, such as `"v5p-128"`. Only its kind
-            of chip matters, so it need not have the mesh's size.
+            of chip matters, so it need not have the mesh's size. The default is a v6e.
 
     Returns:
         A tuple of findings, errors first. Those that a comment accepts are in its `accepted`.
@@ -73,8 +74,34 @@ def compare(
     """
     sizes = meshes.sizes_of(mesh, op=OP)
     _require_options(build, reference, explicit, rtol, seed)
-    chip = topologies.parse(topology, op=OP).devices[0]
+    chip = topologies.parse(DEFAULT_TOPOLOGY if topology is None else topology, op=OP).devices[0]
     _require_devices(math.prod(sizes.values()))
+    self_test.require_known_answers(_known_answers)
+    kept = _compare(
+        build, sizes, chip=chip, reference=reference, explicit=explicit, rtol=rtol, seed=seed
+    )
+    if "PYTEST_CURRENT_TEST" in os.environ:
+        # pytest cuts a long `repr` short, but shows the log of a failed test whole.
+        for finding in kept:
+            _LOG.warning("%s", finding)
+    return kept
+
+
+def _known_answers() -> self_test.KnownAnswers:
+    chip = topologies.parse(DEFAULT_TOPOLOGY, op=OP).devices[0]
+    return known_answers.programs(functools.partial(_compare, chip=chip))
+
+
+def _compare(
+    build: Callable[..., Any],
+    sizes: dict[str, int],
+    *,
+    chip: FakeDevice,
+    reference: Callable[..., Any] | None,
+    explicit: bool = False,
+    rtol: float | None = None,
+    seed: int = 0,
+) -> Findings:
     with progress.shown(f"xlaops compare: {units.mesh(sizes)}") as task:
         task.stage("tracing")
         whole, single = (
@@ -95,17 +122,11 @@ def compare(
             )
 
         try:
-            found = run(enters_mesh=True)
+            return Findings(run(enters_mesh=True))
         except ValueError as error:
             if not current_mesh.is_in_the_way(error):
                 raise
-            found = run(enters_mesh=False)
-    kept = Findings(found)
-    if "PYTEST_CURRENT_TEST" in os.environ:
-        # pytest cuts a long `repr` short, but shows the log of a failed test whole.
-        for finding in kept:
-            _LOG.warning("%s", finding)
-    return kept
+        return Findings(run(enters_mesh=False))
 
 
 def _findings(

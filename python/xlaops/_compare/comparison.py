@@ -25,8 +25,9 @@ from xlaops._compare.run.steering import Steering
 from xlaops._compare.run.tolerance import Tolerance, Verdict
 from xlaops._diagnostics import findings
 from xlaops._diagnostics.findings import Finding
-from xlaops._diagnostics.locations import Location
+from xlaops._diagnostics.locations import Location, Stack
 from xlaops._jaxpr import stacks
+from xlaops._program import failures
 
 WRONG, DEPENDS_ON_MESH = "wrong_value", "depends_on_mesh"
 #: How many more sets of arguments are drawn, to reach what the first did not.
@@ -78,64 +79,81 @@ class Comparison:
         self.report_progress("compiling")
         memory.require_room_for_runs(*self._runs)
         self.report_progress("running")
-        first = trial = self._first_trial()
-        coverage = Coverage()
-        coverage.add(first.records)
-        steering, last = Steering(self.inputs, coverage, first.arguments), first
-        for _ in range(MAX_FURTHER_DRAWS):
-            if trial.wrong or not (arguments := steering.after(last.arguments, last.records)):
-                break
-            self.report_progress("running on other arguments, to reach what those did not")
-            outcome = self._run_reference(arguments)
-            if not outcome.endless_loop:
-                trial = self._trial(arguments, outcome)
-                # A run that hides more than the first did covers nothing.
-                if set(trial.blind_spots) <= set(first.blind_spots):
-                    coverage.add((last := trial).records)
-        if trial.wrong and (known := self._with_known_cause(trial)):
+        first, coverage = self._first_trial(), Coverage()
+        last = self._further_trials(first, coverage)
+        if last.wrong and (known := self._with_known_cause(last)):
             return known
-        found = self._located(trial) if trial.wrong else self._with_float8(first.arguments)
+        found = self._located(last) if last.wrong else self._with_float8(first.arguments)
+        if last.wrong and last is not first:
+            note = f"It shows with {self.inputs.describe_change(first.arguments, last.arguments)}"
+            found = [dataclasses.replace(x, problem=f"{x.problem}. {note}") for x in found]
         found += first.blind_spots
         if not any(x.severity == "error" and not findings.is_accepted(x) for x in found):
-            found += self._blind_spots.of_inputs(
-                coverage, self.inputs.masks_of_ones(first.arguments)
-            )
+            masks = self.inputs.masks_of_ones(first.arguments)
+            found += self._blind_spots.of_inputs(coverage, masks)
         return found
 
     def _first_trial(self) -> Trial:
-        """Takes the first arguments on which the reference ends and gives no NaN, or the last."""
-        ended = None
+        """Takes the first arguments on which the reference runs and gives no NaN, or the last."""
+        usable, faults = None, []
         for arguments in self.inputs.attempts():
-            if not (outcome := self._run_reference(arguments)).endless_loop:
-                ended = arguments, outcome
-                if not any(blind_spots.has_nan(np.asarray(x)) for x in outcome.results):
-                    break
-        if ended:
-            return self._trial(*ended)
-        why = f"even {self._other}, {self._describe_endless(self._runs[1])}"
-        fix = "give concrete arguments on which it ends, or a largest number of iterations"
-        raise RunFault(blind_spots.nothing_compared(why, self._line_of(outcome.endless_loop), fix))
+            try:
+                usable = arguments, self._run_reference(arguments)
+            except RunFault as fault:
+                faults.append(fault)
+                continue
+            if not any(blind_spots.has_nan(np.asarray(x)) for x in usable[1].results):
+                break
+        if not usable:
+            raise faults[0]
+        return self._trial(*usable)
+
+    def _further_trials(self, first: Trial, coverage: Coverage) -> Trial:
+        """Draws other arguments while something is not reached. Returns a wrong trial, if any."""
+        coverage.add(first.records)
+        steering, last = Steering(self.inputs, coverage, first.arguments), first
+        for _ in range(0 if first.wrong else MAX_FURTHER_DRAWS):
+            if not (arguments := steering.after(last.arguments, last.records)):
+                break
+            self.report_progress("running on other arguments, to reach what those did not")
+            try:
+                outcome = self._run_reference(arguments)
+            except RunFault:
+                # The program is not meant for these arguments, so the gap stays and is named.
+                continue
+            if (trial := self._trial(arguments, outcome)).wrong:
+                return trial
+            # A run that hides more than the first did covers nothing.
+            if set(trial.blind_spots) <= set(first.blind_spots):
+                coverage.add((last := trial).records)
+        return first
 
     def _run_reference(self, arguments: Arguments) -> Outcome:
-        patience = PATIENCE_IF_DRAWN if self.inputs.drawn else PATIENCE
-        return self._runs[1].run(self.reference.inputs(arguments.reference), patience=patience)
+        run, patience = self._runs[1], PATIENCE_IF_DRAWN if self.inputs.drawn else PATIENCE
+        try:
+            outcome = run.run(self.reference.inputs(arguments.reference), patience=patience)
+        except RunFault as fault:
+            problem = f"even {self._other}, {fault.finding.problem}"
+            raise RunFault(dataclasses.replace(fault.finding, problem=problem)) from None
+        if loop := outcome.endless_loop:
+            why = f"even {self._other}, {self._describe_endless(run)}"
+            fix = "give concrete arguments on which it ends, or a largest number of iterations"
+            raise RunFault(blind_spots.nothing_compared(why, self._line(loop.stack), fix))
+        return outcome
 
     def _describe_endless(self, run: Executable) -> str:
         return f"this loop has not ended after {run.loop_limit:,} iterations"
 
-    def _line_of(self, site: Site | None) -> Location | None:
-        return (
-            stacks.locator_for(self.sharded.traced).locate(site.stack if site else ())
-            or self.source
-        )
+    def _line(self, stack: Stack) -> Location | None:
+        return stacks.locator_for(self.sharded.traced).locate(stack) or self.source
 
     def _trial(self, arguments: Arguments, of_reference: Outcome) -> Trial:
         expected, run = list(map(np.asarray, of_reference.results)), self._runs[0]
         run.loop_limit = max(run.loop_limit, 2 * of_reference.longest_loop)
         outcome = run.run(self.sharded.inputs(arguments.sharded), patience=PATIENCE_IF_DRAWN)
-        if outcome.endless_loop:
+        if loop := outcome.endless_loop:
             problem = f"on the mesh {self._describe_endless(run)}, though it ends {self._other}"
-            raise RunFault(Finding(WRONG, "error", problem, self._line_of(outcome.endless_loop)))
+            raise RunFault(Finding(WRONG, "error", problem, self._line(loop.stack)))
         wrong, for_each_device = {}, []
         for position, (result, wanted) in enumerate(zip(outcome.results, expected, strict=True)):
             if differences.is_comparable((result.shape, wanted.shape), arguments.layouts):
@@ -194,9 +212,9 @@ class Comparison:
         if not copies and (uncapped := self.uncapped()):
             self.report_progress("running with no capacity in moe.route")
             other = self._of(uncapped.sharded, uncapped.reference)
-            if (
-                other._trial(trial.arguments, other._run_reference(trial.arguments)).wrong
-                != trial.wrong
+            # If nothing was dropped, the same results are off by as much as before.
+            if self._describe(other._trial_on(trial.arguments).wrong) != self._describe(
+                trial.wrong
             ):
                 problem = (
                     "tokens beyond a capacity are dropped here, and which ones depends on the mesh."
@@ -226,6 +244,12 @@ class Comparison:
         )
         return _after(found, Finding(DEPENDS_ON_MESH, "warning", problem, source))
 
+    def _trial_on(self, arguments: Arguments) -> Trial:
+        return self._trial(arguments, self._run_reference(arguments))
+
+    def _describe(self, wrong: dict[int, Damage]) -> str:
+        return affected.described(self.sharded.names, wrong)
+
     def _names(self, positions: Iterable[int]) -> str:
         return affected.named([self.sharded.names[position] for position in positions])
 
@@ -243,32 +267,39 @@ class Comparison:
         other = self._of(
             *(dataclasses.replace(x, rounding=rounding) for x in (self.sharded, self.reference))
         )
-        trial = other._trial(arguments, other._run_reference(arguments))
+        trial = other._trial_on(arguments)
         if not trial.wrong:
             return []
-        first = other._located(trial)[0]
-        problem = f"the rounding to float8 depends on the mesh: {first.problem}"
         if any(damage.has_nan for damage in trial.wrong.values()):
-            return [dataclasses.replace(first, problem=problem)]
+            return other._located(trial)
+        cast = stacks.stack_of(self.sharded.widened.quantizing[0])
+        source = next((cause.source for cause in other._causes(trial)), None) or self._line(cast)
+        affects = self._describe(trial.wrong)
+        problem = f"from here on, the rounding to float8 depends on the mesh. It affects {affects}"
         fix = "take each scale over the same elements on every mesh, as with lax.pmax"
-        return [Finding(DEPENDS_ON_MESH, "warning", problem, first.source, fix)]
+        return [Finding(DEPENDS_ON_MESH, "warning", problem, source, fix)]
+
+    def _causes(self, trial: Trial) -> list[Cause]:
+        largest = max(damage.error for damage in trial.wrong.values())
+        programs = self.sharded, self.reference
+        return locate(
+            *programs,
+            trial.arguments,
+            list(trial.wrong),
+            largest,
+            self._other,
+            self.report_progress,
+        )
 
     def _located(self, trial: Trial) -> list[Finding]:
         """Makes one error for each cause."""
         fact = f"the program gives other values than {self._other}"
-        largest = max(damage.error for damage in trial.wrong.values())
         try:
-            causes = locate(
-                self.sharded,
-                self.reference,
-                trial.arguments,
-                list(trial.wrong),
-                largest,
-                self._other,
-                self.report_progress,
-            )
-        except NotImplementedError as error:
-            causes = [Cause(None, f"{fact}. The search for the line stopped: {error}", None, [])]
+            causes = self._causes(trial)
+        # The error stands, whatever keeps the search from its line.
+        except Exception as error:
+            why = failures.summary(error)
+            causes = [Cause(None, f"{fact}. The search for the line failed: {why}", None, [])]
         if not causes:
             fix = (
                 "suspect a custom partitioning rule or XLA's partitioner, and try other constraints"
@@ -280,7 +311,7 @@ class Comparison:
         found = []
         for cause in causes:
             wrong = {position: trial.wrong[position] for position in cause.results}
-            problem = f"{cause.fact}. It affects {affected.described(self.sharded.names, wrong)}"
+            problem = f"{cause.fact}. It affects {self._describe(wrong)}"
             found.append(
                 Finding(WRONG, "error", problem, cause.source or self.source, cause.fix or None)
             )

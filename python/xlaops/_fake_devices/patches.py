@@ -148,7 +148,7 @@ def _disguise(chip: FakeDevice) -> Replacements:
         (jax.Device, "device_kind"): disguise.attribute(chip.device_kind),
         (jax.Device, "memory_stats"): lambda own, device: chip.memory_stats(),
         (jax.Device, "__getattr__"): disguise.missing_attributes(chip),
-        (type(jax.devices("cpu")[0].client), "platform"): disguise.attribute(chip.platform),
+        (sys.modules[jax.Device.__module__].Client, "platform"): disguise.attribute(chip.platform),
     }
 
 

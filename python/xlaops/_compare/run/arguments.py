@@ -99,6 +99,20 @@ class Inputs:
             if (array == 1).all()
         ]
 
+    def describe_change(self, old: Arguments, new: Arguments) -> str:
+        """Says how the drawn arguments were changed, so that the user can give such ones."""
+        changed = [k for k in sorted(self.drawn) if old.sharded[k] is not new.sharded[k]]
+        integers = {
+            self.names[k]: x for k in changed if (x := new.sharded[k]).dtype.kind not in "fc"
+        }
+        parts = [
+            f"{name} from {x.min()} to {x.max()}" if x.size > 1 else f"{name} = {x.item()}"
+            for name, x in integers.items()
+        ]
+        if len(changed) > len(integers):
+            parts.append("the drawn floats scaled up or down")
+        return " and ".join(parts)
+
     def _drawn(self, position: int, scale: float, is_positive: bool) -> Array:
         aval, usage, random = self._avals[position], self.usage[position], self.generator(position)
         shape, dtype = keys.form(aval)

@@ -14,12 +14,18 @@ class Gap(NamedTuple):
 
     site: Site
     way: int
-    #: On how many of the site's shards.
-    shards: int
+    #: The shards on which it did not.
+    shards: list[int]
+
+    @property
+    def is_everywhere(self) -> bool:
+        return len(self.shards) == self.site.shards
 
     def __str__(self) -> str:
-        text, total = self.site.ways[self.way].complaint, self.site.shards
-        return f"on {self.shards} of {total} shards, {text}" if self.shards < total else f"{text}"
+        where = (
+            "" if self.is_everywhere else f"on {len(self.shards)} of {self.site.shards} shards, "
+        )
+        return f"{where}{self.site.ways[self.way].complaint}"
 
 
 class Coverage:
@@ -33,15 +39,13 @@ class Coverage:
             self._sites[site] = None
             self._records[site.key] = np.fmax(self._records.get(site.key, record), record)
 
-    def shards_without(self, site: Site, way: int) -> int:
-        return int(np.count_nonzero(self._records[site.key][:, way] <= 0))
-
     def gaps(self) -> Iterator[Gap]:
         """Leaves out the sites in a branch that never ran, since that is a gap itself."""
         for site in self._sites:
-            has_run = (self._records[site.key][:, : len(site.ways)] >= 0).any()
+            taken = self._records[site.key][:, : len(site.ways)]
             for number, way in enumerate(site.ways):
-                missed = self.shards_without(site, number)
-                is_missed = missed == site.shards or (missed and way.on_each_shard)
-                if has_run and way.complaint and is_missed:
-                    yield Gap(site, number, missed)
+                # A shard that never ran the site has -inf.
+                gap = Gap(site, number, np.flatnonzero(taken[:, number] <= 0).tolist())
+                is_missed = gap.is_everywhere or (gap.shards and way.on_each_shard)
+                if way.complaint and is_missed and (taken[gap.shards] >= 0).any():
+                    yield gap

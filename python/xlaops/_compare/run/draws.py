@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
-import jax.numpy as jnp
+import numpy as np
 from jax.extend.core import JaxprEqn, Primitive
 from jax.interpreters import mlir
 
@@ -24,12 +24,18 @@ def _abstract_eval(*avals: Any, draw: Primitive, **parameters: Any) -> Any:
 
 
 def _lower(context: Any, *operands: Any, **_: Any) -> Any:
-    def constant(aval: Any) -> Any:
+    def constants(*_: Any) -> list[Any]:
         # A uniform number from these bits is 1/3, so a usual dropout keeps everything.
-        is_bits = jnp.issubdtype(aval.dtype, jnp.unsignedinteger)
-        return mlir.full_like_aval(context, jnp.iinfo(aval.dtype).max // 3 if is_bits else 1, aval)
+        return [
+            np.full(
+                aval.shape,
+                np.iinfo(aval.dtype).max // 3 if aval.dtype.kind == "u" else 1,
+                aval.dtype,
+            )
+            for aval in context.avals_out
+        ]
 
-    return list(map(constant, context.avals_out))
+    return mlir.lower_fun(constants)(context, *operands)
 
 
 _held_p.def_effectful_abstract_eval(_abstract_eval)

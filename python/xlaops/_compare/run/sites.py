@@ -238,9 +238,11 @@ class _Finder:
         inside, index = _entered(scope, equation), operands[0]
         results = [self.walk(body, operands[1:], inside.body(k)) for k, body in enumerate(branches)]
         if index.is_input_dependent:
+            # Where a position picks the shard, a fault in an offset does not show on the first.
+            is_owned = any(test.slopes for test in index.tests or ())
             names = ["false", "true"] if index.tests is not None else range(len(branches))
             ways = [
-                Way(_is(k), f"the branch for {name} never ran" if body.eqns else None)
+                Way(_is(k), f"the branch for {name} never ran" if body.eqns else None, is_owned)
                 for k, (name, body) in enumerate(zip(names, branches, strict=False))
             ]
             self._on_predicate(Kind.BRANCH, equation, scope, ways, index)

@@ -6,43 +6,39 @@ scaled up and down, which reaches clips.
 """
 
 import math
-from collections import Counter
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 
 import jax.numpy as jnp
 import numpy as np
 
 from xlaops._compare.run.arguments import Arguments, Inputs
-from xlaops._compare.run.coverage import Coverage
+from xlaops._compare.run.coverage import Coverage, Gap
 from xlaops._compare.run.programs import Array
-from xlaops._compare.run.sites import Kind, Site
+from xlaops._compare.run.sites import Site
 
 _FLOAT_SCALES = (16.0, 1 / 16)
 #: The share of an array's elements that are moved, such as the labels that become padding.
 _SHARE = 0.3
-#: Where in a range of thresholds a scalar lies on each try. They spread over up to eight shards.
-_PLACES = (0.95, 0.3, 0.7, 0.55, 0.2, 0.8, 0.45, 0.05)
 
 
 class Steering:
     def __init__(self, inputs: Inputs, coverage: Coverage, first: Arguments) -> None:
         self._inputs, self._coverage, self._first = inputs, coverage, first
-        self._tries: Counter[Hashable] = Counter()
+        self._tried: set[Hashable] = set()
         self._scales = iter(_FLOAT_SCALES)
 
     def after(self, last: Arguments, records: Mapping[Site, Array]) -> Arguments | None:
         """Returns the arguments to try next, or None if there is nothing more to try."""
-        gaps = list(self._coverage.gaps())
-        # A fault in a shard's offset does not show while the first shard alone takes a branch.
-        branches = [site for site in records if site.kind is Kind.BRANCH and site.shards > 1]
-        changes: dict[int, Array] = {}
-        for site in (*(gap.site for gap in gaps), *branches):
-            for test in (site, *site.tests):
-                movable = test.slopes.keys() & self._inputs.drawn - changes.keys()
-                for position in sorted(movable)[:1]:
-                    moved = self._moved(last.sharded[position], position, test, records.get(test))
-                    if moved is not None:
-                        changes[position] = moved
+        gaps, changes = list(self._coverage.gaps()), dict[int, Array]()
+        for gap in gaps:
+            for test, way, record in self._flips(gap, records):
+                for position in sorted(test.slopes.keys() & self._inputs.drawn)[:1]:
+                    key = test.key, way, gap.shards[-1]
+                    if position not in changes and key not in self._tried:
+                        self._tried.add(key)
+                        changes[position] = self._moved(
+                            last.sharded[position], position, test, way, record, gap
+                        )
         if changes:
             return last.replacing(changes)
         needs_floats = any(not test.slopes for gap in gaps for test in gap.site.tests or [gap.site])
@@ -52,46 +48,45 @@ class Steering:
             return last.replacing({k: np.asarray(x * scale) for k, x in floats.items()})
         return None
 
-    def _moved(self, old: Array, position: int, site: Site, record: Array | None) -> Array | None:
-        if record is None or not np.isfinite(extremes := record[:, -2:].max(0)).all():
-            return None
-        # The difference of the operands is `slope * argument + offset`, for a range of offsets.
-        slope, values = site.slopes[position], old.astype(np.float64) * site.slopes[position]
-        offsets = extremes[0] - values.max(), -extremes[1] - values.min()
-        low, high = sorted(-offset / slope for offset in offsets)
-        for number, way in enumerate(site.ways):
-            missed, key = self._coverage.shards_without(site, number), (site.key, number)
-            has_one_threshold = high - low < 1
-            allowed = missed == site.shards if has_one_threshold else len(_PLACES) * bool(missed)
-            if self._tries[key] >= allowed:
+    def _flips(self, gap: Gap, records: Mapping[Site, Array]) -> Iterator[tuple[Site, int, Array]]:
+        """Yields each test behind the gap with a way that it did not go, and its merged record."""
+        for test in gap.site, *gap.site.tests:
+            if (rows := records.get(test)) is None:
                 continue
-            self._tries[key] += 1
-            random = self._inputs.generator(position, self._tries.total())
-            if not has_one_threshold:
-                highest = min(high + 1, (self._inputs.usage[position].limit or math.inf) - 1)
-                place = _PLACES[self._tries[key] - 1]
-                return _fitted(_spread(random, old.shape, max(low, 0), highest, place), old)
-            nearest = (round(low) + step for step in (0, 1, -1, *range(2, len(site.ways))))
-            value = next((x for x in nearest if way.is_taken(slope * (x - low), 0)), None)
-            if value is not None:
-                # A step count of 0 or less is not what a remainder is there for.
-                value = (value - 1) % site.period + 1 if site.period else value
-                is_moved = random.random(old.shape) < _SHARE
-                is_moved |= np.arange(old.size).reshape(old.shape) == random.integers(old.size)
-                return _fitted(np.where(is_moved, value, old.astype(np.int64)), old)
-        return None
+            is_one_shard = not gap.is_everywhere and test.shards == gap.site.shards
+            record = rows[gap.shards[-1]] if is_one_shard else rows.max(0)
+            ways = [gap.way] if test is gap.site else range(len(test.ways))
+            if np.isfinite(record[-2:]).all():
+                yield from ((test, way, record) for way in ways if record[way] <= 0)
 
-
-def _spread(
-    random: np.random.Generator, shape: tuple[int, ...], low: float, high: float, place: float
-) -> Array:
-    """Draws from above `low` up to `high`. An array gets both ends too. No length is left at 0."""
-    places = random.random(size := math.prod(shape))
-    places[random.permutation(size)[:3]] = (place, 1.0, 1e-9)[:size]
-    return np.ceil(low + places * (high - low)).reshape(shape)
-
-
-def _fitted(values: Array, old: Array) -> Array:
-    if old.dtype != bool:
-        values = np.clip(values, jnp.iinfo(old.dtype).min, jnp.iinfo(old.dtype).max)
-    return np.asarray(values).astype(old.dtype)
+    def _moved(
+        self, old: Array, position: int, test: Site, way: int, record: Array, gap: Gap
+    ) -> Array:
+        random = self._inputs.generator(position, len(self._tried))
+        # The operands differ by `slope * argument + offset`, for a range of offsets.
+        slope = test.slopes[position]
+        scaled = slope * old.astype(np.float64)
+        offsets = record[-2] - scaled.max(), -record[-1] - scaled.min()
+        low, high = sorted(-offset / slope for offset in offsets)
+        new: Array
+        if has_one_threshold := high - low < 1:
+            nearest = (round(low) + step for step in (0, 1, -1, *range(2, len(test.ways))))
+            value = next((x for x in nearest if test.ways[way].is_taken(slope * (x - low), 0)), 0)
+            # A step count of 0 or less is not what a remainder is there for.
+            new = np.array((value - 1) % test.period + 1 if test.period else value)
+        else:
+            # Positions are compared with it. One element gets the middle, and others the ends.
+            places = random.random(old.size)
+            places[random.permutation(old.size)[:3]] = (0.5, 1.0, 1e-9)[: old.size]
+            start = max(low, 0) if gap.is_everywhere or old.size == 1 else 0
+            new = np.ceil(start + places * (high + 1 - start)).reshape(old.shape)
+        # Only a value that the program itself looks for, such as -100, may be no valid index.
+        if not (has_one_threshold and gap.is_everywhere):
+            new = np.clip(new, 0, (self._inputs.usage[position].limit or math.inf) - 1)
+        if has_one_threshold:
+            is_moved = random.random(old.size) < _SHARE
+            is_moved[random.integers(old.size)] = True
+            new = np.where(is_moved.reshape(old.shape), new, old.astype(np.int64))
+        if old.dtype != bool:
+            new = np.clip(new, jnp.iinfo(old.dtype).min, jnp.iinfo(old.dtype).max)
+        return np.asarray(new).astype(old.dtype)

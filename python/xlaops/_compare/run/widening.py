@@ -306,13 +306,17 @@ def _is_bound_to_dtypes(equation: JaxprEqn) -> bool:
     )
 
 
-@functools.lru_cache(1024)
 def _is_known(primitive: Primitive) -> bool:
     """Tells JAX's primitives and ours from a library's, whose lowering may assume its dtypes."""
-    modules = (x for name, x in list(sys.modules.items()) if name.startswith("jax."))
-    return primitive.name.startswith("xlaops_") or any(
-        value is primitive for module in modules for value in list(vars(module).values())
-    )
+    return primitive.name.startswith("xlaops_") or primitive in _jax_primitives(len(sys.modules))
+
+
+@functools.lru_cache(1)
+def _jax_primitives(module_count: int) -> set[Primitive]:
+    """JAX keeps no list of them. They are looked for again once more modules are imported."""
+    modules = [module for name, module in list(sys.modules.items()) if name.startswith("jax.")]
+    values = (value for module in modules for value in list(vars(module).values()))
+    return {value for value in values if issubclass(type(value), Primitive)}
 
 
 def _are_same(these: Any, those: Any) -> bool:
