@@ -72,7 +72,7 @@ class Tree:
         placed = _with_whole_stacks([_place(ops, lines) for ops in _costs(summary, slots)])
         nodes = _nodes(placed)
         # The step's own function, and any wrapper round it, would be one row for the whole.
-        while (main := _main_call(nodes, _seconds(placed))) and any(_obscurity(main.part)):
+        while (main := _main_call(nodes, _seconds(placed))) and not _is_module(main.part):
             nodes = _without(main, nodes)
         #: For each origin the names of the layers round it, from the outermost to its line.
         self.names: dict[int, tuple[str, ...]] = {}

@@ -58,9 +58,12 @@ def lanes(spans: Sequence[Span]) -> list[Lane]:
 
 def _layers(work: Sequence[Span], depth: int) -> Iterator[Box]:
     """Yields a box for each stretch in which the cores stay in one layer and one pass."""
-    # The last name of an op's layer is its line, which the op's own box has.
-    stretches = itertools.groupby(work, lambda span: (span.layer[:-1][: depth + 1], span.phase))
-    for (names, phase), stretch in stretches:
+
+    def layer_and_pass(span: Span) -> tuple[tuple[str, ...], str]:
+        # The last name is the op's line. Recomputed ops alternate with those of the backward pass.
+        return span.layer[:-1][: depth + 1], "forward" if span.phase == "forward" else "backward"
+
+    for (names, phase), stretch in itertools.groupby(work, layer_and_pass):
         if len(names) > depth:
             spans = list(stretch)
             seconds = end(spans) - spans[0].start
