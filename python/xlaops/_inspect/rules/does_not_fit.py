@@ -7,14 +7,17 @@ The fix is the first of these that applies to what the line makes:
 - recompute it with `jax.checkpoint`, if many layers keep it for the backward pass;
 - else compute it in chunks with `lax.map`, so that one chunk is alive at a time.
 
-Where the arguments take more than any line and half of the chip, the finding is about them.
+Where the arguments take more than any line and half of the chip, the finding is about them. So
+it is about the arrays that a script keeps beside its step, if the step alone would fit.
 """
 
 from collections.abc import Iterator
 
 from xlaops._diagnostics import source_text, units
 from xlaops._diagnostics.findings import Finding
+from xlaops._diagnostics.locations import Location
 from xlaops._inspect.estimate import memory
+from xlaops._inspect.report.report import Report
 from xlaops._inspect.rules import _peak
 from xlaops._inspect.rules._evidence import Evidence, along, some
 from xlaops._inspect.rules._peak import Held
@@ -30,7 +33,7 @@ def find(evidence: Evidence) -> Iterator[Finding]:
     if evidence.report.fits is not False:
         return
     need = (
-        f"the program needs an estimated {units.size(needed.total)} on each device, "
+        f"this call needs an estimated {units.size(needed.total)} on each device, "
         f"{units.size(needed.total - evidence.limit)} more than it has"
     )
     lines = _peak.by_line(evidence)
@@ -43,6 +46,26 @@ def find(evidence: Evidence) -> Iterator[Finding]:
         sizes = (f"{units.size(o.bytes)} at {source_text.label(o.source)}" for o in others[:2])
         problem += f". Next come {' and '.join(sizes)}"
     yield Finding(RULE, "error", problem, held.source, _fix(evidence, held))
+
+
+def of_kept_arrays(report: Report) -> Iterator[Finding]:
+    """Takes a script's report once the arrays beside its step are in it."""
+    needed, findings = report.memory, (*report.findings, *report.accepted)
+    kept = [buffer.source for buffer in report.buffers if buffer.kind == "kept"]
+    if kept and memory.fits(needed) is False and all(found.rule != RULE for found in findings):
+        problem = (
+            f"the step needs an estimated {units.size(needed.total - needed.kept)} of each "
+            f"device's {units.size(needed.limit or 0)}, and the script keeps "
+            f"{units.size(needed.kept)} alive beside it: "
+            f"{some(list(dict.fromkeys(map(source_text.label, kept))))}"
+        )
+        fix = (
+            "delete these arrays before the step, shard them, or move them to the host, to free "
+            f"up to {units.size(needed.kept)}"
+        )
+        lines = [*kept, report.step.source if report.step else None]
+        source = next((line for line in lines if isinstance(line, Location)), None)
+        yield Finding(RULE, "error", problem, source, fix)
 
 
 def _fix(evidence: Evidence, held: Held) -> str:
