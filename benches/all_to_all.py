@@ -2,6 +2,8 @@
 
 import functools
 import os
+import statistics
+import timeit
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from typing import Any, NamedTuple
@@ -51,7 +53,7 @@ def straight_copies(source: NDArray[Any], target: NDArray[Any]) -> list[Run]:
     return [*plain_copies(source, target), lambda: host.transpose(flat[0], out=flat[1])]
 
 
-COPIES = {"plain copy": plain_copies, "limit": straight_copies}
+COPIES = {"plain copy": plain_copies, "copy limit": straight_copies}
 
 
 class Contenders:
@@ -119,12 +121,12 @@ class AllToAll:
 
 
 class AllToAllRatios:
-    params = (NAMES, ["best peer, new", "best peer, out", "plain copy", "limit"])
-    param_names = ("workload", "against")
+    params = (["best peer, new", "best peer, out", *COPIES], NAMES)
+    param_names = ("against", "workload")
 
     @titled("All-to-all: time against a peer")
     @ratio
-    def track_time(self, workload: str, against: str) -> float:
+    def track_time(self, against: str, workload: str) -> float:
         race, is_new = Contenders(WORKLOADS[workload]), against.endswith("new")
         if against in COPIES:
             peers = COPIES[against](race.x, race.out)
@@ -134,10 +136,18 @@ class AllToAllRatios:
         return 1 / speed_against(peers, race.xlaops(is_new), calls)
 
 
+class AllToAllFirstCall:
+    @titled("All-to-all: time of a first call of 128 MiB", unit="seconds")
+    def track_time(self) -> float:
+        """Every result is held, so that no call can reuse the memory of another."""
+        shuffle, held = Contenders(WORKLOADS["runs of 1 KiB"]).shuffle, []
+        return statistics.median(timeit.repeat(lambda: held.append(shuffle()), number=1, repeat=7))
+
+
 class Scaling:
     timeout = 300
 
-    @titled("All-to-all: time per byte at 1.25 GiB against 128 MiB")
+    @titled("All-to-all: time per byte at ten times the size")
     @ratio
     def track_time_per_byte_at_ten_times_the_size(self) -> float:
         small, large = (

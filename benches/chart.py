@@ -1,8 +1,10 @@
 """Measures the shuffle's ratios, and gives a table and a chart: `python -m benches.chart`."""
 
+import statistics
+import timeit
 from pathlib import Path
 
-from .all_to_all import AllToAllRatios
+from .all_to_all import WORKLOADS, AllToAllFirstCall, AllToAllRatios, Contenders
 
 CHART = Path(__file__).parent.parent / "docs/shuffle.svg"
 
@@ -10,12 +12,16 @@ CHART = Path(__file__).parent.parent / "docs/shuffle.svg"
 def main() -> None:
     import matplotlib.pyplot as plt
 
-    workloads, peers = AllToAllRatios.params
+    peers, workloads = AllToAllRatios.params
     measure = AllToAllRatios().track_time
-    speeds = {peer: [1 / measure(workload, peer) for workload in workloads] for peer in peers}
+    speeds = {peer: [1 / measure(peer, workload) for workload in workloads] for peer in peers}
     print(f"| workload | {' | '.join(peers)} |\n|{' --- |' * (len(peers) + 1)}")
     for workload, *row in zip(workloads, *speeds.values(), strict=True):
         print(f"| {workload} | {' | '.join(f'{speed:.2f}' for speed in row)} |")
+    print(f"\nruns of 1 KiB, a first call: {AllToAllFirstCall().track_time() * 1e3:.1f} ms")
+    for name, is_new in ("a later call", True), ("into out", False):
+        run = Contenders(WORKLOADS["runs of 1 KiB"]).xlaops(is_new)
+        print(f"{name}: {statistics.median(timeit.repeat(run, number=1, repeat=9)) * 1e3:.1f} ms")
 
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "xlaops"})
     figure, axes = plt.subplots(figsize=(8, 6.5), layout="constrained")

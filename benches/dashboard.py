@@ -7,6 +7,7 @@ them, so ARCHIVE is the source archive of that release, and the page gets its co
 """
 
 import argparse
+import json
 import re
 import tarfile
 from pathlib import Path
@@ -45,6 +46,14 @@ def with_local_libraries(page: str) -> str:
     return REMOTE.sub(local, page)
 
 
+def leave_out_benchmarks_with_no_result(site: Path) -> None:
+    """asv's grid would show an empty place for each benchmark that was not run."""
+    index = json.loads((site / "index.json").read_text("utf-8"))
+    measured = {path.stem for path in (site / "graphs/summary").glob("*.json")}
+    index["benchmarks"] = {k: v for k, v in index["benchmarks"].items() if k in measured}
+    (site / "index.json").write_text(json.dumps(index), "utf-8")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("site", type=Path)
@@ -60,6 +69,7 @@ def main() -> None:
     index = options.site / "index.html"
     page = with_local_libraries(index.read_text("utf-8"))
     index.write_text(page.replace("<head>", f"<head>{OPEN_ON_THE_TABLE}"), "utf-8")
+    leave_out_benchmarks_with_no_result(options.site)
 
 
 if __name__ == "__main__":

@@ -38,17 +38,17 @@ def few(names: Sequence[str]) -> Sequence[str]:
 
 
 class Transpose:
-    params = (few(list(TRANSPOSES)), ["numpy", *COPIES])
-    param_names = ("workload", "against")
+    params = (["NumPy", *COPIES], few(list(TRANSPOSES)))
+    param_names = ("against", "workload")
 
     @titled("Transpose: time against a peer")
     @ratio
-    def track_time(self, workload: str, against: str) -> float:
+    def track_time(self, against: str, workload: str) -> float:
         shape, axes, dtype = TRANSPOSES[workload]
         x = np.ones(shape, dtype)
         out = host.transpose(x, axes)
         numpy: Run = functools.partial(np.copyto, out, x.transpose(axes))
-        peers = [numpy] if against == "numpy" else COPIES[against](x, out)
+        peers = [numpy] if against == "NumPy" else COPIES[against](x, out)
         calls = max(scaled(64 << 20) // x.nbytes, 1)
         return 1 / speed_against(peers, lambda: host.transpose(x, axes, out=out), calls)
 
@@ -144,10 +144,10 @@ class ManyShards:
 
 
 def main() -> None:
-    workloads, peers = Transpose.params
+    peers, workloads = Transpose.params
     print(f"| workload | {' | '.join(peers)} |\n|{' --- |' * (len(peers) + 1)}")
     for workload in workloads:
-        speeds = (1 / Transpose().track_time(workload, peer) for peer in peers)
+        speeds = (1 / Transpose().track_time(peer, workload) for peer in peers)
         print(f"| {workload} | {' | '.join(f'{speed:.2f}' for speed in speeds)} |", flush=True)
     for shards in ManyShards.params:
         times = ManyShards().track_time_of_4096_over_128(shards)
