@@ -4,7 +4,8 @@ import statistics
 import timeit
 from pathlib import Path
 
-from .all_to_all import WORKLOADS, AllToAllFirstCall, AllToAllRatios, Contenders
+# asv would take a class that is imported here for a second benchmark.
+from . import all_to_all
 
 CHART = Path(__file__).parent.parent / "docs/shuffle.svg"
 
@@ -12,15 +13,16 @@ CHART = Path(__file__).parent.parent / "docs/shuffle.svg"
 def main() -> None:
     import matplotlib.pyplot as plt
 
-    peers, workloads = AllToAllRatios.params
-    measure = AllToAllRatios().track_time
+    peers, workloads = all_to_all.AllToAllRatios.params
+    measure = all_to_all.AllToAllRatios().track_time
     speeds = {peer: [1 / measure(peer, workload) for workload in workloads] for peer in peers}
     print(f"| workload | {' | '.join(peers)} |\n|{' --- |' * (len(peers) + 1)}")
     for workload, *row in zip(workloads, *speeds.values(), strict=True):
         print(f"| {workload} | {' | '.join(f'{speed:.2f}' for speed in row)} |")
-    print(f"\nruns of 1 KiB, a first call: {AllToAllFirstCall().track_time() * 1e3:.1f} ms")
+    first = all_to_all.AllToAllFirstCall().track_time()
+    print(f"\nruns of 1 KiB, a first call: {first * 1e3:.1f} ms")
     for name, is_new in ("a later call", True), ("into out", False):
-        run = Contenders(WORKLOADS["runs of 1 KiB"]).xlaops(is_new)
+        run = all_to_all.Contenders(all_to_all.WORKLOADS["runs of 1 KiB"]).xlaops(is_new)
         print(f"{name}: {statistics.median(timeit.repeat(run, number=1, repeat=9)) * 1e3:.1f} ms")
 
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "xlaops"})
