@@ -8,7 +8,7 @@ from typing import Any
 
 import xlaops
 
-from .racing import IS_SMALL, ratio
+from .racing import IS_SMALL, ratio, titled
 
 LAYERS, DEVICES, SHIFTS = (1, 8, 2) if IS_SMALL else (4, 1024, 12)
 #: Gives each round another mesh, so that nothing that `check` keeps is used again.
@@ -88,21 +88,25 @@ class Check:
     params = ("jit", "shard_map", "shifts")
     param_names = ("style",)
 
+    @titled("Check: time against tracing")
     @ratio
     def track_against_tracing(self, style: str) -> float:
         tracing, checking = seconds(style)
         return checking / tracing
 
+    @titled("Check: time per layer at ten times the layers")
     @ratio
     def track_ten_times_the_layers_against_ten_checks(self, style: str) -> float:
         return seconds(style, longer=10)[1] / (10 * seconds(style)[1])
 
+    @titled("Check: time per device at ten times the devices")
     @ratio
     def track_ten_times_the_devices_against_ten_checks(self, style: str) -> float:
         return seconds(style, wider=10)[1] / (10 * seconds(style)[1])
 
 
 class Shifts:
+    @titled("Check: time per shift at five times the shifts")
     @ratio
     def track_five_times_the_shifts_against_five_checks(self) -> float:
         return seconds("shifts", longer=5)[1] / (5 * seconds("shifts")[1])

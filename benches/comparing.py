@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from .racing import IS_SMALL, ratio
+from .racing import IS_SMALL, ratio, titled
 
 MESH = {"data": 2, "model": 4}
 WIDTH, BATCH, LENGTH = (16, 2, 4) if IS_SMALL else (256, 8, 64)
@@ -106,10 +106,12 @@ class Compare:
     def setup_cache(self) -> Figures:
         return {(task, layers): measured(task, layers) for layers in DEPTHS for task in TASKS}
 
+    @titled("Compare: time against plain runs")
     @ratio
     def track_time_against_plain_runs(self, figures: Figures, task: str, layers: int) -> float:
         return figures[task, layers]["seconds"] / figures["plain", layers]["seconds"]
 
+    @titled("Compare: memory against plain runs")
     @ratio
     def track_memory_against_plain_runs(self, figures: Figures, task: str, layers: int) -> float:
         return figures[task, layers]["bytes"] / figures["plain", layers]["bytes"]

@@ -13,7 +13,7 @@ import sys
 import time
 from pathlib import Path
 
-from .racing import IS_SMALL, ratio
+from .racing import IS_SMALL, ratio, titled
 
 TOPOLOGY, CHIPS, MODEL = ("v5e:1x1", 1, "small") if IS_SMALL else ("v5p:8x8x8", 512, "70b")
 AXES = ("data", "fsdp", "tp")
@@ -52,6 +52,7 @@ def measured(way: str) -> tuple[float, int]:
 class Plan:
     timeout = 900
 
+    @titled("Plan: time against inspecting one by one")
     @ratio
     def track_against_inspecting_one_by_one(self) -> float:
         (ours, ranked), (theirs, built) = measured(ALL_CORES), measured(ONE_BY_ONE)

@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .racing import IS_SMALL, ratio
+from .racing import IS_SMALL, ratio, titled
 
 TP, LENGTH, CPU_DEVICES = (2, 128, 4) if IS_SMALL else (8, 4096, 1024)
 
@@ -86,19 +86,20 @@ def measured(task: str, name: str) -> dict[str, float]:
 class Inspect:
     timeout = 900
 
+    @titled("Inspect: time against compiling for CPU")
     @ratio
     def track_scanned_against_compiling_for_cpu_devices(self) -> float:
         return measured("inspect", "scanned")["seconds"] / measured("compile", "scanned")["seconds"]
 
+    @titled("Inspect: time against partitioning alone")
     @ratio
     def track_unrolled_against_lowering_and_partitioning(self) -> float:
         own, least = (measured(task, "unrolled")["seconds"] for task in ("inspect", "partition"))
         return own / least
 
+    @titled("Inspect: peak memory", unit="bytes")
     def track_scanned_memory_with_the_child(self) -> float:
         return measured("inspect", "scanned")["bytes"]
-
-    track_scanned_memory_with_the_child.unit = "bytes"  # type: ignore[attr-defined]
 
 
 def main() -> None:
