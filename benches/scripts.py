@@ -1,10 +1,9 @@
-"""`xlaops inspect` on a launch command, beside the least that it could cost.
+"""`xlaops inspect` on a launch command, beside the work that it cannot avoid.
 
-That floor is a process which imports the same libraries, builds the step from shapes alone and
-inspects it. `python -m benches.scripts` prints both. With `--script` this file is the trainer.
+That work is the script's imports, the tracing of its functions, and `tpu.inspect` of its step.
+`python -m benches.scripts` prints both. This file is also the trainer, and the floor's process.
 """
 
-import resource
 import subprocess
 import sys
 import time
@@ -20,47 +19,58 @@ TOPOLOGY, AXES, MODEL = (
 )
 
 
-def build(mesh: Any) -> Any:
-    from .models import llama
-
-    return llama.build(mesh, model=MODEL, batch=mesh.size, length=4096, splash=not IS_SMALL)
-
-
-def train() -> None:
-    """Makes a mesh, initialises every argument on it at random, and calls the step."""
+def _functions(mesh: Any) -> tuple[Any, Any, Any]:
+    """Returns a jitted initialiser, the step, and the shapes of the step's arguments."""
     import jax
     import jax.numpy as jnp
 
-    types = (jax.sharding.AxisType.Auto,) * len(AXES)
-    mesh = jax.make_mesh(tuple(AXES.values()), tuple(AXES), types)
-    with jax.set_mesh(mesh):
-        step, shapes = build(mesh)
+    from .models import llama
 
-        def initialize(key: jax.Array) -> object:
-            def made(x: jax.ShapeDtypeStruct) -> jax.Array:
-                is_float = jnp.issubdtype(x.dtype, jnp.floating)
-                return jax.random.normal(key, x.shape, x.dtype) if is_float else jnp.zeros_like(x)
+    step, shapes = llama.build(mesh, MODEL, batch=mesh.size, length=4096, splash=not IS_SMALL)
 
-            return jax.tree.map(made, shapes)
+    def initialize() -> Any:
+        def made(x: Any) -> Any:
+            is_float = jnp.issubdtype(x.dtype, jnp.floating)
+            key = jax.random.key(x.size % 1000)
+            return jax.random.normal(key, x.shape, x.dtype) if is_float else jnp.zeros_like(x)
 
-        shardings = jax.tree.map(lambda x: x.sharding, shapes)
-        step(*jax.jit(initialize, out_shardings=shardings)(jax.random.key(0)))
+        return jax.tree.map(made, shapes)
+
+    shardings = jax.tree.map(lambda x: x.sharding, shapes)
+    return jax.jit(initialize, out_shardings=shardings), step, shapes
 
 
-def seconds(*words: str) -> float:
-    command = [sys.executable, "-m", "xlaops", "inspect", "--topology", TOPOLOGY, *words]
-    start = time.perf_counter()
-    done = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
-    assert "Memory" in done.stdout, done.stderr
+def train() -> None:
+    import jax
+    from jax.experimental import mesh_utils
+
+    devices = mesh_utils.create_device_mesh(tuple(AXES.values()), allow_split_physical_axes=True)
+    with jax.set_mesh(mesh := jax.sharding.Mesh(devices, tuple(AXES))):
+        initialize, step, _ = _functions(mesh)
+        step(*initialize())
+
+
+def floor() -> None:
+    import jax
+
+    from xlaops import tpu
+
+    with jax.set_mesh(mesh := tpu.mesh(TOPOLOGY, AXES)):
+        initialize, step, shapes = _functions(mesh)
+        initialize.trace()
+        assert tpu.inspect(step.trace(*shapes)).fits
+
+
+def _seconds(*words: str) -> float:
+    start, root = time.perf_counter(), Path(__file__).parents[1]
+    subprocess.run([sys.executable, "-m", *words], cwd=root, check=True, stdout=subprocess.DEVNULL)
     return time.perf_counter() - start
 
 
 def measured(rounds: int) -> tuple[float, float]:
-    """Returns the best times of the script's form and of the floor, from interleaved rounds."""
-    mesh = ",".join(f"{name}={size}" for name, size in AXES.items())
-    script = "--", "python", "-m", __spec__.name, "--script"
-    floor = f"{__spec__.name}:build", "--mesh", mesh
-    table = [(seconds(*script), seconds(*floor)) for _ in range(rounds)]
+    """Returns the best times of the whole command and of the floor, from interleaved rounds."""
+    command = "xlaops", "inspect", "--topology", TOPOLOGY, "--", "python", "-m", __spec__.name
+    table = [(_seconds(*command, "train"), _seconds(__spec__.name, "floor")) for _ in range(rounds)]
     return min(row[0] for row in table), min(row[1] for row in table)
 
 
@@ -68,15 +78,14 @@ class Script:
     timeout = 600
 
     @ratio
-    def track_against_build(self) -> float:
-        script, floor = measured(1 if IS_SMALL else 3)
-        return script / floor
+    def track_against_imports_tracing_and_inspect(self) -> float:
+        whole, least = measured(1 if IS_SMALL else 3)
+        return whole / least
 
 
 if __name__ == "__main__":
-    if "--script" in sys.argv:
-        train()
+    if sys.argv[1:]:
+        {"train": train, "floor": floor}[sys.argv[1]]()
     else:
-        script, floor = measured(3)
-        peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss >> 10
-        print(f"script {script:.2f} s, build {floor:.2f} s: {script / floor:.2f}x; peak {peak} MiB")
+        whole, least = measured(3)
+        print(f"the command {whole:.2f} s, its floor {least:.2f} s: {whole / least:.2f} times")

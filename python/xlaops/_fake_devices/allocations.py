@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import os
 import threading
 import weakref
 from collections.abc import Iterable
@@ -77,3 +78,5 @@ def _ids(mesh: Mesh) -> "np.ndarray[tuple[int], np.dtype[np.int64]]":
 
 
 LEDGER = _Ledger()
+# A loader's forked worker must not inherit the lock from a thread that it lacks.
+os.register_at_fork(after_in_child=lambda: setattr(LEDGER, "lock", threading.RLock()))

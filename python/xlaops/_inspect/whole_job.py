@@ -89,6 +89,7 @@ def _overflows(recording: Recording, partitioner: Partitioner) -> Iterator[Findi
             continue
         if (line := recording.line_of(called.traceback)) in lines:
             continue
+        recording.subject = called
         needed = _with_more(_estimate(called, partitioner), called.bytes_beside)
         if not (fits := memory.fits(needed)):
             sizes = {"needed": needed.total, "beside": needed.kept, "limit": limit}

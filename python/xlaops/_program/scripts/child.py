@@ -95,8 +95,11 @@ class _Process:
         os.kill(os.getpid(), signal.SIGKILL)
 
     def _position(self) -> str:
-        frame = sys._current_frames().get(threading.main_thread().ident or 0)
-        line = _line_of(frame)
+        from xlaops._fake_devices.allocations import LEDGER
+
+        # A frame that we hold keeps its arrays alive, so nothing may be counted meanwhile.
+        with LEDGER.lock:
+            line = _line_of(sys._current_frames().get(threading.main_thread().ident or 0))
         running = f"running {source_text.label(line)}" if line else "running"
         last_call = self._recording and self._recording.last_call
         return f"{running}, after a call of {last_call}" if last_call else running
@@ -115,8 +118,8 @@ class _Process:
         result = None
         if recording := self._recording:
             recording.stop(error)
-            if recording.step:
-                self._stage = f"looking at the step, {recording.step.name}"
+            subject = f"the step, {recording.step.name}" if recording.step else "its calls so far"
+            self._stage = f"looking at {subject}"
             # The processes that the analysis starts are ours, and no part of the script.
             for variable in (exchange.FOLDER_VARIABLE, exchange.PLATFORM_VARIABLE):
                 os.environ.pop(variable, None)

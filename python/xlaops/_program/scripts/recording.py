@@ -127,6 +127,8 @@ class Recording(watching.Watcher):
         #: What stopped the script, if it failed.
         self.error: BaseException | None = None
         self.step: Called | None = None
+        #: The call that is being analysed, which an error from now on is about.
+        self.subject: Called | None = None
         #: The step with the names that its inputs have in the script.
         self.traced_step: TracedStep | None = None
         #: What lies on the step's fullest device beside its operands, with a name if it has one.
@@ -224,7 +226,7 @@ class Recording(watching.Watcher):
         return step is not None
 
     def stop(self, error: BaseException | None) -> None:
-        self._is_stopped, self.error = True, error
+        self._is_stopped, self.error, self.subject = True, error, self.step
 
     def analysed(self, analysis: Callable[["Recording"], Result]) -> Result:
         with watching.muted():
@@ -236,9 +238,9 @@ class Recording(watching.Watcher):
             if uneven := naming.uneven_array(error):
                 error.add_note(f"xlaops: {uneven}")
         patches.annotate(error)
-        if self.step:
-            line = self.line_of(self.step.traceback)
-            error.add_note(f"xlaops: this is about the step, {self.step.name}, called at {line}")
+        if self.subject and error is not self.error:
+            line = self.line_of(self.subject.traceback)
+            error.add_note(f"xlaops: this is about the call of {self.subject.name} at {line}")
 
     @functools.cached_property
     def _locator(self) -> Locator:
