@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from .racing import IS_SMALL, ratio
+from .racing import IS_SMALL, ratio, titled
 
 TOPOLOGY, AXES, MODEL = (
     ("v5e:2x2", {"data": 1, "fsdp": 2, "tp": 2}, "small")
@@ -77,6 +77,7 @@ def measured(rounds: int) -> tuple[float, float]:
 class Script:
     timeout = 600
 
+    @titled("Scripts: time of inspect against its floor")
     @ratio
     def track_against_imports_tracing_and_inspect(self) -> float:
         whole, least = measured(1 if IS_SMALL else 3)

@@ -94,6 +94,17 @@ def test_the_whole_job_must_fit(run):
     assert "placeholder" in report.unseen[0].message and report.unseen[0].source.line == FIRST + 4
 
 
+def test_arrays_beside_the_step_may_tip_it_over(run):
+    script = """
+        w, x = made(32768, 32768), made(65536, 32768)
+        frozen = [made(32768, 32768) for _ in range(56)]
+        step(w, x)
+    """
+    report = run(script, whole_job.report)
+    assert report.step.fits_before and report.memory.kept == 14 * GIB and report.fits is False
+    assert "frozen[" in next(x.message for x in report.findings if x.rule == "does_not_fit")
+
+
 def test_a_linear_solve_is_no_backward_pass_and_a_compiled_step_is(run):
     checked = run("""
         jax.jit(lambda a: jnp.linalg.inv(a))(made(16, 16))

@@ -17,7 +17,7 @@ from xlaops._inspect import inspection
 from xlaops._inspect.estimate import memory
 from xlaops._inspect.partitioner.partitioning import Partitioner
 from xlaops._inspect.report.report import Buffer, Memory, Report, Step, Unseen, with_findings
-from xlaops._inspect.rules import earlier_call_does_not_fit
+from xlaops._inspect.rules import does_not_fit, earlier_call_does_not_fit
 from xlaops._jaxpr import walk
 from xlaops._program.scripts.recording import Called, Recording
 
@@ -48,7 +48,7 @@ def report(recording: Recording) -> Report | checking.Checked:
         step=Step(step.name, recording.line_of(step.traceback) or None, not overflows),
         unseen=(*unseen, *_left_out(recording, step), *found.unseen),
     )
-    return with_findings(found, *earlier, *earlier.accepted)
+    return with_findings(found, *earlier, *earlier.accepted, *does_not_fit.of_kept_arrays(found))
 
 
 def _left_out(recording: Recording, step: Called) -> Iterator[Unseen]:
