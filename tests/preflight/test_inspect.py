@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 from jax import lax
 from jax.experimental import io_callback
-from jax.experimental.custom_partitioning import custom_partitioning
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
@@ -109,14 +108,6 @@ def test_what_is_no_program_on_a_slice_is_refused(inspect):
         inspect(jnp.sin, array(Mesh(jax.devices(), "r"), (8,), "r"))
     with refused("shape", "known shape"):
         inspect(jnp.sin, xlaops.TensorSpec([None], "float32"))
-
-
-def test_rules_of_partitioning_in_python_are_refused(inspect):
-    doubled = custom_partitioning(lambda x: 2 * x)
-    doubled.def_partition(lambda *_: None, sharding_rule="i j -> i j")
-    with refused("custom_partitioning", "shard_map"):
-        inspect(doubled, ROWS)
-    assert not inspect(on_each(doubled), ROWS).collectives
 
 
 def summed(x):

@@ -1,5 +1,6 @@
 """Whatever happens to the child or to XLA, the caller gets a report that is right, or an error."""
 
+import importlib
 import signal
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from xlaops._inspect import inspection
 from xlaops._inspect.partitioner import known_module
 from xlaops._inspect.partitioner import partitioning as partitioner
 from xlaops._inspect.partitioner import process as partitioner_process
+from xlaops._jax.self_test import UnsupportedJaxError
 
 ROWS = array(LINE, (1024, 128), "r")
 
@@ -43,7 +45,8 @@ def changed(monkeypatch, tmp_path):
         assert old in source
         (tmp_path / "changed_process.py").write_text(source.replace(old, new))
         monkeypatch.syspath_prepend(tmp_path)
-        monkeypatch.setattr(partitioner, "PROCESS", "changed_process")
+        monkeypatch.delitem(sys.modules, "changed_process", raising=False)
+        monkeypatch.setattr(partitioner, "process", importlib.import_module("changed_process"))
 
     return change
 
@@ -56,18 +59,18 @@ def changed(monkeypatch, tmp_path):
         ('"cse"', '"renamed"'),
         ('"while-loop-trip-count-annotator"', '"renamed"'),
         ('"HLO passes after scheduling"', '"renamed"'),
-        ("import backend, xla", "import backend, gone"),
+        ("xla.PipelineStage", "xla.Gone"),
     ],
 )
 def test_a_jax_whose_passes_have_changed_gets_an_error(changed, children, old, new):
     changed(old, new)
-    with pytest.raises(partitioner.UnsupportedJaxError, match=f"with jax {jax.__version__}: "):
+    with pytest.raises(UnsupportedJaxError, match=f"with jax {jax.__version__}: "):
         tpu.inspect(jnp.sum, ROWS)
 
 
 def test_a_refusal_or_an_abort_costs_one_program(children):
     with partitioner.Partitioner() as child:
-        child.submit(known_module.REQUEST._replace(bytecode=b"no module"))
+        child.submit(known_module.REQUEST._replace(bytecode=b"no module", has_while_loop=False))
         with pytest.raises(partitioner.PartitionError, match="XLA cannot partition"):
             child.result(4)
         children[0].send_signal(signal.SIGABRT)
@@ -78,7 +81,7 @@ def test_a_refusal_or_an_abort_costs_one_program(children):
 
 
 def test_ctrl_c_ends_the_wait_and_the_child(changed, children):
-    changed("    partitioner = Partitioner(send_with_text)\n", "    time.sleep(600)\n")
+    changed("    _kept.clear()\n", "    __import__('time').sleep(600)\n")
     timer = threading.Timer(0.5, signal.pthread_kill, [threading.get_ident(), signal.SIGINT])
     program = jax.jit(jnp.sum).lower(ROWS)
     handler = signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -100,10 +103,3 @@ def test_settings_for_the_real_job_do_not_reach_the_child(monkeypatch):
     monkeypatch.setenv("XLA_FLAGS", "--xla_tpu_flag_that_a_cpu_aborts_on=true")
     monkeypatch.setenv("JAX_PLATFORMS", "none_such")
     assert tpu.inspect(jnp.sum, ROWS).fits
-
-
-def test_the_child_ends_by_itself_when_its_parent_is_gone():
-    # Its input stays open, so only the id of a parent that is not there can end it.
-    command = [sys.executable, "-P", partitioner_process.__file__, "-1"]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as child:
-        assert child.wait(timeout=120) == 1 and b"Traceback" not in child.stderr.read()

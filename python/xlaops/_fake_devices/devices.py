@@ -7,6 +7,7 @@ JAX, since the command needs it before the user's file has set its environment.
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any
 
 MEMORY_KINDS = ("device", "pinned_host", "unpinned_host")
@@ -48,6 +49,12 @@ class Client:
 
     def local_device_count(self) -> int:
         return len(self.local_devices())
+
+    def get_default_layout(self, *_: Any) -> Any:
+        """Equals no layout that a program gives, since only the TPU compiler knows its default."""
+        from jaxlib import xla_client
+
+        return SimpleNamespace(_xla_layout=lambda: xla_client.Layout(()))
 
     def make_python_callback_from_host_send_and_recv(self, callback: Any, *_: Any) -> Any:
         """Lowering a print or a callback for TPU calls this. Nothing ever calls the result."""

@@ -7,14 +7,16 @@ from typing import Any
 from jax.sharding import Mesh
 
 from xlaops._check.check import findings_of_step
+from xlaops._diagnostics import bugs
 from xlaops._diagnostics.findings import Findings
-from xlaops._inspect import layers, lowering, rules
+from xlaops._inspect import kept, layers, lowering, rules
 from xlaops._inspect.estimate import costs, memory, unseen
 from xlaops._inspect.estimate.timing import Timing
 from xlaops._inspect.lines import Lines
 from xlaops._inspect.partitioner import lowered
 from xlaops._inspect.partitioner.partitioning import Partitioned, Partitioner
 from xlaops._inspect.report.report import Report, with_findings
+from xlaops._inspect.rules import does_not_fit
 
 
 def inspect(
@@ -25,11 +27,13 @@ def inspect(
     # The child imports JAX while we trace, and partitions while we check.
     with nullcontext(partitioner) if partitioner else Partitioner() as child:
         program = lowering.lower(fn, args, mesh)
-        request = lowered.request(program.lowered)
+        request = lowered.request(program.lowered, program.step.jaxpr if program.step else None)
         child.submit(request)
-        faults = findings_of_step(program.step) if program.step else None
+        with bugs.blamed_on_xlaops():
+            faults = findings_of_step(program.step) if program.step else None
         partitioned = child.result(request.devices)
-    return _report(program, partitioned, faults)
+    with bugs.blamed_on_xlaops():
+        return _report(program, partitioned, faults)
 
 
 def _report(program: lowering.Program, partitioned: Partitioned, faults: Findings | None) -> Report:
@@ -72,6 +76,8 @@ def _report(program: lowering.Program, partitioned: Partitioned, faults: Finding
         schedule=costs.spans(slots, timing, lines, tree.names),
         layers=tree.layers,
     )
-    evidence = rules.Evidence(report, summary, lines, timing, slots, program.step)
+    evidence = rules.Evidence(report, summary, lines, timing, slots, program)
     checked = () if faults is None else (*faults, *faults.accepted)
-    return with_findings(report, *checked, *rules.waste(evidence))
+    waste = rules.waste(evidence)
+    report = kept.with_unused_arguments(report, program.unused)
+    return with_findings(report, *checked, *waste, *does_not_fit.of_kept_arrays(report))

@@ -1,4 +1,4 @@
-"""From what the user hands to `inspect` to a program that is lowered for a slice."""
+"""Lowers for a TPU slice whatever the user hands to `inspect`."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -26,6 +26,7 @@ class Program(NamedTuple):
     names: list[str] | None
     mesh: Mesh
     topology: Topology
+    unused: Sequence[lowered.UnusedArgument] = ()
 
 
 def require_program(fn: Any, args: Sequence[Any]) -> None:
@@ -40,14 +41,15 @@ def require_program(fn: Any, args: Sequence[Any]) -> None:
 def lower(fn: Any, args: Sequence[Any], entered: Mesh | None) -> Program:
     """`entered` is the mesh that the caller has made current, if any."""
     if isinstance(fn, jax.stages.Lowered):
-        return _placed(fn, None, None, entered)
+        return _placed(fn, None, None, entered)._replace(unused=lowered.unused_arguments(fn))
     if isinstance(fn, jax.stages.Traced):
         given = fn
         fn = TracedStep(given.jaxpr, [], [], NOWHERE, lambda: (given, None))
     if isinstance(fn, TracedStep):
         current_mesh.require_no_other(fn.jaxpr.jaxpr)
         traced, names = fn.jitted()
-        return _placed(lowered.for_tpu(traced), fn, names, entered)
+        program = _placed(lowered.for_tpu(traced), fn, names, entered)
+        return program._replace(unused=lowered.unused_arguments(program.lowered, traced, names))
     if entered is None and is_fake(mesh := _mesh_of(args)):
         # The program may ask which devices it has, or name axes without a mesh.
         return building.use(lambda _: (fn, args), mesh, lambda *_: lower(fn, args, mesh), op=OP)
@@ -55,12 +57,12 @@ def lower(fn: Any, args: Sequence[Any], entered: Mesh | None) -> Program:
 
 
 def _mesh_of(args: Any) -> Any:
-    described = [each for each in jax.tree.leaves(args) if isinstance(each, jax.ShapeDtypeStruct)]
+    described = [leaf for leaf in jax.tree.leaves(args) if isinstance(leaf, jax.ShapeDtypeStruct)]
     meshes = [
         current_mesh.concrete(),
-        *(getattr(each.sharding, "mesh", None) for each in described),
+        *(getattr(leaf.sharding, "mesh", None) for leaf in described),
     ]
-    return next((each for each in meshes if isinstance(each, Mesh) and not each.empty), None)
+    return next((mesh for mesh in meshes if isinstance(mesh, Mesh) and not mesh.empty), None)
 
 
 def _placed(
@@ -80,12 +82,6 @@ def _placed(
             "as jax.ShapeDtypeStruct(shape, dtype, sharding=NamedSharding(mesh, spec))"
         )
         raise refusal(OP, "mesh", message)
-    if lowered.partitions_in_python(program):
-        message = (
-            "the program uses custom_partitioning, whose Python rules the partitioner's process "
-            "cannot call. Wrap that op in shard_map over all the axes"
-        )
-        raise refusal(OP, "custom_partitioning", message)
     return Program(program, step, names, mesh, topology)
 
 

@@ -15,6 +15,7 @@ from xlaops._fake_devices import shardings
 from xlaops._fake_devices.devices import is_fake
 from xlaops._inspect import inspection
 from xlaops._inspect.estimate import memory
+from xlaops._inspect.kept import with_arrays
 from xlaops._inspect.partitioner.partitioning import Partitioner
 from xlaops._inspect.report.report import Buffer, Memory, Report, Step, Unseen, with_findings
 from xlaops._inspect.rules import does_not_fit, earlier_call_does_not_fit
@@ -64,16 +65,7 @@ def _with_kept_arrays(report: Report, recording: Recording) -> Report:
         Buffer(x.per_device, x.type_name, name or recording.line_of(x.traceback) or None, "kept")
         for x, name in recording.kept
     ]
-    count = sum(buffer.bytes for buffer in kept)
-    needed = _with_more(report.memory, count)
-    buffers = sorted((*report.buffers, *kept), key=lambda x: (-x.bytes, x.source or ""))
-    return replace(
-        report,
-        memory=needed,
-        fits=memory.fits(needed),
-        buffers=tuple(buffers) if kept else report.buffers,
-        timeline=tuple(replace(moment, bytes=moment.bytes + count) for moment in report.timeline),
-    )
+    return with_arrays(report, kept)
 
 
 def _with_more(needed: Memory, kept: int) -> Memory:

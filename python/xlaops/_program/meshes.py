@@ -1,8 +1,9 @@
 """Meshes of given sizes, on fake TPU devices or on CPU devices."""
 
 import math
+import weakref
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpy as np
@@ -12,6 +13,12 @@ from jax.sharding import AxisType, Mesh
 from xlaops._fake_devices.devices import cpus
 from xlaops._native import MAX_REPLICAS, refusal
 from xlaops._program.topologies import MAX_AXES, Topology, is_count, require_fit
+
+#: Why `jax.make_mesh` would refuse a mesh: an axis needs part of a side of the slice, or JAX finds
+#: no layout even where it may split the sides.
+Obstacle = Literal["splits a side", "no layout"]
+#: For the meshes that were made here. One that a program makes itself has met its obstacles.
+OBSTACLES = weakref.WeakKeyDictionary[Mesh, Obstacle]()
 
 
 def sizes_of(axes: Any, *, op: str) -> dict[str, int]:
@@ -30,17 +37,33 @@ def sizes_of(axes: Any, *, op: str) -> dict[str, int]:
 
 
 def tpu_mesh(topology: Topology, axes: Any, *, explicit: bool = False, op: str) -> Mesh:
-    """Lays a mesh out as JAX does on real chips. The first axis spans the slices."""
-    sizes, slices = sizes_of(axes, op=op), topology.slices
-    first, *others = sizes.values()
+    """Lays out a mesh as JAX does on real chips. The first axis spans the slices."""
+    sizes = sizes_of(axes, op=op)
     require_fit(topology, sizes, op=op)
-    grid = mesh_utils.create_hybrid_device_mesh(
-        [first // slices, *others],
-        [slices, *[1] * len(others)],
-        topology.devices,
-        allow_split_physical_axes=True,
-    )
-    return _mesh(grid, sizes, explicit)
+    grid, obstacle = _arranged(topology, sizes)
+    mesh = _mesh(grid, sizes, explicit)
+    if obstacle:
+        OBSTACLES[mesh] = obstacle
+    return mesh
+
+
+def _arranged(topology: Topology, sizes: Mapping[str, int]) -> tuple[Any, Obstacle | None]:
+    first, *others = sizes.values()
+    shape = [first // topology.slices, *others]
+    across = [topology.slices, *[1] * len(others)]
+    obstacle: Obstacle | None = None
+    try:
+        one_slice = [device for device in topology.devices if device.slice_index == 0]
+        jax.make_mesh(tuple(shape), tuple(sizes), devices=one_slice)
+    except (NotImplementedError, ValueError):
+        obstacle = "splits a side"
+    try:
+        return mesh_utils.create_hybrid_device_mesh(
+            shape, across, topology.devices, allow_split_physical_axes=True
+        ), obstacle
+    except (ValueError, AssertionError, TypeError):
+        # JAX's search fails in one of these ways on some sides that have a large prime factor.
+        return topology.devices, "no layout"
 
 
 def cpu_mesh(sizes: Mapping[str, int], *, explicit: bool = False) -> Mesh:

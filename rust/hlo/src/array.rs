@@ -29,8 +29,8 @@ pub struct Array {
     pub bits: u8,
     pub sizes: Vec<i64>,
     pub is_on_host: bool,
-    /// A kernel reads or writes it, so the compiler cannot choose its layout.
-    pub is_row_major: bool,
+    /// The dimensions along a tile's rows and lanes, unless the compiler chooses them.
+    pub tiled_dimensions: Option<(usize, usize)>,
 }
 
 impl Array {
@@ -60,7 +60,7 @@ impl Array {
         Array { dtype: "bf16", bits: 16, ..self.clone() }
     }
 
-    /// Its bytes on a device, in whole tiles, with the two minor dimensions that waste least.
+    /// Its bytes on a device, in whole tiles, in the given layout or the one that wastes least.
     pub fn footprint(&self) -> Amount {
         let (elements, rank) = (self.elements(), self.sizes.len());
         if self.is_on_host || elements == 0 || self.bits == 0 {
@@ -72,8 +72,8 @@ impl Array {
         };
         let padded = if rank < 2 {
             round_up(elements, if elements > 4 * LANES { SUBLANES * LANES } else { LANES })
-        } else if self.is_row_major {
-            tiled((rank - 2, rank - 1))
+        } else if let Some(dimensions) = self.tiled_dimensions {
+            tiled(dimensions)
         } else {
             let pairs = (0..rank).flat_map(|a| (0..rank).map(move |b| (a, b)));
             pairs.filter(|(a, b)| a != b).map(tiled).min().unwrap_or(elements)
@@ -117,7 +117,7 @@ pub fn leaves(shape: &proto::Shape) -> Result<Vec<Array>> {
     ensure(is_sound && sizes.iter().all(|&size| size >= 0), || {
         format!("an array of {} dimensions has a negative size, or is too large", sizes.len())
     })?;
-    Ok(vec![Array { dtype, bits, sizes, is_on_host: false, is_row_major: false }])
+    Ok(vec![Array { dtype, bits, sizes, is_on_host: false, tiled_dimensions: None }])
 }
 
 pub fn leaf_count(shape: &proto::Shape) -> usize {

@@ -193,6 +193,13 @@ impl<'a> Graph<'a> {
         Some(outer?.saturating_mul(trips?))
     }
 
+    /// How often a region runs if each loop of unknown length takes one step.
+    pub fn known_count(&self, region: RegionId) -> u64 {
+        let Region { owner, trips, .. } = self.regions[region];
+        let outer = owner.map_or(1, |owner| self.known_count(self.ops[owner].within));
+        outer.saturating_mul(trips.unwrap_or(1))
+    }
+
     /// The values that are this one under another name: beyond a barrier, inside a loop or a
     /// branch, or out of one.
     pub fn renamed(&self, used: Use) -> Option<Vec<ValueId>> {

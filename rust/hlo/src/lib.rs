@@ -4,16 +4,19 @@
 mod array;
 mod codes;
 mod config;
+mod dtypes;
 mod flows;
 mod graph;
 mod groups;
 mod host;
 mod kernels;
+mod layouts;
 mod memory;
 mod places;
 mod positions;
 mod products;
 pub mod proto;
+mod random;
 mod read;
 mod scatters;
 pub mod summary;
@@ -46,7 +49,10 @@ pub fn summarize(module: &[u8], devices: usize) -> Result<Summary> {
     ensure((1..=MAX_DEVICES).contains(&devices), || format!("no slice has {devices} devices"))?;
     let module = proto::Module::decode(module).map_err(|error| Error(error.to_string()))?;
     let mut graph = read::graph(&module, devices)?;
-    host::mark(&module, &mut graph);
+    let mut gaps = host::mark(&module, &mut graph);
+    gaps.extend(random::shard(&mut graph));
+    gaps.extend(dtypes::lacking(&graph));
+    layouts::mark(&module, &mut graph);
     scatters::recognize(&mut graph);
-    summary::of(&module, &graph)
+    summary::of(&module, &graph, gaps)
 }

@@ -27,6 +27,8 @@ pub struct Module {
 pub struct Signature {
     #[prost(message, repeated, tag = "1")]
     pub arguments: Vec<Shape>,
+    #[prost(message, optional, tag = "2")]
+    pub result: Option<Shape>,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -109,6 +111,10 @@ pub struct Shape {
 
 #[derive(Clone, PartialEq, Message)]
 pub struct Layout {
+    #[prost(int64, repeated, tag = "1")]
+    pub minor_to_major: Vec<i64>,
+    #[prost(bytes, repeated, tag = "6")]
+    pub tiles: Vec<Vec<u8>>,
     #[prost(int64, tag = "8")]
     pub memory_space: i64,
 }

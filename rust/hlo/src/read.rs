@@ -140,7 +140,6 @@ impl<'a> Reader<'a> {
         self.graph.ops[id].groups = groups;
         match code {
             Code::Loop | Code::Branch => self.inner_regions(id, at.depth + 1)?,
-            Code::Kernel => self.kernel(id),
             _ => self.graph.ops[id].is_sum = self.adds(raw),
         }
         Ok(self.graph.ops[id].results.clone())
@@ -200,13 +199,6 @@ impl<'a> Reader<'a> {
             start += if is_loop { 0 } else { taken };
         }
         if is_sound { Ok(()) } else { Err(fault(raw, "does not fit its computations")) }
-    }
-
-    fn kernel(&mut self, id: OpId) {
-        let Graph { ops, values, .. } = &mut self.graph;
-        for &value in ops[id].inputs.iter().chain(&ops[id].results) {
-            values[value].array.is_row_major = ops[values[value].op].code != Code::Parameter;
-        }
     }
 
     fn adds(&self, raw: &Instruction) -> bool {

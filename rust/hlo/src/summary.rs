@@ -60,6 +60,8 @@ pub struct Transfer {
     pub moved_bytes: Amount,
     /// How often it runs in one call, or None in a loop of unknown length.
     pub runs: Option<u64>,
+    /// How often it runs if each loop of unknown length takes one step.
+    pub known_runs: u64,
     pub place: Place,
     /// Each device keeps only its own piece of what this gathers.
     pub is_cut_again: bool,
@@ -116,13 +118,13 @@ pub struct Argument {
 /// An op whose cost the figures leave out, wholly or in part.
 #[derive(Debug, Eq, Ord, PartialEq, PartialOrd, Serialize)]
 pub struct Gap {
-    /// `loop`, `branch`, `host`, `callback` or `op`.
+    /// `loop`, `branch`, `host`, `host compute`, `random`, `dtype`, `callback` or `op`.
     pub kind: &'static str,
     pub name: String,
     pub place: Place,
 }
 
-pub(crate) fn of(module: &Module, graph: &Graph) -> Result<Summary> {
+pub(crate) fn of(module: &Module, graph: &Graph, found: Vec<Gap>) -> Result<Summary> {
     let frames = frames(module)?;
     let origins = graph.origins.list.iter();
     let origins: Vec<_> = origins.map(|&(frame, name)| (frame, text(name))).collect();
@@ -154,7 +156,7 @@ pub(crate) fn of(module: &Module, graph: &Graph) -> Result<Summary> {
     let mut kernels: Vec<_> = kernels.into_iter().collect();
     kernels.sort_by_key(|&(_, index)| index);
     let region = |id| work::region(graph, id, &steps[id], &orders[id], &calls, replicas);
-    let mut gaps: Vec<_> = graph.ops.iter().flat_map(|op| gaps(graph, op)).collect();
+    let mut gaps: Vec<_> = graph.ops.iter().flat_map(|op| gaps(graph, op)).chain(found).collect();
     gaps.sort();
     gaps.dedup();
     Ok(Summary {
@@ -221,6 +223,7 @@ fn collective(graph: &Graph, flows: &Flows, positions: &mut Positions, op: &Op) 
             bytes(&op.inputs[..op.results.len()]).max(bytes(&op.results))
         },
         runs: count,
+        known_runs: graph.known_count(op.within),
         place: op.place,
         is_cut_again: op.code == Code::AllGather && cuts::is_cut_again(graph, positions, op),
         is_widened: is_sum && sums::is_widened(graph, op),

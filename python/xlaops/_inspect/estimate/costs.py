@@ -29,6 +29,7 @@ def collectives(timing: Timing, lines: Lines) -> list[Collective]:
             bytes=transfer.bytes,
             axes=route.axes,
             count=transfer.runs,
+            count_per_step=transfer.known_runs if transfer.runs is None else 1,
             source=lines.source(frame),
             stack=lines.callers(frame),
             phase=phase,
@@ -37,11 +38,6 @@ def collectives(timing: Timing, lines: Lines) -> list[Collective]:
         )
 
     return list(map(described, timing.summary.transfers))
-
-
-def runs(collective: Collective) -> int:
-    """A loop of unknown length counts once."""
-    return 1 if collective.count is None else collective.count
 
 
 def by_line(slots: Sequence[Slot], lines: Lines, traffic: Sequence[Collective]) -> tuple[Cost, ...]:
@@ -54,7 +50,7 @@ def by_line(slots: Sequence[Slot], lines: Lines, traffic: Sequence[Collective]) 
         return Cost(
             *line,
             flops=sum(slot.task.flops * slot.runs for slot in own),
-            traffic_bytes=sum(each.bytes * runs(each) for each in sent.get(line, [])),
+            traffic_bytes=sum(each.bytes * each.runs for each in sent.get(line, [])),
             compute_seconds=sum((slot.seconds for slot in own if not slot.is_transfer), 0.0),
             traffic_seconds=sum((slot.seconds for slot in own if slot.is_transfer), 0.0),
             hidden_seconds=sum((slot.hidden for slot in own), 0.0),

@@ -10,11 +10,16 @@ from xlaops._inspect.report.report import Unseen
 #: By the kind of a `Gap`. Those of the first table are said once, and the others at each line.
 _OF_PROGRAM = {
     "host": "whether the host's memory holds what is offloaded to it",
+    "host compute": "the time of what is computed on the host",
 }
 _OF_LINE = {
     "loop": "the length of a loop, which counts as one step",
     "branch": "which branch runs: the slowest one is timed, and all their collectives are listed",
     "callback": "the time that a print or a callback spends on the host",
+    "random": (
+        "whether the job has --xla_tpu_spmd_rng_bit_generator_unsafe=true in LIBTPU_INIT_ARGS: "
+        "without it, each device draws all of {name} and not just its shard"
+    ),
     "op": "the arithmetic and the scratch memory of {name}",
 }
 _COMPILER = (

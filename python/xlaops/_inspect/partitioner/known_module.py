@@ -5,6 +5,7 @@ and lines kept, a sum left where it is, and a result kept on the host.
 """
 
 from xlaops._inspect.partitioner.lowered import Request
+from xlaops._inspect.partitioner.summary import Summary
 
 _TEXT = """
 module @known attributes {mhlo.num_partitions = 4 : i32, mhlo.num_replicas = 1 : i32} {
@@ -56,3 +57,15 @@ EXPECTED = {
     "flops": [2 * 128 * 256 * 256],
     "bytes of results": [128 * 256 * 2, 0],
 }
+
+
+def facts(summary: Summary) -> dict[str, object]:
+    """Returns what `EXPECTED` lists, for a summary of this module."""
+    sent, steps = summary.transfers, (step for part in summary.regions for step in part.steps)
+    lines = [0, *(summary.frames[frame - 1].line for frame, _ in summary.origins)]
+    return {
+        "collectives": [(c.kind, c.shape, c.runs, summary.groups[c.groups]) for c in sent],
+        "their lines": [lines[c.place[0]] for c in sent],
+        "flops": [step.product.flops for step in steps if step.product],
+        "bytes of results": [result.bytes for result in summary.results],
+    }

@@ -1,12 +1,15 @@
-"""What a `Lowered` knows of its program beside the text. JAX has no public way to most of it."""
+"""Reads what a `Lowered` knows beside its module. JAX has no public way to most of it."""
 
 from typing import Any, NamedTuple
 
 import jax
+from jax.extend.core import ClosedJaxpr
+from jax.extend.core.primitives import while_p
 from jax.interpreters import mlir
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding
 
 from xlaops._fake_devices.unallocated import Unallocated
+from xlaops._jaxpr import walk
 
 _config: Any = jax.config
 
@@ -20,10 +23,21 @@ class Request(NamedTuple):
     #: For each, whether the compiler chooses its sharding.
     open_arguments: list[bool]
     open_results: list[bool]
+    #: False if all its loops are known to be scans.
+    has_while_loop: bool = True
+
+
+class UnusedArgument(NamedTuple):
+    """An argument that JAX has left out of the module, since nothing reads it."""
+
+    name: str
+    aval: Any
+    #: None if it is not known to be on a device.
+    sharding: NamedSharding | None
 
 
 def for_tpu(traced: Any) -> jax.stages.Lowered:
-    """An unallocated array that the program closes over is a first argument, with its sharding."""
+    """Lowers for a TPU. A fake array that the step closes over becomes a sharded argument."""
     for k, constant in enumerate(traced._consts):
         if isinstance(constant, Unallocated) and constant.placement:
             types = traced._meta_tys_flat
@@ -37,7 +51,7 @@ def _known(lowered: Any) -> dict[str, Any]:
     return known
 
 
-def request(lowered: Any) -> Request:
+def request(lowered: Any, jaxpr: ClosedJaxpr | None = None) -> Request:
     known = _known(lowered)
     tokens = [False] * len(known["ordered_effects"])
     return Request(
@@ -46,12 +60,13 @@ def request(lowered: Any) -> Request:
         _config.jax_use_shardy_partitioner,
         tokens + list(map(_is_open, known["in_shardings"])),
         tokens + list(map(_is_open, known["out_shardings"])),
+        not jaxpr or any(equation.primitive is while_p for equation in walk.equations(jaxpr)),
     )
 
 
 def _is_open(sharding: Any) -> bool:
     if isinstance(sharding, NamedSharding):
-        return any(entry is PartitionSpec.UNCONSTRAINED for entry in sharding.spec)
+        return any(entry is PartitionSpec.UNCONSTRAINED for entry in sharding.spec.partitions)
     return not isinstance(sharding, Sharding)
 
 
@@ -62,14 +77,32 @@ def argument_names(lowered: jax.stages.Lowered, inputs: list[str]) -> list[str]:
     return [""] * len(known["ordered_effects"]) + [every[k] for k in sorted(known["kept_var_idx"])]
 
 
-def partitions_in_python(lowered: jax.stages.Lowered) -> bool:
-    """Whether XLA would call back into this process, to ask how to partition an op."""
-    return any(hasattr(each, "partition") for each in _known(lowered)["keepalive"])
+def unused_arguments(
+    lowered: jax.stages.Lowered, traced: Any = None, inputs: list[str] | None = None
+) -> list[UnusedArgument]:
+    """Only the `Traced` that it was lowered from knows their shardings."""
+    known, own = _known(lowered), jax.tree.leaves(lowered.args_info)
+    every = known["all_args_info"]
+    names = inputs or list(every.debug_info.safe_arg_names(len(every.in_avals)))
+    unused = []
+    # Counted from the end, since the arrays that the step closes over come first.
+    for k in range(-len(own), 0):
+        if len(every.in_avals) + k not in known["kept_var_idx"]:
+            given = (
+                [traced._params["in_shardings"][k], traced._meta_tys_flat[k].sharding]
+                if traced
+                else []
+            )
+            sharding = next(
+                (s for s in given if isinstance(s, NamedSharding) and not s.mesh.empty), None
+            )
+            unused.append(UnusedArgument(names[k] or "an argument", every.in_avals[k], sharding))
+    return unused
 
 
 def mesh(lowered: jax.stages.Lowered) -> Mesh | None:
-    """A mesh whose devices, in order, are the program's."""
+    """Returns a mesh whose devices, in order, are the program's."""
     known = _known(lowered)
     shardings = *known["in_shardings"], *known["out_shardings"], *known["intermediate_shardings"]
-    meshes = [*(getattr(each, "mesh", None) for each in shardings), known["context_mesh"]]
-    return next((each for each in meshes if isinstance(each, Mesh) and not each.empty), None)
+    meshes = [*(getattr(sharding, "mesh", None) for sharding in shardings), known["context_mesh"]]
+    return next((found for found in meshes if isinstance(found, Mesh) and not found.empty), None)

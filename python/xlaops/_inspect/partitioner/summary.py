@@ -30,6 +30,7 @@ class Transfer(NamedTuple):
     bytes: int
     moved_bytes: int
     runs: int | None
+    known_runs: int
     place: Place
     is_cut_again: bool
     is_widened: bool

@@ -6,8 +6,9 @@ from typing import Any, Self
 
 from xlaops._diagnostics import locations, source_text, units
 from xlaops._inspect import inspection
-from xlaops._inspect.partitioner.partitioning import Partitioner, UnsupportedJaxError
+from xlaops._inspect.partitioner.partitioning import Partitioner
 from xlaops._inspect.report.report import Report
+from xlaops._jax.self_test import UnsupportedJaxError
 from xlaops._native import InvalidArgumentError
 from xlaops._program import building, meshes
 from xlaops._program.topologies import Topology

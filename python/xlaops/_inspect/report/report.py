@@ -34,6 +34,13 @@ class Collective:
     seconds: float | None = None
     #: The part of `seconds` that is spent on the network between slices.
     seconds_between_slices: float = 0.0
+    #: Where `count` is None, how often it runs if each loop of unknown length takes one step.
+    count_per_step: int = 1
+
+    @property
+    def runs(self) -> int:
+        """How often it runs in the report's figures."""
+        return self.count_per_step if self.count is None else self.count
 
 
 @dataclass(frozen=True)

@@ -34,11 +34,11 @@ class Traffic:
 
     @property
     def bytes(self) -> int:
-        return sum(each.bytes * runs(each.count) for each in self.collectives)
+        return sum(each.bytes * each.runs for each in self.collectives)
 
     @property
     def seconds(self) -> float:
-        return sum((each.seconds or 0.0) * runs(each.count) for each in self.collectives)
+        return sum((each.seconds or 0.0) * each.runs for each in self.collectives)
 
     @property
     def axes_name(self) -> str:
@@ -49,7 +49,7 @@ class Traffic:
     @property
     def count(self) -> str:
         is_open = any(each.count is None for each in self.collectives)
-        return f"{sum(runs(each.count) for each in self.collectives)}{'+' * is_open}"
+        return f"{sum(each.runs for each in self.collectives)}{'+' * is_open}"
 
     @property
     def phases(self) -> list[Phase]:

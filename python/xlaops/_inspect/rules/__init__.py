@@ -10,7 +10,10 @@ from xlaops._inspect.rules import (
     gathered_weights_kept,
     kernel_exceeds_vmem,
     little_kept,
+    mesh_refused,
+    missing_dtype,
     narrow_sum,
+    no_such_slice,
     repeated_flops,
     replicated_array,
     replicated_state,
@@ -27,6 +30,7 @@ __all__ = ["RULES", "Evidence", "waste"]
 #: These may all match one gather. The first that does has the most specific fix.
 _OF_RESHARDS = (gathered_in_loop, gathered_then_cut, little_kept, costly_reshard)
 RULES = (
+    *(no_such_slice, mesh_refused, missing_dtype),
     *(does_not_fit, kernel_exceeds_vmem, repeated_flops),
     *(*_OF_RESHARDS, sum_in_loop, sum_of_large_product),
     *(replicated_state, replicated_array, state_not_donated, gathered_weights_kept, tile_padding),

@@ -11,6 +11,7 @@ from xlaops._diagnostics.locations import Location
 from xlaops._inspect.estimate.schedule import Slot
 from xlaops._inspect.estimate.timing import Timing
 from xlaops._inspect.lines import Lines
+from xlaops._inspect.lowering import Program
 from xlaops._inspect.partitioner.summary import Argument, Summary, Transfer
 from xlaops._inspect.report import totals
 from xlaops._inspect.report.report import Collective, Report
@@ -68,8 +69,17 @@ class Evidence:
     lines: Lines
     timing: Timing
     slots: Sequence[Slot]
-    #: None for a program that came lowered.
-    step: TracedStep | None
+    program: Program
+
+    @property
+    def step(self) -> TracedStep | None:
+        """None for a program that came lowered."""
+        return self.program.step
+
+    @property
+    def definition(self) -> Location | None:
+        """The line for a finding that has none of its own."""
+        return self.step.definition if self.step else None
 
     @property
     def seconds(self) -> float:

@@ -49,13 +49,13 @@ def find(evidence: Evidence) -> Iterator[Finding]:
 
 
 def of_kept_arrays(report: Report) -> Iterator[Finding]:
-    """Takes a script's report once the arrays beside its step are in it."""
+    """Takes a report once the arrays beside its step are in it."""
     needed, findings = report.memory, (*report.findings, *report.accepted)
     kept = [buffer.source for buffer in report.buffers if buffer.kind == "kept"]
     if kept and memory.fits(needed) is False and all(found.rule != RULE for found in findings):
         problem = (
             f"the step needs an estimated {units.size(needed.total - needed.kept)} of each "
-            f"device's {units.size(needed.limit or 0)}, and the script keeps "
+            f"device's {units.size(needed.limit or 0)}, and its caller keeps "
             f"{units.size(needed.kept)} alive beside it: "
             f"{some(list(dict.fromkeys(map(source_text.label, kept))))}"
         )

@@ -8,7 +8,7 @@ use crate::Amount;
 use crate::graph::{Code, Graph, OpId, Use, ValueId};
 
 /// Up to here a value is stored, which keeps chains of scalars short.
-const TINY: Amount = 4096;
+pub const TINY: Amount = 4096;
 /// How many times its own size a value with one user may keep alive by not being stored.
 const MAX_HELD: Amount = 4;
 

@@ -11,7 +11,7 @@ pub mod steps;
 
 use crate::Amount;
 use crate::flows::state::Pairs;
-use crate::graph::{ENTRY, Graph, OpId, RegionId};
+use crate::graph::{Code, ENTRY, Graph, OpId, RegionId};
 use lifetimes::Lifetimes;
 use steps::{Buffer, StepId, Steps};
 
@@ -38,7 +38,27 @@ pub fn temporaries(
     donations: &Pairs,
 ) -> (Temporaries, Vec<Vec<StepId>>) {
     let mut orders = vec![Vec::new(); all.len()];
-    (of_region(graph, all, ENTRY, donations, &mut orders), orders)
+    let mut found = of_region(graph, all, ENTRY, donations, &mut orders);
+    let constants =
+        all.iter().flat_map(|steps| steps.constants.iter().map(|&id| steps.buffers[id]));
+    let bytes: Amount = constants.clone().map(|constant| constant.bytes).sum();
+    found.at_peak.extend(constants);
+    found.moments.iter_mut().for_each(|moment| moment.0 += bytes);
+    (Temporaries { peak: found.peak + bytes, ..found }, orders)
+}
+
+/// For each result of a loop's body or a branch, the parameter whose place it takes.
+fn updated_in_place(graph: &Graph, id: RegionId) -> Pairs {
+    let region = &graph.regions[id];
+    let Some(owner) = region.owner.map(|owner| &graph.ops[owner]) else { return Pairs::new() };
+    if owner.code == Code::Loop {
+        let is_body = graph.loop_of(id).is_some();
+        return (0..region.roots.len()).map(|at| is_body.then_some(at)).collect();
+    }
+    let pairs = steps::overwritten(graph, owner);
+    let parameter =
+        |result| region.arguments.iter().position(|input| Some(input) == pairs.get(result));
+    owner.results.iter().map(parameter).collect()
 }
 
 fn of_region(
@@ -49,12 +69,8 @@ fn of_region(
     orders: &mut [Vec<StepId>],
 ) -> Temporaries {
     let steps = &all[region];
-    let mut of_inner = |&inner: &RegionId| {
-        // A loop's state is updated in place, as a donated argument is.
-        let is_body = graph.loop_of(inner).is_some();
-        let positions = 0..graph.regions[inner].roots.len();
-        of_region(graph, all, inner, &positions.map(|at| is_body.then_some(at)).collect(), orders)
-    };
+    let mut of_inner =
+        |&inner: &RegionId| of_region(graph, all, inner, &updated_in_place(graph, inner), orders);
     let inner: Vec<_> = (steps.steps.iter())
         .map(|step| {
             graph.ops[step.op]

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::casts::Casts;
-use super::fusion::{Fusion, is_cheap};
+use super::fusion::{Fusion, TINY, is_cheap};
 use crate::graph::{Code, Graph, Op, OpId, RegionId, ValueId};
 use crate::{Amount, products};
 
@@ -19,7 +19,7 @@ pub struct Buffer {
     pub value: ValueId,
     /// It holds its float32 value as bfloat16.
     pub is_narrowed: bool,
-    /// None for a parameter.
+    /// None for a parameter or a large constant.
     pub maker: Option<StepId>,
 }
 
@@ -60,6 +60,8 @@ pub struct Steps {
     pub steps: Vec<Step>,
     pub parameters: Vec<BufferId>,
     pub roots: Vec<BufferId>,
+    /// The arrays that are compiled into the program, and so are in memory for as long as it runs.
+    pub constants: Vec<BufferId>,
 }
 
 #[derive(Clone, Copy)]
@@ -67,8 +69,21 @@ struct Read {
     buffer: BufferId,
     /// Less than the buffer's, through a slice.
     bytes: Amount,
-    /// Each element is read once, for the same element of the result.
-    is_elementwise: bool,
+    access: Access,
+}
+
+/// Which elements of a buffer are read for one element of a result. A step can write over a buffer
+/// only if nothing reads an element after the step has written to its place.
+#[derive(Clone, Copy, PartialEq)]
+enum Access {
+    /// The one at the same index.
+    Elementwise,
+    /// One, by way of this transpose. The compiler can give the result the layout that undoes it.
+    Transposed(OpId),
+    /// One of a dynamic slice, as when a loop adds to its own part of an array.
+    Sliced,
+    /// Any others, as in a stencil or a product.
+    Scattered,
 }
 
 /// How a step gets at a value.
@@ -108,18 +123,38 @@ impl Builder<'_> {
         let op = &self.graph.ops[id];
         match op.code {
             Code::Parameter => {}
+            Code::Constant if op.results.iter().any(|&v| self.graph.array(v).bytes() > TINY) => {
+                for &value in &op.results {
+                    let buffer = self.buffer(value, None, false);
+                    self.forms.insert(value, self.stored(buffer));
+                    self.built.constants.push(buffer);
+                }
+            }
             Code::Barrier => self.barrier(id),
             Code::Loop => self.repeat(id),
             Code::Reshape if self.forms[&op.inputs[0]].stored.is_some() => {
                 self.forms.insert(op.results[0], self.forms[&op.inputs[0]].clone());
             }
             _ => {
+                if op.code == Code::Update {
+                    self.store_if_overwritten(op.inputs[1], op.inputs[0]);
+                }
                 let form = self.combined(id, op.inputs.iter().map(|input| &self.forms[input]));
                 match op.results[..] {
                     [value] if !self.stores(value, &form) => drop(self.forms.insert(value, form)),
                     _ => self.store(id, &form, &op.results),
                 }
             }
+        }
+    }
+
+    /// An update that is computed from other parts of its target must be complete before any of it
+    /// is written.
+    fn store_if_overwritten(&mut self, update: ValueId, target: ValueId) {
+        let (form, target) = (self.forms[&update].clone(), self.forms[&target].stored);
+        let clashes = |read: &Read| Some(read.buffer) == target && read.access == Access::Scattered;
+        if form.reads.iter().any(clashes) {
+            self.store(self.graph.values[update].op, &form, &[update]);
         }
     }
 
@@ -134,8 +169,10 @@ impl Builder<'_> {
 
     /// Whether a parameter stays as it is, whoever reads it.
     fn is_resident(&self, parameter: ValueId) -> bool {
-        let region = self.graph.maker(parameter).within;
-        self.graph.loop_of(region).is_none() || self.graph.original(parameter).is_some()
+        let Op { within, code, .. } = *self.graph.maker(parameter);
+        code == Code::Constant
+            || self.graph.loop_of(within).is_none()
+            || self.graph.original(parameter).is_some()
     }
 
     fn combined<'f>(&self, id: OpId, inputs: impl Iterator<Item = &'f Form>) -> Form {
@@ -144,21 +181,24 @@ impl Builder<'_> {
             Form { product: (op.code == Code::Product).then_some(id), ..Form::default() };
         for (position, input) in inputs.enumerate() {
             form.product = form.product.or(input.product);
-            form.reads.extend(input.reads.iter().map(|&read| self.through(op, position, read)));
+            form.reads.extend(input.reads.iter().map(|&read| self.through(id, position, read)));
         }
         form.reads.sort_by_key(|read| read.buffer);
         form.reads.dedup_by(|other, kept| {
             let is_same = other.buffer == kept.buffer;
             if is_same {
                 kept.bytes = kept.bytes.max(other.bytes);
-                kept.is_elementwise &= other.is_elementwise;
+                if kept.access != other.access {
+                    kept.access = Access::Scattered;
+                }
             }
             is_same
         });
         form
     }
 
-    fn through(&self, op: &Op, position: usize, read: Read) -> Read {
+    fn through(&self, id: OpId, position: usize, read: Read) -> Read {
+        let op = &self.graph.ops[id];
         let elements = |value| self.graph.array(value).elements().max(1);
         let bytes = match op.code {
             Code::Slice | Code::DynamicSlice | Code::Gather if position == 0 => {
@@ -172,8 +212,18 @@ impl Builder<'_> {
             _ if op.aliases().any(|(_, input)| input == op.inputs[position]) => 0,
             _ => read.bytes,
         };
-        let keeps_places = is_cheap(op.code) || op.code == Code::AllReduce;
-        Read { bytes, is_elementwise: read.is_elementwise && keeps_places, ..read }
+        let access = match (op.code, read.access) {
+            (Code::Elementwise | Code::Convert | Code::Reshape | Code::AllReduce, _) => read.access,
+            (Code::Broadcast, _) if elements(op.inputs[0]) == elements(op.results[0]) => {
+                read.access
+            }
+            (Code::Transpose, Access::Elementwise | Access::Transposed(_)) => {
+                Access::Transposed(id)
+            }
+            (Code::DynamicSlice, Access::Elementwise) => Access::Sliced,
+            _ => Access::Scattered,
+        };
+        Read { bytes, access, ..read }
     }
 
     /// Adds the step that makes these values.
@@ -185,7 +235,10 @@ impl Builder<'_> {
             let made =
                 self.buffer(value, Some(self.built.steps.len()), self.casts.is_narrowed(value));
             let in_place = pairs.get(&value).and_then(|input| self.forms[input].stored);
-            let elementwise = form.reads.iter().filter(|read| read.is_elementwise);
+            let elementwise = form
+                .reads
+                .iter()
+                .filter(|read| matches!(read.access, Access::Elementwise | Access::Transposed(_)));
             let size = |buffer: BufferId| self.built.buffers[buffer].bytes;
             let fitting =
                 elementwise.map(|read| read.buffer).filter(|&each| size(each) == size(made));
@@ -285,13 +338,14 @@ impl Builder<'_> {
     }
 
     fn stored(&self, buffer: BufferId) -> Form {
-        let read = Read { buffer, bytes: self.built.buffers[buffer].bytes, is_elementwise: true };
+        let read =
+            Read { buffer, bytes: self.built.buffers[buffer].bytes, access: Access::Elementwise };
         Form { reads: vec![read], stored: Some(buffer), product: None }
     }
 }
 
 /// For each result that is written in place, the input that it is written over.
-fn overwritten(graph: &Graph, op: &Op) -> HashMap<ValueId, ValueId> {
+pub fn overwritten(graph: &Graph, op: &Op) -> HashMap<ValueId, ValueId> {
     let results = op.results.iter().copied();
     match op.code {
         Code::Update | Code::Scatter | Code::Loop => results.zip(op.inputs.clone()).collect(),

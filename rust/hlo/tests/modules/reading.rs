@@ -125,7 +125,8 @@ fn an_argument_on_the_host_takes_memory_only_while_it_is_fetched() {
     });
     let sizes = |found: Summary| (found.arguments[0].bytes, temporaries(&found));
     assert_eq!(sizes(read(&module).unwrap()), (MIB, 0));
-    let there = Shape { layout: Some(Layout { memory_space: 5 }), ..mebibyte() };
+    let there =
+        Shape { layout: Some(Layout { memory_space: 5, ..Layout::default() }), ..mebibyte() };
     module.signature = Some(Signature { arguments: vec![there] });
     assert_eq!(sizes(read(&module).unwrap()), (0, MIB));
 }
