@@ -14,7 +14,7 @@ use crate::kernels::{LINE, VECTOR};
 use crate::sheet::{Joined, Sheet};
 use crate::simplify::{Nest, SOURCE, Side, TARGET};
 use crate::tuning::{
-    FEW_ROWS, LONGEST_BANDED_RUN, MAX_COLUMNS, ROWS_ABREAST, SHORT, STRETCH, Tuning, WAYS,
+    FEW_ROWS, LONGEST_BANDED_RUN, MAX_COLUMNS, ROWS_ABREAST, SETS, SHORT, STRETCH, Tuning, WAYS,
     WRITTEN_SETS,
 };
 use crate::wide_bands;
@@ -96,20 +96,19 @@ impl Banding {
             return (width >= VECTOR || width.is_power_of_two()).then_some(cached);
         }
 
-        let read_sets = sets(nest, &cached.sheet.rows, SOURCE);
-        let written_sets = sets(nest, &cached.sheet.columns, TARGET);
+        let written_sets = |count| sets(nest, &cached.sheet.columns, TARGET, count);
         let has_odd_ends = lead != Some(0) || !rows.is_multiple_of(line);
         let is_short = has_odd_ends && rows * width <= SHORT;
-        // The columns that are written in turn before any gets its next line.
-        let abreast = if width < VECTOR { VECTOR / width } else { FEW_ROWS };
+        // The columns that are written in turn before any gets its next line need a set each.
+        let abreast = if width < VECTOR { VECTOR / width } else { FEW_ROWS }.min(columns);
         let (writes, height) = if width >= LINE {
             (Writes::Runs, STRETCH.div_ceil(width))
-        } else if lead.is_some() && !is_short && written_sets >= abreast.min(columns) {
-            (Writes::Direct, line * direct_lines(written_sets, width))
+        } else if lead.is_some() && !is_short && written_sets(abreast) == abreast {
+            (Writes::Direct, line * direct_lines(written_sets(SETS), width))
         } else if rows * width <= STRETCH || columns * width <= STRETCH / 2 {
             // Tiles join such short sides for less, since all of them follow one recipe.
             return None;
-        } else if written_sets * STRETCH < WRITTEN_SETS * LINE {
+        } else if written_sets(SETS) * STRETCH < WRITTEN_SETS * LINE {
             (Writes::Staged, (2 * STRETCH).div_ceil(width))
         } else {
             (Writes::Staged, if width < 8 { STRETCH.div_ceil(width) } else { FEW_ROWS })
@@ -136,7 +135,7 @@ impl Banding {
             strip: (cache / 16 / (height * width)).max(fewest).next_multiple_of(line),
             sequel: sequel.filter(|_| is_whole),
             fetched_abreast,
-            rows_collide: read_sets * WAYS < 2 * VECTOR / width,
+            rows_collide: sets(nest, &cached.sheet.rows, SOURCE, SETS) * WAYS < 2 * VECTOR / width,
             ..cached
         })
     }
@@ -170,10 +169,10 @@ pub(crate) fn first_row_on_a_line(job: &Job, sheet: &Sheet) -> Option<usize> {
     (are_in_step && VECTOR.is_multiple_of(width) && gap.is_multiple_of(width)).then(|| gap / width)
 }
 
-/// In how many of the 64 sets of a first cache the first 64 steps of `loops` fall.
-pub(crate) fn sets(nest: &Nest, loops: &[usize], side: Side) -> usize {
+/// In how many of the sets of a first cache the first `count` steps of `loops` fall.
+pub(crate) fn sets(nest: &Nest, loops: &[usize], side: Side, count: usize) -> usize {
     let (joined, mut offsets) = (Joined { nest, loops, side, group: nest.group(0) }, Vec::new());
-    joined.list(0..nest.volume(loops).min(64), &mut offsets);
-    let set = |&offset: &isize| 1u64 << (offset as usize / LINE % 64);
+    joined.list(0..nest.volume(loops).min(count), &mut offsets);
+    let set = |&offset: &isize| 1u64 << (offset as usize / LINE % SETS);
     offsets.iter().map(set).fold(0, |all, set| all | set).count_ones() as usize
 }

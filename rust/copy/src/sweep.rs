@@ -186,12 +186,12 @@ impl<'a> Worker<'a> {
         let slots = &self.slots[..part.len()];
         let read = Strip { columns: slots, ..strip_of(band, &self.columns, part.clone(), width) };
         let (pitch, bytes) = (self.slots[1] as usize, band.rows.len() * width);
+        let staged = self.stage.run(bytes);
         debug_assert!(bytes <= pitch);
         let is_in_place = !self.banding.rows_collide && width != VECTOR;
         let transpose = if is_in_place { kernels.stage_strip } else { kernels.strip };
         // SAFETY: a slot has room for the longest band.
-        unsafe { transpose(read, self.stage.start, &later.share(1, 2)) };
-        let staged = self.stage.run(bytes);
+        unsafe { transpose(read, self.stage.start, &later.share(3, 4)) };
         // SAFETY: the stage now holds these columns.
         unsafe { (kernels.stream_staged)(&staged, self.written(band, part, pitch), &later) };
     }

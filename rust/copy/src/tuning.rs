@@ -94,7 +94,8 @@ pub(crate) const LONG: usize = 8 << 10;
 /// Lines that are written in a row wait for each other unless they fall in this many sets.
 pub(crate) const WRITTEN_SETS: usize = 32;
 pub(crate) const WIDE_WRITTEN_SETS: usize = 16;
-/// The fewest lines that a set of the first cache holds.
+/// The first cache has `SETS` sets, each of `WAYS` lines or more.
+pub(crate) const SETS: usize = 64;
 pub(crate) const WAYS: usize = 8;
 /// Wrapping leaves two steps of a loop to a slow copy, so the loop needs this many.
 pub(crate) const WRAPPED_STEPS: usize = 512;

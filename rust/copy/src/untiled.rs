@@ -44,7 +44,6 @@ pub(crate) unsafe fn copy_shared(job: &Job, loops: &[Loop], tuning: &Tuning, thr
 ///
 /// # Safety
 /// As for `copy_shared`. The loop must have these steps, at least one, and must not go by member.
-#[inline]
 pub(crate) unsafe fn copy_steps(job: &Job, loops: &[Loop], index: usize, steps: Range<usize>) {
     let mut loops = Loops::from_slice(loops);
     loops[index].size = steps.len();

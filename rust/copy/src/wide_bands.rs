@@ -7,7 +7,7 @@ use crate::kernels::{LINE, VECTOR};
 use crate::sheet::Sheet;
 use crate::simplify::{SOURCE, TARGET};
 use crate::tuning::{
-    ALL_ENDS, FEW_ROWS, SHORT, STRETCH, Tuning, WAYS, WIDE_WRITTEN_SETS, WRAPPED_STEPS,
+    ALL_ENDS, FEW_ROWS, SETS, SHORT, STRETCH, Tuning, WAYS, WIDE_WRITTEN_SETS, WRAPPED_STEPS,
 };
 
 /// None if the job has no such registers, or they would not help. The sheet is a line or more each way.
@@ -34,8 +34,8 @@ pub(crate) fn banding(job: &Job, sheet: &Sheet, tuning: &Tuning) -> Option<Bandi
         return None;
     }
 
-    let rows_collide = sets(nest, &sheet.rows, SOURCE) < WAYS.min(rows / 2);
-    let columns_collide = sets(nest, &sheet.columns, TARGET) < WIDE_WRITTEN_SETS.min(columns);
+    let rows_collide = sets(nest, &sheet.rows, SOURCE, SETS) < WAYS.min(rows / 2);
+    let columns_collide = sets(nest, &sheet.columns, TARGET, SETS) < WIDE_WRITTEN_SETS.min(columns);
     // The lines that a band gives each column. Few rows are read fastest, most of all if they collide.
     let lines = match (job.stream, lead.is_some()) {
         (true, true) if !columns_collide => 1,

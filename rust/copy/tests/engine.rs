@@ -49,6 +49,11 @@ fn case(
     Case { plan, origin: 0, lengths: [source_len, target_len] }
 }
 
+/// Reverses the axes of a row-major array.
+fn reversal(width: usize, [rows, middle, columns]: [usize; 3]) -> Case {
+    case(width, &[rows, middle, columns, 1, 1], &[0], [&[2, 1, 0, 3, 4], &[0, 1, 2, 3, 4]], [0, 0])
+}
+
 fn random_case(rng: &mut Rng) -> Case {
     let width = *rng.choice(&[1, 1, 1, 2, 2, 3, 4, 4, 6, 8, 12, 16, 24, 48, 80, 5000]).unwrap();
     let group_size = rng.usize(1..if width > 100 { 3 } else { 19 });
@@ -118,7 +123,7 @@ fn assert_agrees(case: &Case, tuning: Tuning, rng: &mut Rng) -> Route {
 #[test]
 fn each_kind_of_transpose_takes_its_route() {
     let (cached, streamed, bands) = (usize::MAX, 0, Route::Bands);
-    for (width, [rows, middle, columns], stream_bytes, wide, route) in [
+    for (width, sizes, stream_bytes, wide, route) in [
         (8, [4, 8, 4], cached, false, Route::Tiny),
         (1024, [8, 8, 8], cached, false, Route::LongRuns),
         (128, [32, 8, 32], cached, false, Route::Tiles),
@@ -127,12 +132,12 @@ fn each_kind_of_transpose_takes_its_route() {
         (4, [256, 1, 256], cached, false, bands(Writes::Cached)),
         (4, [272, 1, 256], streamed, false, bands(Writes::Direct)),
         (4, [1024, 1, 64], streamed, false, bands(Writes::Staged)),
+        (4, [320, 16, 12], streamed, false, bands(Writes::Staged)),
         (4, [273, 1, 256], streamed, false, bands(Writes::Staged)),
         (4, [273, 1, 256], streamed, true, bands(Writes::Lines)),
         (128, [8, 64, 8], streamed, false, bands(Writes::Runs)),
     ] {
-        let sizes = [columns, middle, rows, 1, 1];
-        let case = case(width, &sizes, &[0], [&[0, 1, 2, 3, 4], &[2, 1, 0, 3, 4]], [0, 0]);
+        let case = reversal(width, sizes);
         let tuning = Tuning { wide, stream_bytes, tile_bytes: 32 << 10, ..*Tuning::native() };
         assert_eq!(assert_agrees(&case, tuning, &mut Rng::with_seed(0)), route, "{sizes:?}");
     }
@@ -153,10 +158,8 @@ fn every_register_transpose_matches_a_plain_loop() {
     for width in [1, 2, 4, 8] {
         for short in 2..=34 {
             for long in [31, 32, 33, 64, 101] {
-                for sizes in [[short, long, 1, 1], [long, short, 1, 1]] {
-                    let case = case(width, &sizes, &[0], [&[0, 1, 2, 3], &[1, 0, 2, 3]], [0, 0]);
-                    assert_agrees(&case, tuning, &mut rng);
-                }
+                assert_agrees(&reversal(width, [short, 1, long]), tuning, &mut rng);
+                assert_agrees(&reversal(width, [long, 1, short]), tuning, &mut rng);
             }
         }
     }
@@ -204,9 +207,7 @@ fn shuffles_among_few_members_match_a_plain_loop() {
         let [senders, receivers] =
             [(); 2].map(|()| *rng.choice(&[1, 1, 2, 3, 5, 8, 16, 32]).unwrap());
         let long = rng.usize(1..=(60_000 / (width * senders * receivers)).max(1));
-        let (sizes, orders) =
-            ([senders, long, receivers, 1, 1], [[2, 1, 0, 3, 4], [0, 1, 2, 3, 4]]);
-        let mut case = case(width, &sizes, &[0], [&orders[0], &orders[1]], [0, 0]);
+        let mut case = reversal(width, [senders, long, receivers]);
         if let Some(axis) = case.plan.block.get_mut(rng.usize(..12)) {
             case.origin += axis.source_stride as usize * (axis.size - 1);
             axis.source_stride *= -1;
@@ -219,7 +220,7 @@ fn shuffles_among_few_members_match_a_plain_loop() {
 
 #[test]
 fn a_prepared_plan_serves_buffers_that_start_anywhere() {
-    let case = case(6, &[3, 700, 2, 1, 1], &[0], [&[2, 1, 0, 3, 4], &[0, 1, 2, 3, 4]], [0, 0]);
+    let case = reversal(6, [3, 700, 2]);
     let (prepared, length) = (Prepared::new(&case.plan), case.lengths[0]);
     let (mut bytes, mut target) = (vec![0; length + 64], vec![0; length + 64]);
     Rng::with_seed(7).fill(&mut bytes);
@@ -306,7 +307,7 @@ fn spans_that_collide_or_overrun_write_nothing() {
 
 #[test]
 fn lent_threads_may_help_at_once_late_or_never() {
-    let case = case(4, &[300, 400, 1, 1], &[0], [&[0, 1, 2, 3], &[1, 0, 2, 3]], [0, 0]);
+    let case = reversal(4, [400, 1, 300]);
     let mut bytes = vec![0; case.lengths[0]];
     Rng::with_seed(4).fill(&mut bytes);
     let source = Source { bytes: &bytes, origin: 0 };
