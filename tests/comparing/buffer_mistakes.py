@@ -198,3 +198,16 @@ def mean_added_to_a_reference_in_a_late_step(mesh, wrong):
         return jax.freeze(total)
 
     return mapped(mesh, body, P(), (P(None, "model"), 6, 8, 4))
+
+
+@mistake("is used as if it were complete", data=4)
+def step_that_sums_no_gradient_beside_a_right_rule(mesh, wrong):
+    project = jax.custom_vjp(jnp.matmul)
+    project.defvjp(lambda x, w: (x @ w, (x, w)), lambda xw, g: (g @ xw[1].T, xw[0].T @ g))
+
+    def step(first, second, x):
+        gradients = jax.grad(lambda w: project(jnp.tanh(x @ w[0]), w[1]).sum())((first, second))
+        gradients = gradients if wrong else lax.psum(gradients, "data")  # here
+        return jax.tree.map(lambda w, g: w - g, (first, second), gradients)
+
+    return mapped(mesh, step, P(), (P(), 8, 8), (P(), 8, 4), (P("data"), 8, 8))

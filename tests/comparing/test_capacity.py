@@ -82,5 +82,6 @@ def test_rows_that_come_back_to_the_wrong_device_are_a_fault(layer):
         size = lax.axis_size("i")
         return lax.ppermute(jnp.tanh(rows), "i", [(k, (k + 1) % size) for k in range(size)])
 
-    assert not compared(layer, 1, jnp.tanh)
+    # A mask that drops nothing is named as never false.
+    assert {each.rule for each in compared(layer, 1, jnp.tanh)} <= {"not_compared"}
     assert [each.rule for each in compared(layer, 1, passed_on)] == ["wrong_value"]

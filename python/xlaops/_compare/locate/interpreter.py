@@ -5,8 +5,8 @@ other steps is one call of XLA, of which the observer sees only the results.
 """
 
 import itertools
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -82,30 +82,40 @@ class Observer(Protocol):
         """Returns a note to keep with the value. The scope's guards follow the operands."""
 
 
+class _Stopped(Exception):
+    """Carries the notes of the last step's results out of the loops around it."""
+
+
 @dataclass
 class Interpreter:
     program: Program
+    arguments: Sequence[Array]
     lines: Lines
     xla: XlaRunner
-    observer: Observer
     is_opened: Callable[[Step], bool]
     #: How far the copies of a `shard_map`'s result may differ, relative to each element.
     tolerance: float
-    _tags: Iterator[int] = field(default_factory=lambda: itertools.count(1), init=False)
 
-    def run(self, arguments: Sequence[Array]) -> list[Any]:
-        """Returns the observer's note for each result."""
+    def run(self, observer: Observer, last_step: tuple[Step, ...] = ()) -> list[Any]:
+        """Returns the observer's note for each result.
+
+        Given `last_step`, with a step for each enclosing loop, it ends with that step's results.
+        """
+        self._observer, self._last_step, self._tags = observer, last_step, itertools.count(1)
         scope, closed = Scope(self.lines.top), self.program.closed
-        inputs = self.program.inputs(arguments)[len(closed.jaxpr.constvars) :]
+        inputs = self.program.inputs(self.arguments)[len(closed.jaxpr.constvars) :]
         values = [self._emit(Event(ARGUMENT, scope, k), x, ()) for k, x in enumerate(inputs)]
         with self.program.entered():
-            results = self._body(closed, values, scope)
+            try:
+                results = self._body(closed, values, scope)
+            except _Stopped as stopped:
+                return list(stopped.args)
         return [
             self._emit(Event(RESULT, scope, k), x.array, [x]).note for k, x in enumerate(results)
         ]
 
     def _emit(self, event: Event, array: Array, operands: Sequence[Value]) -> Value:
-        return Value(array, self.observer.observe(event, array, [*operands, *event.scope.guards]))
+        return Value(array, self._observer.observe(event, array, [*operands, *event.scope.guards]))
 
     def _body(self, body: Body, operands: Sequence[Value], scope: Scope) -> list[Value]:
         jaxpr, constants = jaxprs.opened(body)
@@ -154,12 +164,12 @@ class Interpreter:
         if primitive in UNINITIALIZED and avals[0].dtype == np.float64:
             nans = np.broadcast_to(nan_tags.tagged(next(self._tags)), avals[0].shape)
             results = [devices.replicate(nans)]
-        elif any(operand.cell for operand in operands) or not (
-            results := numpy_evaluator.evaluate(equation, devices, arrays) or []
-        ):
-            results = self.xla.equation(equation, devices, arrays)
+        else:
+            evaluated = numpy_evaluator.evaluate(equation, devices, arrays)
+            results = evaluated or self.xla.equation(equation, devices, arrays)
         if primitive is primitives.get_p:
-            return [self._emit(Event(primitive, scope, 0, equation), results[0], operands[0].cell)]
+            # A read leaves the reference as it is.
+            results, operands = results[:1], [operand.contents for operand in operands]
         return self._emit_all(Event(primitive, scope, 0, equation), results, operands)
 
     def _emit_all(self, event: Event, arrays: list[Array], operands: list[Value]) -> list[Value]:
@@ -175,9 +185,14 @@ class Interpreter:
 
     def _step(self, body: Body, operands: list[Value], scope: Scope) -> list[Value]:
         if self.is_opened(scope.steps[-1]):
-            return self._body(body, operands, scope)
-        results = self.xla.body(body, scope.devices, [x.contents.array for x in operands])
-        return self._emit_all(Event(CLOSED_STEP, scope), results, operands)
+            results = self._body(body, operands, scope)
+            if scope.steps == self._last_step:
+                raise _Stopped(
+                    *(x.note for x in (*results, *(x.cell[0] for x in operands if x.cell)))
+                )
+            return results
+        arrays = self.xla.body(body, scope.devices, [x.contents.array for x in operands])
+        return self._emit_all(Event(CLOSED_STEP, scope), arrays, operands)
 
     def _scan(
         self, scan: views.Scan, avals: Sequence[Any], operands: list[Value], scope: Scope

@@ -96,6 +96,7 @@ class Matcher:
             equation=event.equation,
             line=event.scope.line,
             steps=event.scope.steps,
+            position=event.position,
             key=key,
             occurrence=occurrence,
             operands=tuple(dict.fromkeys(operand.note for operand in operands if operand.note)),

@@ -1,7 +1,7 @@
 """A diagnosis, and the text that names its operations and lines."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -58,6 +58,8 @@ class Setting(NamedTuple):
     sizes: Mapping[Hashable, int]
     #: Names the reference run, as in "on one device".
     other: str
+    #: All values of the sharded program, in order of execution.
+    nodes: Sequence[Node]
 
 
 def listed(axes: Iterable[Hashable]) -> str:

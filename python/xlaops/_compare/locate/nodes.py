@@ -20,7 +20,9 @@ class Node:
     equation: JaxprEqn | None
     line: Line
     steps: tuple[Step, ...]
-    #: The line, the primitive and the position among its results.
+    #: Which of the primitive's results it is.
+    position: int
+    #: The line, the primitive and the position.
     key: Hashable
     #: How many values with that key came before.
     occurrence: int

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 
 from xlaops._compare.locate import blame, diagnoses
-from xlaops._compare.locate.interpreter import CLOSED_STEP, Interpreter, Observer
+from xlaops._compare.locate.interpreter import CLOSED_STEP, Interpreter
 from xlaops._compare.locate.lines import Lines, Step
 from xlaops._compare.locate.matching import Matcher, Reference
 from xlaops._compare.locate.messages import Diagnosis, Setting
@@ -59,55 +59,94 @@ def locate(
     Raises:
         NotImplementedError: A program cannot be run one equation at a time.
     """
-    unpaired = _scan_lengths(sharded) ^ _scan_lengths(reference)
-    opened: set[tuple[int, int | None]] = set()
-
-    def is_opened(step: Step) -> bool:
-        if (step.length is None or step.length in unpaired) and step.number < _UNPAIRED_STEPS:
-            return True
-        is_first = step.number == ((step.length or 1) - 1 if step.loop.phase == "backward" else 0)
-        return is_first or (step.length or _UNPAIRED_STEPS) <= _SHORT_LOOP or step[1:] in opened
-
-    setting = Setting(_manual_axes(sharded), other)
-    finder = RelationFinder(setting.sizes, _tolerance(sharded, error))
-    lines = Lines(stacks.locator_for(sharded.closed))
-    runners = XlaRunner(sharded), XlaRunner(reference)
-
-    def interpret(side: int, observer: Observer) -> list[Node]:
-        program = (sharded, reference)[side]
-        interpreter = Interpreter(
-            program, lines, runners[side], observer, is_opened, finder.tolerance
-        )
-        return interpreter.run(arguments[side])
-
+    search = _Search(sharded, reference, arguments, _tolerance(sharded, error))
     for number in range(_MAX_PASSES):
         report_progress(f"looking for the line, pass {number + 1}")
-        interpret(1, fingerprints := Reference())
-        results = interpret(0, matcher := Matcher(fingerprints, finder, unpaired))
-        matcher.pool_steps()
-        groups = _grouped({k: results[k] for k in wrong}, matcher.nodes, setting)
+        results, matcher = search.match()
+        setting = Setting(search.finder.sizes, other, matcher.nodes)
+        groups = _grouped({k: results[k] for k in wrong}, setting)
+        if len(groups) == 1:
+            groups = [(search.narrowed(groups[0][0], setting), groups[0][1])]
         named = (node for found, _ in groups for node in (found.culprit, *found.mentioned[:1]))
-        closed = {node.steps[-1][1:] for node in named if node.primitive is CLOSED_STEP}
-        if not closed:
+        if not (closed := [node for node in named if node.primitive is CLOSED_STEP]):
             break
-        opened |= closed
-    if groups:
-        return [
-            Cause(found.culprit.line.source, found.text(matcher.counts), found.fix, positions)
-            for found, positions in groups
-        ]
-    report_progress("trying the partitioning rules")
-    interpret(0, probe := PartitionProbe(sharded, runners[0], finder.tolerance))
-    if not probe.found:
-        return []
-    event, spec = probe.found
-    fact = (
-        f"{event.primitive} gives other values than {other} when its operand is sharded as {spec}"
-    )
-    fix = (
-        "check its partitioning rule, or constrain the operand to a sharding that the rule handles"
-    )
-    return [Cause(event.scope.line.source, fact, fix, list(wrong))]
+        search.open(*closed)
+    if not groups:
+        report_progress("trying the partitioning rules")
+        return search.wrong_partitioning(wrong, other)
+    return [
+        Cause(found.culprit.line.source, found.text(matcher.counts), found.fix, positions)
+        for found, positions in groups
+    ]
+
+
+class _Search:
+    """Keeps what the passes share: the lines, the compiled pieces, and which steps are opened."""
+
+    def __init__(
+        self,
+        sharded: Program,
+        reference: Program,
+        arguments: tuple[Sequence[Array], Sequence[Array]],
+        tolerance: float,
+    ) -> None:
+        self.finder = RelationFinder(_manual_axes(sharded), tolerance)
+        self._unpaired = _scan_lengths(sharded) ^ _scan_lengths(reference)
+        self._opened: set[tuple[int, int | None]] = set()
+        lines = Lines(stacks.locator_for(sharded.closed))
+        self._sharded, self._reference = (
+            Interpreter(program, given, lines, XlaRunner(program), self._is_opened, tolerance)
+            for program, given in zip((sharded, reference), arguments, strict=True)
+        )
+
+    def _is_opened(self, step: Step) -> bool:
+        if step.length is None or step.length in self._unpaired:
+            is_cheap = step.number < _UNPAIRED_STEPS
+        else:
+            first = step.length - 1 if step.loop.phase == "backward" else 0
+            is_cheap = step.number == first or step.length <= _SHORT_LOOP
+        return is_cheap or (step.number, step.length) in self._opened
+
+    def open(self, *nodes: Node) -> None:
+        """Opens the steps of these values, in all loops of their lengths."""
+        self._opened |= {(node.steps[-1].number, node.steps[-1].length) for node in nodes}
+
+    def match(self, last_step: tuple[Step, ...] = ()) -> tuple[list[Node], Matcher]:
+        """Runs both programs, to their ends or through a step. Returns the nodes of its results."""
+        self._reference.run(fingerprints := Reference(), last_step)
+        matcher = Matcher(fingerprints, self.finder, self._unpaired)
+        results = self._sharded.run(matcher, last_step)
+        matcher.pool_steps()
+        return results, matcher
+
+    def narrowed(self, found: Diagnosis, setting: Setting) -> Diagnosis:
+        """Looks inside a step whose result is wrong, without running what comes after it."""
+        step = found.culprit
+        if step.primitive is not CLOSED_STEP or step.relation or step.nan_tags:
+            return found
+        # A loop that is called several times would be stopped in its first call.
+        if any((x.key, x.steps) == (step.key, step.steps) for x in setting.nodes[: step.time]):
+            return found
+        self.open(step)
+        results, matcher = self.match(step.steps)
+        result = results[step.position]
+        if not (trail := result and blame.trail(result, blame.harmless(matcher.nodes))):
+            return found
+        setting = setting._replace(nodes=matcher.nodes)
+        return self.narrowed(diagnoses.diagnose(result, trail, setting), setting)
+
+    def wrong_partitioning(self, wrong: Sequence[int], other: str) -> list[Cause]:
+        probe = PartitionProbe(self._sharded.program, self._sharded.xla, self.finder.tolerance)
+        self._sharded.run(probe)
+        if not probe.found:
+            return []
+        event, spec = probe.found
+        fact = (
+            f"{event.primitive} gives other values than {other} when its operand is"
+            f" sharded as {spec}"
+        )
+        fix = "check its partitioning rule, or constrain the operand to a sharding that it handles"
+        return [Cause(event.scope.line.source, fact, fix, list(wrong))]
 
 
 def _scan_lengths(program: Program) -> set[int]:
@@ -133,11 +172,9 @@ def _tolerance(program: Program, error: float) -> float:
     return min(max(error / 300, low), high)
 
 
-def _grouped(
-    results: Mapping[int, Node], nodes: Sequence[Node], setting: Setting
-) -> list[tuple[Diagnosis, list[int]]]:
+def _grouped(results: Mapping[int, Node], setting: Setting) -> list[tuple[Diagnosis, list[int]]]:
     """The earliest diagnosis takes every result that depends on its culprit or shares its line."""
-    harmless, remaining = blame.harmless(nodes), {}
+    harmless, remaining = blame.harmless(setting.nodes), {}
     for position, result in results.items():
         if trail := blame.trail(result, harmless):
             remaining[position] = diagnoses.diagnose(result, trail, setting)
@@ -146,7 +183,7 @@ def _grouped(
         earliest = min(remaining.values(), key=lambda found: found.culprit.time)
         affected, line = {earliest.culprit}, earliest.culprit.line
         sources = {line.source, *(x.line.source for x in earliest.mentioned if x.unequal_copies)}
-        for node in nodes[earliest.culprit.time :]:
+        for node in setting.nodes[earliest.culprit.time :]:
             # A wrong line has a wrong derivative, even if that does not use the line's value.
             is_derivative = node.line.phase != "forward" and node.line.source in sources
             if is_derivative or not affected.isdisjoint(node.operands):

@@ -8,9 +8,10 @@ from xlaops._compare.locate import interpreter
 from xlaops._compare.locate.blame import Trail
 from xlaops._compare.locate.messages import Diagnosis, Phrase, listed
 from xlaops._compare.locate.nodes import Node, ancestors
-from xlaops._jaxpr.primitives import Family
+from xlaops._jaxpr.primitives import KERNELS, Family
 
-_SPLITTING = Family(p.slice_p, p.reshape_p, "split")
+#: A kernel may split its operand too.
+_SPLITTING = KERNELS | Family(p.slice_p, p.reshape_p, "split")
 
 
 def diagnose(trail: Trail) -> Diagnosis | None:
@@ -30,7 +31,7 @@ def _sharded_after_join(trail: Trail) -> Diagnosis | None:
             continue
         for dimension, size in enumerate(entry.operands[0].shape):
             local = entry.shape[dimension]
-            split = next((x for x in splits if local in x.operands[0].shape), None)
+            split = next((x for x in splits if any(local in y.shape for y in x.operands)), None)
             axes = _axes(entry, dimension)
             if axes and split and (join := _join_of(entry.operands[0], size)):
                 problem: Phrase = ["arrays are concatenated here, and then ", entry]

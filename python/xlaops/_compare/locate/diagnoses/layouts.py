@@ -6,7 +6,7 @@ from jax.extend.core import primitives as p
 
 from xlaops._compare.locate import interpreter
 from xlaops._compare.locate.diagnoses import order
-from xlaops._compare.locate.messages import Diagnosis, name_of
+from xlaops._compare.locate.messages import Diagnosis, listed, name_of
 from xlaops._compare.locate.nodes import Node, ancestors
 from xlaops._jaxpr.primitives import ELEMENTWISE, INDEXED_MOVES
 
@@ -18,14 +18,14 @@ def positions_of_other_shards(user: Node) -> Diagnosis | None:
     of_data = {axes for x in user.operands if x.largest is None for axes in _partitions(x)}
 
     def follow(node: Node) -> list[Node]:
-        return [x for x in node.operands if x.largest is not None or x.primitive is p.gather_p]
+        return [x for x in node.operands if x.largest is not None or x.is_reordered]
 
     # In a ring, each step rightly has the positions of another shard.
     for node in ancestors([user], follow) if of_data and not user.steps else ():
         if _numbers_rows(node) and of_data.isdisjoint(_partitions(node)):
             problem = (
-                "the positions that each device computes here are not those of its own shard of"
-                " the data, which they meet in "
+                f"the positions that each device computes here, along {listed(node.varying)}, are"
+                " not those of its own shard of the data, which they meet in "
             )
             fix = "count from lax.axis_index of the axes that shard the data, in their spec's order"
             return Diagnosis(node, [problem, user], fix)

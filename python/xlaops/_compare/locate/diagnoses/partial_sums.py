@@ -1,5 +1,6 @@
 """A partial sum, maximum or minimum is used as if it were complete."""
 
+import itertools
 import math
 from collections.abc import Hashable
 
@@ -29,7 +30,7 @@ def diagnose(user: Node, operand: Node, setting: Setting) -> Diagnosis | None:
     is_partial = f"is only a part of a {kind} along {listed(axes)}"
     fix = f"complete it with lax.{_COLLECTIVE_FOR[kind]}(..., {axes if axes[1:] else axes[0]!r})"
     problem: Phrase
-    if returned := _returned_by_backward_rule(history, user):
+    if returned := _returned_by_backward_rule(history, user, setting):
         problem = [f"the backward rule returns a gradient that {is_partial}, from ", history[0]]
         problem += [". Nothing completes it before it is used in ", user]
         return Diagnosis(returned, problem, f"{fix} before the rule returns it")
@@ -131,23 +132,21 @@ def _wrong_axis(
     return None
 
 
-def _returned_by_backward_rule(history: list[Node], user: Node) -> Node | None:
+def _returned_by_backward_rule(history: list[Node], user: Node, setting: Setting) -> Node | None:
     """Returns the last value in a custom backward rule, if the rule should have completed the sum.
 
     A weight's gradient may rightly leave a rule as a partial sum, for the train step to complete.
-    So the rule is blamed only if the backward pass goes on to compute with the value, or if the
-    step has taken its own sums and left this one out.
+    The step is at fault if other gradients, from no rule, reach the same line as partial sums.
     """
-    inside = 0
-    while inside < len(history) and history[inside].line.is_in_backward_rule:
-        inside += 1
-    if not inside or (inside == len(history) and user.line.is_in_backward_rule):
+    inside = list(itertools.takewhile(lambda node: node.line.is_in_backward_rule, history))
+    if not inside or (inside == history and user.line.is_in_backward_rule):
         return None
-    for node in *history[inside:], user:
-        computes = node.primitive in CONTRACTIONS or node.primitive is p.mul_p
-        if node.primitive in SUMS or (computes and node.line.phase == "backward"):
-            return history[inside - 1]
-    return None
+    peers = (x for node in setting.nodes if node.line is user.line for x in node.operands)
+    for peer in peers:
+        is_alike = peer.partial_axes == history[-1].partial_axes
+        if is_alike and not _history(peer)[0].line.is_in_backward_rule:
+            return None
+    return inside[-1]
 
 
 def _gap(origin: Node, node: Node) -> tuple[Location, Location] | None:

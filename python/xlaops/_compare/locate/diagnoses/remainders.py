@@ -34,6 +34,6 @@ def diagnose(result: Node, setting: Setting) -> Diagnosis | None:
 def _divides_a_whole(node: Node) -> bool:
     """Tells whether it is computed from replicated data alone. A shard's slices may be any size."""
     is_comparable = node.counterpart and len(node.counterpart.shape) == len(node.shape)
-    return bool(is_comparable and not node.padded) and not any(
+    return bool(is_comparable) and not any(
         operand.varying and operand.shape for operand in node.operands
     )
