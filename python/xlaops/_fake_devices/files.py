@@ -7,7 +7,7 @@ import io
 import os
 from typing import Any
 
-from xlaops._fake_devices.unallocated import Unallocated
+from xlaops._fake_devices.placing import fetched
 from xlaops._jax.patching import Function
 
 
@@ -49,8 +49,4 @@ def open_file(own: Function, file: Any, mode: str = "r", *args: Any, **kwargs: A
 
 def save_arrays(own: Function, *args: Any, **kwargs: Any) -> Any:
     """NumPy would create the file before it reads the arrays."""
-
-    def read(value: Any) -> Any:
-        return value.fetched() if isinstance(value, Unallocated) else value
-
-    return own(*map(read, args), **{name: read(value) for name, value in kwargs.items()})
+    return own(*map(fetched, args), **{name: fetched(value) for name, value in kwargs.items()})

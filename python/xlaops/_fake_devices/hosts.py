@@ -153,9 +153,8 @@ def process_allgather(own: Function, in_tree: Any, tiled: bool = False) -> Any:
 
 def _fetched(x: Any) -> Any:
     """Returns a NumPy array, or an unallocated one on the host if the contents are not known."""
-    if isinstance(x, Unallocated) and x.size > 1 and x.known_contents() is None:
-        return eager.on_host(x.aval)
-    return np.asarray(x)
+    x = placing.to_host(x)
+    return x if isinstance(x, Unallocated) else np.asarray(x)
 
 
 def pmap(own: Function, fun: Function, *args: Any, **kwargs: Any) -> Any:

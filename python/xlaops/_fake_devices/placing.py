@@ -50,7 +50,20 @@ def device_put(own: Function, x: Any, device: Any = None, **options: Any) -> Any
 
 def device_get(own: Function, x: Any) -> Any:
     """JAX would return a tracer as it is."""
-    return own(jax.tree.map(lambda y: y.fetched() if isinstance(y, Unallocated) else y, x))
+    return own(jax.tree.map(to_host if watching.current().is_script else fetched, x))
+
+
+def fetched(x: Any) -> Any:
+    return x.fetched() if isinstance(x, Unallocated) else x
+
+
+def to_host(x: Any) -> Any:
+    """An array whose contents are not known stays unallocated, and fails only if they are used."""
+    if not isinstance(x, Unallocated) or x.size == 1:
+        return fetched(x)
+    x.require_local()
+    contents = x.known_contents()
+    return eager.on_host(x.aval) if contents is None else contents
 
 
 def as_array(own: Function, *args: Any, **options: Any) -> Any:

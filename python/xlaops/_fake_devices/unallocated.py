@@ -152,8 +152,8 @@ class Unallocated(jax.core.Tracer):  # type: ignore[type-arg]
             return None
         return values.computed(self.recipe)
 
-    def fetched(self) -> Any:
-        """Returns the contents as a real array. A script may get a placeholder for a scalar."""
+    def require_local(self) -> None:
+        """Raises what JAX does if this process cannot fetch the array."""
         self.require_alive()
         if shardings.is_split_among_hosts(self.placement, self.ndim):
             raise RuntimeError(
@@ -162,6 +162,10 @@ class Unallocated(jax.core.Tracer):  # type: ignore[type-arg]
                 f"{self.sharding.spec} over {shardings.process_count(self.sharding.mesh)} hosts. "
                 "Use multihost_utils.process_allgather, or read its addressable_shards"
             )
+
+    def fetched(self) -> Any:
+        """Returns the contents as a real array. A script may get a placeholder for a scalar."""
+        self.require_local()
         if (contents := self.known_contents()) is not None:
             return contents
         watcher = watching.current()
@@ -170,6 +174,8 @@ class Unallocated(jax.core.Tracer):  # type: ignore[type-arg]
             or self.size != 1
             or jnp.issubdtype(self.dtype, jax.dtypes.extended)
         ):
+            # The script may catch the error and go on.
+            watcher.left_out("the contents of an array, which could not be read")
             raise NoValueError(
                 f"the contents of a {self.aval.str_short()} were read{self._origin_msg()}"
             )
