@@ -12,7 +12,6 @@ from jax.extend.core import ClosedJaxpr
 from xlaops._check import scripts as checking
 from xlaops._diagnostics.findings import Finding
 from xlaops._fake_devices import shardings
-from xlaops._fake_devices.devices import is_fake
 from xlaops._inspect import inspection
 from xlaops._inspect.estimate import memory
 from xlaops._inspect.kept import with_arrays
@@ -22,8 +21,8 @@ from xlaops._inspect.rules import does_not_fit, earlier_call_does_not_fit
 from xlaops._jaxpr import walk
 from xlaops._program.scripts.recording import Called, Recording
 
-#: A call is not estimated if all its arrays, whole and alive at once, take less than this share.
-_SURELY_FITS = 0.8
+#: A call is not estimated if all its arrays, whole and alive at once, fit this many times over.
+_SURELY_FITS = 1.5
 _MAX_OVERFLOWS = 3
 
 
@@ -76,8 +75,8 @@ def _overflows(recording: Recording, partitioner: Partitioner) -> Iterator[Findi
     """Gives the first few calls that do not fit. On real devices the first would end the job."""
     limit, lines = recording.topology.chip.bytes_limit, set[str]()
     for called in recording.calls.values():
-        most = called.bytes_beside + _upper_bound(called.call.jaxpr)
-        if not called.takes_memory or not is_fake(called.mesh) or most < _SURELY_FITS * limit:
+        room = limit - called.bytes_beside
+        if not called.takes_memory or _SURELY_FITS * _upper_bound(called.call.jaxpr) < room:
             continue
         if (line := recording.line_of(called.traceback)) in lines:
             continue
