@@ -74,6 +74,13 @@ def test_a_kernel_under_a_checkpoint_and_check_vma():
     assert not jax.config.jax_enable_x64
 
 
+def test_a_batched_kernel_with_semantics_for_its_own_grid():
+    options = dict(
+        grid=(1,), compiler_params=pltpu.CompilerParams(dimension_semantics=["parallel"])
+    )
+    assert not _on_two(lambda x: jax.vmap(lambda x: _call(_double, x, **options))(x[None])[0])
+
+
 def test_a_build_may_run_a_kernel_itself():
     def build(mesh):
         return mapped(mesh, jnp.sin, P("i"), TILES)[0], (_call(_double, jnp.ones((16, 128))),)

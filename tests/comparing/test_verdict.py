@@ -147,25 +147,21 @@ def test_a_tie_that_rounding_breaks_is_said_to_be_one():
 
     def body(x):
         total = lax.psum(jnp.exp(x).sum(0), "i")
-        return (lax.psum((jnp.exp(x) / total).sum(0), "i") >= 1).astype(int)[:1]
+        return (lax.psum((jnp.exp(x) / total).sum(0), "i") >= 1).astype(int)
 
-    values = (np.random.default_rng(seed).normal(size=(16, 1)) for seed in range(20))
-    found = next(filter(None, (given(body, P(), P("i"), x) for x in values)))
-    assert rules(found)[0] == UNSEEN[0]
+    found = compared(body, P(), (P("i"), 16, 64))
+    assert rules(found) == UNSEEN
     assert "the tolerance for result is wide" in found[0].message
 
 
 def test_adams_division_by_a_gradient_that_is_only_rounding_is_no_fault():
-    def loss(w, x):
-        # A softmax takes no notice of what is added to all its logits.
-        return jax.nn.log_softmax(x @ w[:, 1:] + x @ w[:, :1])[:, 0].sum()
-
     def body(w, x):
-        gradient = lax.psum(jax.grad(loss)(w, x), "i")
-        return gradient / (jnp.sqrt(gradient * gradient) + 1e-8)
+        # A batch norm takes no notice of the bias before it, so the bias has no gradient.
+        gradient = lax.psum((jnp.exp(x) - lax.pmean(jnp.exp(x).mean(0), "i")).sum(0), "i")
+        return w - gradient / (jnp.abs(gradient) + 1e-8), gradient
 
-    assert rules(compared(body, P(), (P(), 8, 8), ROWS, rtol=1e-11)) == WRONG
-    assert not compared(body, P(), (P(), 8, 8), ROWS)
+    assert rules(compared(body, P(), (P(), 8), ROWS, rtol=1e-11))[:1] == WRONG
+    assert not compared(body, P(), (P(), 8), ROWS)
 
 
 def _dropout(key, x, *, is_own=True):
@@ -262,13 +258,14 @@ def test_a_ref_that_the_step_changes_is_compared(is_argument):
     assert f"It affects {'total' if is_argument else 'closed-over ref'}" in finding.message
 
 
-def test_an_unreduced_result_is_summed():
+def test_unreduced_arguments_and_results_are_compared_by_their_sums():
     def build(mesh):
-        specs = P(None, "i"), P("i")
-        types = [
-            jax.ShapeDtypeStruct((8, 8), "float32", sharding=NamedSharding(mesh, x)) for x in specs
-        ]
-        return functools.partial(jnp.dot, out_sharding=P(unreduced={"i"})), types
+        def step(x, w, total):
+            return total + jnp.dot(x, w, out_sharding=specs[2])
+
+        specs = P(None, "i"), P("i"), P(unreduced={"i"})
+        shardings = (NamedSharding(mesh, spec) for spec in specs)
+        return step, [jax.ShapeDtypeStruct((8, 8), "float32", sharding=x) for x in shardings]
 
     assert not xlaops.compare(build, MESH, explicit=True)
 

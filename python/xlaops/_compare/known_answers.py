@@ -29,7 +29,7 @@ def programs(compare: Callable[..., tuple[Finding, ...]]) -> KnownAnswers:
         "a sum in another order": (lambda x: x + x + x, []),
         "a slip that bfloat16 rounds away": (lambda x: 3 * x + x / 4096, ["wrong_value"]),
         "the TPU's branch": (
-            lambda x: lax.platform_dependent(x, tpu=lambda x: x, default=lambda x: 3 * x),
+            functools.partial(lax.platform_dependent, tpu=lambda x: x, default=lambda x: 3 * x),
             ["wrong_value"],
         ),
         "a branch that never runs": (

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from xlaops._compare import keys
+from xlaops._compare.run import preparing
 from xlaops._compare.run.builds import Built
 from xlaops._compare.run.input_usage import Usage, usage_of
 from xlaops._compare.run.programs import OP, Array
@@ -145,9 +146,11 @@ def _concrete_arguments(built: Built) -> list[Any]:
     def concrete(value: Any) -> Array | None:
         if isinstance(value, jax.ShapeDtypeStruct | jax.core.ShapedArray):
             return None
-        return np.asarray(keys.plain(value[...] if isinstance(value, jax.Ref) else value))
+        is_jax = isinstance(value, jax.Array | jax.Ref)
+        return np.asarray(keys.plain(preparing.value_of(value) if is_jax else value))
 
-    return [concrete(value) for _, value in built.step.inputs]
+    with built.program.mesh_context():
+        return [concrete(value) for _, value in built.step.inputs]
 
 
 def _are_equal(a: Array, b: Array) -> bool:

@@ -141,4 +141,4 @@ class Built:
         if not isinstance(sharding, NamedSharding):
             return None
         mesh = sharding.mesh if isinstance(sharding.mesh, Mesh) else self.mesh
-        return NamedSharding(mesh, sharding.spec)
+        return preparing.summed(NamedSharding(mesh, sharding.spec))

@@ -79,11 +79,24 @@ def interpreted(closed: ClosedJaxpr) -> ClosedJaxpr:
             return equation.replace(params=equation.params | {"interpret": True})
         recorder = functools.partial(_enter_grid_point, locator.locate(stacks.stack_of(equation)))
         options = _tpu().InterpretParams(detect_races=True, grid_point_recorder=recorder)
-        return equation.replace(
-            params=equation.params | {"interpret": options}, effects={*equation.effects, *effects}
-        )
+        parameters = _with_readable_semantics(equation.params) | {"interpret": options}
+        return equation.replace(params=parameters, effects={*equation.effects, *effects})
 
     return walk.rewritten(closed, edit)
+
+
+def _with_readable_semantics(parameters: dict[str, Any]) -> dict[str, Any]:
+    """The interpreter, unlike Mosaic, wants the parallel dimensions first, with those of `vmap`."""
+    options: Any = parameters.get("compiler_params")
+    if not getattr(options, "dimension_semantics", None) or "grid_mapping" not in parameters:
+        return parameters
+    given, rank = options.dimension_semantics, len(parameters["grid_mapping"].grid)
+    is_parallel = [kind in ("parallel", _tpu().PARALLEL) for kind in given]
+    count = rank - len(given) + [*is_parallel, False].index(False)
+    semantics = ("parallel",) * count + ("arbitrary",) * (rank - count)
+    return parameters | {
+        "compiler_params": dataclasses.replace(options, dimension_semantics=semantics)
+    }
 
 
 def _skippable(closed: ClosedJaxpr) -> set[JaxprEqn]:
@@ -197,13 +210,14 @@ def _call_back(call: Callable[..., Any], *arrays: Any, **parameters: Any) -> Any
 
 
 def _fail(error: Exception) -> None:
-    if _WATCH.error is None:
+    # The devices that another's error stops may be heard first, with nothing to say.
+    if _WATCH.error is None or isinstance(_WATCH.error, threading.BrokenBarrierError):
         _WATCH.error = error
-        # A device that is stopped by another's error quotes it, with its traceback.
+        # Or they quote that error, with its traceback.
         text = re.split(r"\n(?=\w*(?:Error|Exception): )", str(error))[-1]
         summary = " ".join(text.split())[:400].rstrip(". ")
         problem = f"this kernel fails in Pallas' TPU interpreter: {summary}"
-        _WATCH.fault = _WATCH.fault or Finding(RULE, "error", problem, _WATCH.source)
+        _WATCH.fault = Finding(RULE, "error", problem, _WATCH.source)
 
 
 def _release_waiting_devices(is_done: threading.Event) -> None:

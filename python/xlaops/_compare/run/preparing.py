@@ -3,8 +3,11 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, primitives
+from jax.sharding import NamedSharding
 
 from xlaops._compare.run import kernels
 from xlaops._diagnostics.locations import is_in_jax, is_users
@@ -19,8 +22,8 @@ def prepared(step: TracedStep) -> tuple[ClosedJaxpr, list[str]]:
     names = [f"closed-over ref {list(each.aval.shape)}" for each in closed.jaxpr.constvars]
     names += [name for name, _ in step.inputs]
     refs = [x for x, v in zip(names, variables, strict=True) if jaxprs.is_reference(v.aval)]
-    if refs or any(map(_is_unreduced, closed.out_avals)):
-        closed = _with_plain_results(closed)
+    if refs or any(map(_is_unreduced, (*closed.in_avals, *closed.out_avals))):
+        closed = _with_plain_arrays(closed)
     return closed, [*step.result_names, *refs]
 
 
@@ -47,8 +50,9 @@ def _is_users_choice(equation: JaxprEqn) -> bool:
     frames = iter(traceback.raw_frames()[0] if traceback else ())
     for code in frames:
         if code.co_name == "platform_dependent" and is_in_jax(code.co_filename):
-            files = (code.co_filename for code in frames)
-            return is_users(next(file for file in files if "traceback_util" not in file))
+            caller = next(code for code in frames if "traceback_util" not in code.co_filename)
+            # JAX is the caller too where it transforms a `partial` of the function.
+            return is_users(caller.co_filename) or "platform_dependent" not in caller.co_names
     return True
 
 
@@ -56,29 +60,45 @@ def _is_unreduced(aval: Any) -> bool:
     return hasattr(aval, "sharding") and bool(aval.sharding.spec.unreduced)
 
 
-def _with_plain_results(closed: ClosedJaxpr) -> ClosedJaxpr:
-    """Takes an array for each ref and returns its last value, and sums each unreduced result."""
+def _with_plain_arrays(closed: ClosedJaxpr) -> ClosedJaxpr:
+    """Takes an array for each ref, and returns its last value. Unreduced values are summed."""
     count = len(closed.consts)
     avals = [variable.aval for variable in (*closed.jaxpr.constvars, *closed.jaxpr.invars)]
-    constants = [x[...] if isinstance(x, jax.Ref) else x for x in closed.consts]
+    constants = list(map(value_of, closed.consts))
 
     def step(*arguments: Any) -> list[Any]:
-        inputs = [
-            jax.new_ref(array) if jaxprs.is_reference(aval) else array
-            for array, aval in zip((*constants, *arguments), avals, strict=True)
-        ]
+        inputs = list(map(_as_type, (*constants, *arguments), avals))
         results = jax.core.eval_jaxpr(closed.jaxpr, inputs[:count], *inputs[count:])
-        results += [
-            x[...] for x, aval in zip(inputs, avals, strict=True) if jaxprs.is_reference(aval)
-        ]
-        return list(map(_reduced, results))
+        refs = [x for x, aval in zip(inputs, avals, strict=True) if jaxprs.is_reference(aval)]
+        return list(map(value_of, (*results, *refs)))
 
-    return jax.make_jaxpr(step)(*(getattr(aval, "inner_aval", aval) for aval in avals[count:]))
+    types = (getattr(aval, "inner_aval", aval) for aval in avals[count:])
+    return jax.make_jaxpr(step)(*(x.update(sharding=summed(x.sharding)) for x in types))
 
 
-def _reduced(value: Any) -> Any:
-    if not _is_unreduced(aval := jax.typeof(value)):
+def summed(sharding: NamedSharding) -> NamedSharding:
+    """Returns the sharding that an unreduced value has once it is summed."""
+    return sharding.update(spec=sharding.spec.update(unreduced=frozenset()))
+
+
+def value_of(value: Any) -> Any:
+    """Reads a ref, and sums an unreduced array."""
+    if jaxprs.is_reference(jax.typeof(value)):
+        value = value[...]
+    if not _is_unreduced(jax.typeof(value)):
         return value
-    return jax.reshard(
-        value, aval.sharding.update(spec=jax.P(*jaxprs.partitions(aval.sharding.spec)))
-    )
+    return jax.reshard(value, summed(jax.typeof(value).sharding))
+
+
+def _as_type(array: Any, aval: Any) -> Any:
+    """Undoes `value_of`. The first device gets all of an unreduced value."""
+    inner = getattr(aval, "inner_aval", aval)
+    if _is_unreduced(inner):
+        axes, spec = tuple(inner.sharding.spec.unreduced), inner.sharding.spec
+
+        def share(x: Any) -> Any:
+            is_first = lax.axis_index(axes) == 0
+            return lax.pcast(jnp.where(is_first, x, 0), axes, to="unreduced")
+
+        array = jax.shard_map(share, mesh=inner.sharding.mesh, out_specs=spec)(array)
+    return jax.new_ref(array) if jaxprs.is_reference(aval) else array

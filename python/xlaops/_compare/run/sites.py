@@ -73,6 +73,8 @@ class Site:
     slopes: dict[int, float] = field(default_factory=dict)
     #: The modulus of a remainder that the operands went through.
     period: int | None = None
+    #: Which operand of a mask or a branch is its predicate.
+    predicate: int = 0
     #: The comparisons that its predicate is made of.
     tests: tuple["Site", ...] = ()
 
@@ -127,7 +129,7 @@ def operands_of(site: Site, equation: JaxprEqn, operands: Sequence[Any]) -> tupl
         return operands[1], operands[2]
     if site.kind in (Kind.COMPARISON, Kind.CLIP):
         return operands[0], operands[1]
-    return operands[site.key[-1] if equation.primitive is p.mul_p else 0], 0  # type: ignore[index]
+    return operands[site.predicate], 0
 
 
 def _argument(position: int, aval: Any) -> _Value:
@@ -158,7 +160,9 @@ class _Finder:
         def read(atom: Any) -> _Value:
             if not isinstance(atom, Literal):
                 return known.get(atom) or _Value()
-            is_real = not np.ndim(atom.val) and np.isrealobj(atom.val) and atom.aval.dtype.itemsize
+            is_real = (
+                not np.ndim(atom.val) and np.isrealobj(atom.val) and atom.aval.dtype.itemsize > 0
+            )
             return _Value(constant=float(atom.val) if is_real else None)
 
         for number, equation in enumerate(jaxpr.eqns):
@@ -214,10 +218,8 @@ class _Finder:
             if not gained:
                 return results
             for operand, count in zip(operands, uses, strict=True):
-                operand.uses, operand.is_input_dependent = (
-                    count,
-                    (operand.is_input_dependent or operand in gained),
-                )
+                operand.uses = count
+                operand.is_input_dependent |= operand in gained
 
     def _while(
         self, loop: views.While, equation: JaxprEqn, operands: list[_Value], scope: _Scope
@@ -269,7 +271,7 @@ class _Finder:
             complaint = "this mask was never true, so what it multiplies was not compared"
             way = Way(operator.ne, complaint, predicates[0].is_elementwise)
             site = self._on_predicate(Kind.MASK, equation, scope, [way], predicates[0])
-            site.key = site.key, operands.index(predicates[0])
+            site.predicate = operands.index(predicates[0])
         elif predicates and (primitive in _LOGICAL or primitive in MOVES):
             tests = (test for predicate in predicates for test in predicate.tests or ())
             result.tests = tuple(dict.fromkeys(tests))

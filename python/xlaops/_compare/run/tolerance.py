@@ -6,6 +6,7 @@ rounds, and an element may then be off by about as much as that moves it.
 """
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -22,7 +23,9 @@ from xlaops._jaxpr.primitives import COMPARISONS, Family
 _NUDGE = 2.0**-44
 #: The program (0 for the sharded one), the seed, and the direction of each perturbed run. Both
 #: programs take turns, since they round in different places.
-_TRIALS = [(side, seed, sign) for seed in (0, 1) for side in (0, 1) for sign in (1, -1)]
+_TRIALS = [(side, seed, sign) for seed in range(12) for side in (0, 1) for sign in (1, -1)]
+#: They stop once this many in a row have explained no further element.
+_FRUITLESS = 8
 #: A difference this many times larger than what a perturbation does needs no more of them.
 _PLAIN = 1e5
 #: Their result can jump when an operand changes by next to nothing.
@@ -54,16 +57,19 @@ class Tolerance:
     ) -> Verdict:
         certain = [difference for difference in differences if difference.has_nan]
         doubtful = [(x, np.zeros(len(x.gaps))) for x in differences if not x.has_nan]
-        explained = []
+        explained, fewest, last_gain = [], sum(len(x.gaps) for x, _ in doubtful), 0
         # A tie is broken by one of the two directions.
         enough = 2 if _can_jump(self._executables[0].program) else 1
         for number, (side, seed, sign) in enumerate(_TRIALS, 1):
-            if not doubtful:
+            if not doubtful or number > last_gain + _FRUITLESS:
                 break
             report_progress(f"measuring what rounding does, run {number}")
             self._measure(doubtful, side, arguments[side], seed, sign)
-            explained += [x for x, movement in doubtful if _is_explained(x, movement)]
-            doubtful = [(x, movement) for x, movement in doubtful if not _is_explained(x, movement)]
+            counts = [_unexplained(*pair) for pair in doubtful]
+            if sum(counts) < fewest:
+                fewest, last_gain = sum(counts), number
+            explained += [x for (x, _), count in zip(doubtful, counts, strict=True) if not count]
+            doubtful = list(itertools.compress(doubtful, counts))
             plain = [x for x, movement in doubtful if 0 < _PLAIN * movement.sum() < x.gaps.sum()]
             if plain and number >= enough:
                 # The verdict is settled, and what is still in doubt is taken to share the cause.
@@ -94,10 +100,10 @@ class Tolerance:
             np.maximum(movement, np.where(np.isfinite(gaps), gaps, 0), out=movement)
 
 
-def _is_explained(difference: Difference, movement: Array) -> bool:
-    # An element may not have moved by chance, so it also gets the room of its neighbours.
-    is_float = difference.values[1].dtype.kind in "fc"
-    return bool((difference.gaps <= 2 * movement + (8 * movement.mean() if is_float else 0)).all())
+def _unexplained(difference: Difference, movement: Array) -> int:
+    # A float may not have moved by chance, so it also gets the room of its neighbours.
+    shared = 8 * movement.mean() if difference.values[1].dtype.kind in "fc" else 0
+    return int(np.count_nonzero(difference.gaps > 2 * movement + shared))
 
 
 def _perturbed(executable: Executable, other: Program) -> Executable:
