@@ -373,9 +373,9 @@ def test_abstract_arguments_are_drawn_sane_and_from_the_seed():
 
 def test_shapes_that_follow_the_mesh_are_refused():
     def build(mesh):
-        return jnp.sum, ({"batch": np.ones((3 * mesh.size, 5))},)
+        return lambda inputs: inputs["batch"].sum(), ({"batch": np.ones((3 * mesh.size, 5))},)
 
-    words = r"args\[0\]\['batch'\] has the shape \[12, 5\] on the mesh and \[3, 5\] on one device"
+    words = r"inputs\['batch'\] has the shape \[12, 5\] on the mesh and \[3, 5\] on one device"
     with pytest.raises(xlaops.InvalidArgumentError, match=words):
         xlaops.compare(build, MESH)
 

@@ -13,7 +13,6 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from types import ModuleType
 from typing import Any
 from unittest import mock
 
@@ -43,7 +42,7 @@ def _tpu() -> Any:
     return importlib.import_module("jax.experimental.pallas.tpu")
 
 
-def _interpreter_module(name: str) -> ModuleType:
+def _interpreter_module(name: str) -> Any:
     package = _tpu().InterpretParams.__module__.rpartition(".")[0]
     return sys.modules[f"{package}.{name}"]
 
@@ -133,7 +132,7 @@ class _Watch:
 
     #: The call of the kernel that ran last.
     source: Location = NOWHERE
-    fault: Finding | None = None
+    failed_at: Location = NOWHERE
     #: Once an error has stopped the interpreter, its callbacks return zeros.
     error: Exception | None = None
     #: One entry for each callback that has not returned.
@@ -149,14 +148,17 @@ _ONE_AT_A_TIME = threading.RLock()
 def watched() -> Iterator[None]:
     """Raises a `RunFault` at the end of a block in which a kernel raced, failed or deadlocked."""
     is_done = threading.Event()
-    watchdog = threading.Thread(target=_release_waiting_devices, args=(is_done,), daemon=True)
+    watchdog = threading.Thread(target=_end_deadlock, args=(is_done,), daemon=True)
     callbacks = sys.modules[io_callback.__module__]
+    memory = _interpreter_module("shared_memory").SharedMemory
     races = _interpreter_module("race_detection_state")
     with (
         _ONE_AT_A_TIME,
         _x64_in_all_threads(),
-        patching.replaced({(callbacks, "io_callback_impl"): _call_back}),
-        mock.patch.object(races, "print", _report_race, create=True),
+        patching.replaced(
+            {(callbacks, "io_callback_impl"): _call_back, (memory, "set_failed"): _stop_all_devices}
+        ),
+        mock.patch.object(races, "print", _raise_race, create=True),
     ):
         vars(_WATCH).update(vars(_Watch()))
         watchdog.start()
@@ -166,8 +168,8 @@ def watched() -> Iterator[None]:
             is_done.set()
             watchdog.join()
             _tpu().reset_tpu_interpret_mode_state()
-        if _WATCH.fault:
-            raise RunFault(_WATCH.fault)
+        if _WATCH.error:
+            raise RunFault(_finding(str(_WATCH.error), _WATCH.failed_at))
 
 
 @contextmanager
@@ -210,28 +212,41 @@ def _call_back(call: Callable[..., Any], *arrays: Any, **parameters: Any) -> Any
 
 
 def _fail(error: Exception) -> None:
-    # The devices that another's error stops may be heard first, with nothing to say.
-    if _WATCH.error is None or isinstance(_WATCH.error, threading.BrokenBarrierError):
-        _WATCH.error = error
-        # Or they quote that error, with its traceback.
-        text = re.split(r"\n(?=\w*(?:Error|Exception): )", str(error))[-1]
-        summary = " ".join(text.split())[:400].rstrip(". ")
-        problem = f"this kernel fails in Pallas' TPU interpreter: {summary}"
-        _WATCH.fault = Finding(RULE, "error", problem, _WATCH.source)
+    """Keeps the first error. The later ones are those of the devices that it stopped."""
+    if _WATCH.error is None:
+        _WATCH.error, _WATCH.failed_at = error, _WATCH.source
 
 
-def _release_waiting_devices(is_done: threading.Event) -> None:
-    interpreter: Any = _interpreter_module("interpret_pallas_call")
+def _stop_all_devices(
+    set_failed: Callable[..., None], memory: Any, error: Exception, **_: Any
+) -> None:
+    """Replaces the interpreter's `set_failed`, in which a device waits for all the others."""
+    _fail(error)
+    set_failed(memory, error, top_level=False)
+    memory.clean_up_barrier.abort()
+
+
+def _end_deadlock(is_done: threading.Event) -> None:
+    interpreter = _interpreter_module("interpret_pallas_call")
     while not is_done.wait(0.1):
-        if _WATCH.waiting and time.monotonic() - _WATCH.last_progress > SECONDS_OF_DEADLOCK:
-            _fail(TimeoutError("a device waits for a semaphore or a copy that never comes"))
-        if _WATCH.error and (memory := interpreter._shared_memory):
-            memory.set_failed(_WATCH.error, top_level=False)
-            memory.clean_up_barrier.abort()
+        is_stuck = _WATCH.waiting and time.monotonic() - _WATCH.last_progress > SECONDS_OF_DEADLOCK
+        if is_stuck and (memory := interpreter._shared_memory):
+            memory.set_failed(
+                TimeoutError("a device waits for a semaphore or a copy that never comes")
+            )
 
 
-def _report_race(report: str) -> None:
-    """Takes the place of the interpreter's `print`."""
+def _raise_race(report: str) -> None:
+    """Older interpreters print a race and go on."""
+    raise RuntimeError(report)
+
+
+def _finding(report: str, source: Location) -> Finding:
+    if not report.startswith("RACE DETECTED"):
+        summary = " ".join(report.split())[:400].rstrip(". ")
+        return Finding(
+            RULE, "error", f"this kernel fails in Pallas' TPU interpreter: {summary}", source
+        )
     found = (Location(path, int(line)) for path, line in _LINE_IN_REPORT.findall(report))
     lines = [line for line in dict.fromkeys(found) if locations.is_users(line.path)]
     accesses = " and a ".join(re.findall(r"\b(read|write) of", report))
@@ -239,4 +254,4 @@ def _report_race(report: str) -> None:
     if lines:
         problem += f", at {' and '.join(lines)}"
     fix = "wait for the copy, or for a semaphore that the other device signals, in between"
-    _WATCH.fault = _WATCH.fault or Finding(RULE, "error", problem, _WATCH.source, fix)
+    return Finding(RULE, "error", problem, source, fix)

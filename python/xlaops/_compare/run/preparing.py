@@ -50,9 +50,10 @@ def _is_users_choice(equation: JaxprEqn) -> bool:
     frames = iter(traceback.raw_frames()[0] if traceback else ())
     for code in frames:
         if code.co_name == "platform_dependent" and is_in_jax(code.co_filename):
-            caller = next(code for code in frames if "traceback_util" not in code.co_filename)
+            caller = next((x for x in frames if "traceback_util" not in x.co_filename), None)
             # JAX is the caller too where it transforms a `partial` of the function.
-            return is_users(caller.co_filename) or "platform_dependent" not in caller.co_names
+            if caller and "platform_dependent" in caller.co_names:
+                return is_users(caller.co_filename)
     return True
 
 
@@ -78,7 +79,8 @@ def _with_plain_arrays(closed: ClosedJaxpr) -> ClosedJaxpr:
 
 def summed(sharding: NamedSharding) -> NamedSharding:
     """Returns the sharding that an unreduced value has once it is summed."""
-    return sharding.update(spec=sharding.spec.update(unreduced=frozenset()))
+    spec = sharding.spec
+    return sharding.update(spec=jax.P(*jaxprs.partitions(spec))) if spec.unreduced else sharding
 
 
 def value_of(value: Any) -> Any:

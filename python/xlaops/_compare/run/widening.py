@@ -212,6 +212,9 @@ class _Widener:
             return self._between_casts(old)
         inputs, outputs = (list(map(self._atom, atoms)) for atoms in (old.invars, old.outvars))
         parameters = {name: self.value(value) for name, value in old.params.items()}
+        if isinstance(parameters.get("dtype"), str | type):
+            # `lax.empty` keeps its dtype as it was given, such as "float32" or `float`.
+            parameters["dtype"] = outputs[-1].aval.dtype
         if is_quantizing := _is_quantizing(old):
             self.quantizing.append(old)
         keeps_rounding = is_quantizing and self._rounding.keeps_float8
