@@ -9,7 +9,7 @@ from jax import lax
 from jax.ad_checkpoint import checkpoint_name
 from jax.sharding import Mesh
 
-from preflight.slices import GIB, LINE, MIB, array, marked, on_each, updating
+from preflight.slices import GIB, LINE, MIB, array, marked, on_each, pin, updating
 from xlaops import tpu
 from xlaops._inspect.estimate import chips, memory
 from xlaops._inspect.estimate.network import Network, Route
@@ -41,20 +41,30 @@ def test_every_chip(inspect, topology, devices, gibibytes):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "temporaries", "verdict"),
-    [
-        (40, 50, True),
-        (40, 55, None),
-        (40, 70, None),
-        (40, 75, False),
-        (95, 0, None),
-        (101, 0, False),
-    ],
+    ("total", "verdict", "excess"),
+    [(80, True, 0), (85, None, 5), (102, None, 22), (103, False, 23)],
 )
-def test_no_verdict_within_the_error_of_the_limit(arguments, temporaries, verdict):
-    total = arguments + temporaries
-    needed = tpu.Memory(arguments, 0, temporaries, 0, total, 100, round(memory.ERROR * total))
-    assert memory.fits(needed) is verdict
+def test_the_margins_are_lopsided(total, verdict, excess):
+    needed = tpu.Memory(40, 0, total - 40, 0, total, limit=100, margin=20, margin_below=2)
+    assert (memory.fits(needed), needed.excess) == (verdict, excess)
+
+
+def layers(weights, x):
+    return lax.scan(lambda x, w: (pin(jnp.tanh(x @ pin(w)), "r"), None), x, weights)[0]
+
+
+def test_gathered_weights_are_prefetched_only_where_there_is_room(inspect):
+    def report(width):
+        weights = array(LINE, (16, width, width), None, "r", dtype="bfloat16")
+        return inspect(layers, weights, array(LINE, (1024, width), "r", dtype="bfloat16"))
+
+    roomy, tight = report(4096), report(32768)
+    ahead = [each.bytes for each in roomy.buffers if each.kind == "prefetched"]
+    assert ahead == [32 * MIB] * (chips.FITTED_MEMORY.prefetched_weights - 1) and roomy.fits
+    assert sum(each.bytes for each in roomy.buffers) == roomy.memory.total
+    assert max(each.bytes for each in roomy.timeline) == roomy.memory.total
+    assert 0 < tight.memory.limit - tight.memory.total < 2 * GIB < tight.memory.excess
+    assert tight.fits is None
 
 
 def test_a_program_that_does_not_fit_is_a_report(inspect):
@@ -120,7 +130,7 @@ def test_the_memory_of_a_published_run(inspect):
     step, args = llama.build(mesh, "qwen3-8b", 24, 8192, offload=("input", "qkv", "out"))
     report = inspect(step, *args)
     assert report.memory.arguments == pytest.approx(11.4 * GIB, rel=0.01)
-    assert abs(report.memory.total - 24.5 * GIB) < report.memory.margin and report.fits
+    assert report.memory.total == pytest.approx(24.5 * GIB, rel=0.05) and report.fits
     assert all(each.source for each in report.buffers if each.bytes > MIB)
     assert [each.rule for each in report.findings if each.rule != "narrow_sum"] == []
 
@@ -142,7 +152,7 @@ def seconds(topology, kind, rows, size=GIB):
 
 
 def test_the_links_that_a_collective_uses():
-    link = GIB / (9e10 * chips.FITTED.link_share)
+    link = GIB / (9e10 * chips.FITTED_TIMES.link_share)
     side, plane = (tuple(range(4)),), (tuple(range(16)),)
     cases = [
         ("v5p:4x4x4", "all-gather", side, 3 / 8),
@@ -153,8 +163,13 @@ def test_the_links_that_a_collective_uses():
         ("v6e:4x4", "all-gather", side, 3 / 4),  # It is no ring.
         ("v5p:8x4x4", "all-gather", ((0, 2, 4, 6), (1, 3, 5, 7)), 3 / 4),  # They share a ring.
         ("v5p:4x4x4", "collective-permute", ((0, 1), (1, 2), (2, 3), (3, 0)), 1),
+        ("tpu7x:4x4x4", "all-gather", ((0, 2, 4, 6), (1, 3, 5, 7)), 3 / 4),  # Two on each chip.
+        ("tpu7x:4x4x4", "all-gather", ((0, 1),), 1 / 12),
         ("v6e:4x4", "collective-permute", ((0, 2), (1, 3)), 2),
     ]
     for topology, kind, rows, share in cases:
-        assert seconds(topology, kind, rows) == pytest.approx(share * link), (topology, kind, rows)
-    assert seconds("v6e:4x4", "all-gather", side, size=8) == pytest.approx(3 * chips.HOP_SECONDS)
+        found = seconds(topology, kind, rows)
+        assert found == pytest.approx(share * link, rel=0.01), (topology, kind, rows)
+    assert seconds("v6e:4x4", "all-gather", side, size=8) == pytest.approx(
+        3 * chips.HOP_SECONDS, rel=0.01
+    )

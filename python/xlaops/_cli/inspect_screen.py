@@ -44,7 +44,9 @@ def _memory(screen: Screen, report: Report) -> None:
         ("Memory", "bold"), f", an estimate: {totals.memory_need(report)} a device  ", *gauge
     )
     parts = ", ".join(f"{name} {units.size(count)}" for name, count in totals.memory_parts(report))
-    screen.detail(f"{parts or 'none'}; give or take {units.size(memory.margin)}")
+    screen.detail(f"{parts or 'none'}; a real run may need {units.size(memory.margin)} more")
+    if memory.excess:
+        screen.detail(f"shed {units.size(memory.excess)} to fit with that margin")
     rows = [
         (
             _end_of(source_text.label(buffer.source)),

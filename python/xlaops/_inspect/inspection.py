@@ -62,7 +62,7 @@ def _report(program: lowering.Program, partitioned: Partitioned, faults: Finding
         mesh=dict(program.mesh.shape),
         slices=topology.slices,
         fits=memory.fits(needed),
-        buffers=memory.buffers(summary, lines),
+        buffers=memory.buffers(summary, lines, topology.chip.bytes_limit),
         flops=sum(each.flops for each in by_line),
         seconds=seconds,
         compute_seconds=compute,

@@ -48,6 +48,18 @@ impl Array {
         rows * round_up(self.elements() / rows.max(1), LANES) * Amount::from(self.bits) / 8
     }
 
+    /// Its bytes if it is sent in such shards. Narrow types pack 16 or 32 rows into a tile, so a
+    /// shard with fewer is padded. One of under 8 rows is taken to be reshaped first.
+    pub fn bytes_in_shards_like(&self, shard: &Array) -> Amount {
+        let tile = SUBLANES * (32 / Amount::from(self.bits.max(1))).max(1);
+        let minor = self.sizes.iter().rev().zip(shard.sizes.iter().rev()).take(2);
+        let thinnest = minor.filter(|(whole, part)| part < whole).map(|(_, &part)| part).min();
+        match thinnest.map(Amount::from) {
+            Some(rows @ SUBLANES..) if rows < tile => self.bytes() / rows * tile,
+            _ => self.bytes(),
+        }
+    }
+
     pub fn is_float(&self) -> bool {
         self.dtype.starts_with(['f', 'b'])
     }

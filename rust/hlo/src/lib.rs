@@ -12,6 +12,7 @@ mod host;
 mod kernels;
 mod layouts;
 mod memory;
+mod merges;
 mod places;
 mod positions;
 mod products;
@@ -54,5 +55,6 @@ pub fn summarize(module: &[u8], devices: usize) -> Result<Summary> {
     gaps.extend(dtypes::lacking(&graph));
     layouts::mark(&module, &mut graph);
     scatters::recognize(&mut graph);
+    merges::merge(&mut graph);
     summary::of(&module, &graph, gaps)
 }

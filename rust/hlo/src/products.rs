@@ -19,6 +19,8 @@ pub struct Product {
     pub dtypes: (&'static str, &'static str),
     /// A TPU multiplies in bfloat16, several times over for a higher precision or complex numbers.
     pub passes: u8,
+    /// XLA turns a product with a side of 1 into a multiplication and a sum.
+    pub is_on_vector_unit: bool,
 }
 
 /// Returns None unless the op is a product.
@@ -46,11 +48,13 @@ pub fn of(graph: &Graph, op: &Op) -> Option<Product> {
         let columns = without(right, &[dot.right_contracting, dot.right_batch].concat());
         (result.elements().saturating_mul(depth), along(left, &dot.left_batch), depth, columns)
     };
+    let rows = multiplications / batch.max(1) / depth.max(1) / columns.max(1);
     let parts: u8 = if left.dtype.starts_with('c') { 4 } else { 1 };
     Some(Product {
         flops: multiplications.saturating_mul(2 * Amount::from(parts)),
         batch,
-        rows: multiplications / batch.max(1) / depth.max(1) / columns.max(1),
+        rows,
+        is_on_vector_unit: op.code == Code::Product && rows.min(depth).min(columns) <= 1,
         depth,
         columns,
         dtypes: (left.dtype, right.dtype),

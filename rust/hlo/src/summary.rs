@@ -56,7 +56,7 @@ pub struct Transfer {
     pub groups: usize,
     pub shape: String,
     pub bytes: Amount,
-    /// What its time depends on: the larger of its operand and its result.
+    /// What its time depends on: the larger of its operand and its result, as it is sent.
     pub moved_bytes: Amount,
     /// How often it runs in one call, or None in a loop of unknown length.
     pub runs: Option<u64>,
@@ -215,13 +215,7 @@ fn collective(graph: &Graph, flows: &Flows, positions: &mut Positions, op: &Op) 
         groups: op.groups,
         shape: shapes.join(", "),
         bytes: bytes(&op.results),
-        moved_bytes: if op.raw.opcode == "ragged-all-to-all" {
-            // It sends no more than its operand holds, and no more than arrives.
-            let [sent, received] = [op.inputs[0], op.results[0]].map(|each| graph.array(each));
-            sent.bytes_in_whole_lanes().min(received.bytes_in_whole_lanes())
-        } else {
-            bytes(&op.inputs[..op.results.len()]).max(bytes(&op.results))
-        },
+        moved_bytes: work::bytes_on_links(graph, op),
         runs: count,
         known_runs: graph.known_count(op.within),
         place: op.place,

@@ -6,8 +6,9 @@ use serde::Serialize;
 
 use crate::Amount;
 use crate::flows::replicas::Replicas;
-use crate::graph::{Code, Graph, OpId, Place, RegionId};
+use crate::graph::{Code, Graph, Op, OpId, Place, RegionId};
 use crate::memory::steps::{self, StepId, Steps};
+use crate::memory::{self, siblings};
 use crate::products::{self, Product};
 
 /// The whole program, a loop's body or condition, or a branch.
@@ -67,7 +68,7 @@ pub fn region(
     let mut positions = vec![0; order.len()];
     order.iter().enumerate().for_each(|(position, &step)| positions[step] = position);
     let carries = Carries::of(graph, id, fused);
-    let described = |step: &steps::Step| {
+    let described = |(step, saved): (&steps::Step, Amount)| {
         let op = &graph.ops[step.op];
         let kind = match op.code {
             _ if step.is_early_cast => Kind::Compute,
@@ -93,7 +94,7 @@ pub fn region(
                 Code::ToHost | Code::ToDevice => graph.array(op.inputs[0]).bytes(),
                 Code::Constant | Code::Loop | Code::Branch => 0,
                 Code::Update if is_on_host => 0,
-                _ => step.moved,
+                _ => step.moved - saved,
             },
             product: products::of(graph, op).filter(|_| !step.is_early_cast),
             replicas: op.results.first().and_then(|&result| replicas.of_value[result]),
@@ -103,8 +104,31 @@ pub fn region(
             feeds_carry: step.makes.iter().any(|&buffer| carries.is_fed[buffer]),
         }
     };
-    let steps = order.iter().map(|&step| described(&fused.steps[step])).collect();
+    let saved = siblings::saved_reads(graph, fused, order);
+    let steps = order.iter().map(|&step| &fused.steps[step]).zip(saved).map(described).collect();
     Region { trips: graph.regions[id].trips, steps }
+}
+
+/// Returns the larger of a collective's operand and its result, in the form that it is sent in.
+pub fn bytes_on_links(graph: &Graph, op: &Op) -> Amount {
+    let pairs = op.inputs.iter().zip(&op.results);
+    let sent = |(&input, &result)| {
+        let (operand, arrived) = (graph.array(input), graph.array(result));
+        match op.code {
+            // It sends no more than its operand holds, and no more than arrives.
+            _ if op.raw.opcode == "ragged-all-to-all" => {
+                operand.bytes_in_whole_lanes().min(arrived.bytes_in_whole_lanes())
+            }
+            // XLA casts the shards before it gathers them.
+            Code::AllGather if memory::is_only_cast(graph, result) => {
+                arrived.as_bfloat16().bytes_in_shards_like(operand)
+            }
+            Code::AllGather => arrived.bytes_in_shards_like(operand),
+            Code::ReduceScatter => operand.bytes_in_shards_like(arrived),
+            _ => operand.bytes().max(arrived.bytes()),
+        }
+    };
+    pairs.map(sent).sum()
 }
 
 /// For each buffer of a loop's body, whether it holds a carry at the start or at the end of a trip.

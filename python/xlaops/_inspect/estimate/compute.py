@@ -13,52 +13,58 @@ class Price(NamedTuple):
     seconds: float
 
 
-def of_fusion(step: Step, speeds: chips.Speeds) -> Price:
+def of_fusion(step: Step, chip: Chip) -> Price:
     product, multiplying = step.product, 0.0
-    # XLA runs a product with a side of 1 on the vector unit, which keeps up with the memory.
-    if product and min(product.rows, product.depth, product.columns) > 1:
+    # The vector unit keeps up with the memory, so only the matrix unit's work is timed.
+    if product and not product.is_on_vector_unit:
         # Either operand may be the one that the matrix unit holds.
         swapped = product._replace(rows=product.columns, columns=product.rows)
-        multiplying = (
-            min(_multiplying(product, speeds), _multiplying(swapped, speeds)) * chips.FITTED.matrix
-        )
-    return Price(product.flops if product else 0, _beside(multiplying, step.bytes, speeds))
+        multiplying = min(_multiplying(product, chip), _multiplying(swapped, chip))
+    return Price(product.flops if product else 0, _with_memory(multiplying, step.bytes, chip))
 
 
 def of_kernel(step: Step, kernel: Kernel, counts: Counts, chip: Chip) -> Price:
-    speeds, fitted, work = chips.SPEEDS[chip.name], chips.FITTED, counts.work
-    multiplying = (
-        sum(_multiplying(each, speeds) * runs for each, runs in work.products.items())
-        * fitted.kernel_matrix
+    speeds, fitted, work = chips.SPEEDS[chip.name], chips.FITTED_TIMES, counts.work
+    multiplying = sum(_multiplying(product, chip) * runs for product, runs in work.products.items())
+    busy = _overlapped(
+        multiplying, work.elementwise / speeds.vector_elements, fitted.kernel_unhidden
     )
-    elementwise = work.elementwise / speeds.vector_elements
-    reducing = fitted.kernel_reduced * work.reduced / speeds.vector_elements
-    busy = max(multiplying, elementwise) + fitted.kernel_elementwise * min(multiplying, elementwise)
-    busy += reducing + counts.grid_points * chips.GRID_POINT_SECONDS / chip.cores_per_device
-    busy *= 1 if counts.is_parallel else chip.cores_per_device
+    # What follows a reduction waits for it, so it hides behind nothing.
+    busy += fitted.kernel_reduction * work.reduced / speeds.vector_elements
+    busy += counts.grid_points * chips.GRID_POINT_SECONDS / chip.cores_per_device
+    if not counts.is_parallel:
+        busy *= chip.cores_per_device
     flops = work.flops
-    if counts.has_open_loop and (kernel.stated_flops or 0) > flops:
-        flops = kernel.stated_flops or 0
+    if counts.has_open_loop and kernel.stated_flops and kernel.stated_flops > flops:
+        flops = kernel.stated_flops
         busy = busy * flops / work.flops if work.flops else flops / speeds.flops
-    moved = counts.bytes if counts.bytes is not None else kernel.stated_bytes or step.bytes
-    return Price(flops, _beside(busy, moved, speeds))
+    # A kernel that makes its own copies moves each array once, unless it states that it moves less.
+    unblocked = min(kernel.stated_bytes or step.bytes, step.bytes)
+    return Price(
+        flops, _with_memory(busy, unblocked if counts.bytes is None else counts.bytes, chip)
+    )
 
 
-def _multiplying(product: Product, speeds: chips.Speeds) -> float:
+def _multiplying(product: Product, chip: Chip) -> float:
     """The matrix unit holds a square of the right operand, and the left's rows stream past it."""
-    width = speeds.matrix_width
-    padded = _padded(product.rows, 8) * _padded(product.depth, width)
-    padded *= 2 * product.batch * _padded(product.columns, width)
+    speeds = chips.SPEEDS[chip.name]
+    held = _padded(product.depth, speeds.matrix_width) * _padded(
+        product.columns, speeds.matrix_width
+    )
+    flops = 2 * product.batch * _padded(product.rows, 8) * held * product.passes
+    share: float = getattr(chips.FITTED_TIMES, f"{chip.name}_matrix_share")
     is_doubled = all(dtype.startswith(speeds.doubled) for dtype in product.dtypes)
-    achieved = speeds.flops * speeds.matrix_share * (2 if is_doubled else 1)
-    return padded * product.passes / achieved
+    return flops / (speeds.flops * share * (2 if is_doubled else 1))
 
 
 def _padded(size: int, unit: int) -> int:
     return -(-size // unit) * unit
 
 
-def _beside(busy: float, moved: int, speeds: chips.Speeds) -> float:
-    """Returns the time of arithmetic that runs beside its own reads and writes."""
-    moving = moved / (speeds.memory_bytes * chips.MEMORY_SHARE) * chips.FITTED.memory
-    return max(busy, moving) + chips.FITTED.unhidden_memory * min(busy, moving)
+def _with_memory(busy: float, moved: int, chip: Chip) -> float:
+    moving = moved / (chips.SPEEDS[chip.name].memory_bytes * chips.MEMORY_SHARE)
+    return _overlapped(busy, moving, chips.UNHIDDEN_WITHIN_OP)
+
+
+def _overlapped(a: float, b: float, unhidden: float) -> float:
+    return max(a, b) + unhidden * min(a, b)

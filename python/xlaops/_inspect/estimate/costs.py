@@ -2,14 +2,14 @@
 
 import heapq
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from typing import Literal
 
 from xlaops._diagnostics.locations import Location
 from xlaops._inspect.estimate.network import BETWEEN_SLICES
 from xlaops._inspect.estimate.schedule import Slot
 from xlaops._inspect.estimate.timing import Timing
 from xlaops._inspect.lines import Lines
-from xlaops._inspect.partitioner.summary import Transfer
+from xlaops._inspect.partitioner.summary import Step, Transfer
 from xlaops._inspect.report.report import Collective, Cost, Kernel, Phase, Span
 from xlaops._inspect.report.totals import grouped
 
@@ -93,35 +93,39 @@ def spans(
 
     def span(slot: Slot) -> Span:
         step, (source, phase) = slot.step, _line(slot, lines)
-        shown = Span(
-            slot.start,
-            slot.seconds,
-            slot.hidden,
-            "compute",
-            step.name,
-            slot.runs,
-            source,
-            phase,
-            layers.get(step.place[0], ()),
+        return Span(
+            start=slot.start,
+            seconds=slot.seconds,
+            hidden_seconds=slot.hidden,
+            lane=_lane(slot),
+            name=_name(step, timing),
+            count=slot.runs,
+            source=source,
+            phase=phase,
+            layer=layers.get(step.place[0], ()),
         )
-        if step.kind == "kernel":
-            return replace(shown, name=timing.kernels[step.call].name)
-        if step.kind == "collective":
-            transfer = timing.summary.transfers[step.call]
-            shown = replace(shown, lane="links", name=f"{transfer.kind} {transfer.shape}")
-            return (
-                replace(shown, lane="between slices")
-                if BETWEEN_SLICES in slot.task.lanes
-                else shown
-            )
-        if slot.is_transfer:
-            return replace(shown, lane="host", name=step.name.replace("custom-call", step.kind))
-        return shown
 
     longest = heapq.nlargest(MAX_SPANS, slots, key=lambda slot: slot.seconds)
     return tuple(
         span(slot) for slot in sorted(longest, key=lambda slot: slot.start) if slot.seconds
     )
+
+
+def _lane(slot: Slot) -> Literal["compute", "links", "between slices", "host"]:
+    if BETWEEN_SLICES in slot.task.lanes:
+        return "between slices"
+    if slot.step.kind == "collective":
+        return "links"
+    return "host" if slot.is_transfer else "compute"
+
+
+def _name(step: Step, timing: Timing) -> str:
+    if step.kind == "kernel":
+        return timing.kernels[step.call].name
+    if step.kind == "collective":
+        transfer = timing.summary.transfers[step.call]
+        return f"{transfer.kind} {transfer.shape}"
+    return step.name.replace("custom-call", step.kind) if "to-" in step.kind else step.name
 
 
 def _line(slot: Slot, lines: Lines) -> tuple[Location | None, Phase]:

@@ -2,29 +2,39 @@
 
 import re
 
+from xlaops._inspect.estimate import chips, prefetch
 from xlaops._inspect.lines import Lines
 from xlaops._inspect.partitioner.summary import Argument, Summary
 from xlaops._inspect.report.report import Buffer, Memory, Moment
 
-#: The error of the estimate, as a share of the total. docs/tpu.md has the runs that it rests on.
-ERROR = 0.1
 MAX_MOMENTS = 512
 
 
 def needed(summary: Summary, limit: int) -> Memory:
-    arguments = sum(each.bytes for each in summary.arguments)
-    results = sum(each.bytes for each in summary.results)
-    temporaries = sum(each.bytes for each in summary.temporaries)
-    total = arguments + sum(each.bytes for each in summary.fresh_results.values()) + temporaries
-    return Memory(arguments, results, temporaries, 0, total, limit, round(ERROR * total))
+    """The margins are lopsided, since real runs have needed far more, and hardly less."""
+    fitted, ahead = chips.FITTED_MEMORY, prefetch.of(summary, limit)
+    temporaries = sum(array.bytes for array in summary.temporaries)
+    # What a loop stacks for its backward pass has a known size. The rest depends on the compiler.
+    uncertain = sum(array.bytes for array in summary.temporaries if array.steps == 1)
+    above = fitted.above_total * summary.peak_bytes + fitted.above_temporaries * uncertain
+    return Memory(
+        arguments=sum(argument.bytes for argument in summary.arguments),
+        results=sum(result.bytes for result in summary.results),
+        temporaries=temporaries + ahead.bytes,
+        code=0,
+        total=summary.peak_bytes + ahead.bytes,
+        limit=limit,
+        margin=round(above) + ahead.without_room,
+        margin_below=round(fitted.below_temporaries * uncertain) + ahead.bytes,
+        prefetched=ahead.bytes,
+    )
 
 
 def fits(memory: Memory) -> bool | None:
     assert memory.limit
-    # Arguments and results are no estimate.
-    if memory.total - min(memory.margin, memory.temporaries) > memory.limit:
+    if memory.total - memory.margin_below > memory.limit:
         return False
-    return True if memory.total + memory.margin <= memory.limit else None
+    return None if memory.excess else True
 
 
 def _has_name(argument: Argument) -> bool:
@@ -39,7 +49,7 @@ def name_of(position: int, argument: Argument) -> str:
     return argument.name.replace("\\'", "'")
 
 
-def buffers(summary: Summary, lines: Lines) -> tuple[Buffer, ...]:
+def buffers(summary: Summary, lines: Lines, limit: int) -> tuple[Buffer, ...]:
     """Each has a line or a pytree path. Only a program with no line of the user's lacks both."""
     found = []
     for k, argument in enumerate(summary.arguments):
@@ -52,11 +62,14 @@ def buffers(summary: Summary, lines: Lines) -> tuple[Buffer, ...]:
         found.append(Buffer(result.bytes, result.shape, source, "result"))
     for array in summary.temporaries:
         found.append(Buffer(array.bytes, array.shape, lines.of_buffer(array.place[0]), "temporary"))
+    for gather in prefetch.of(summary, limit).gathers:
+        source = lines.of_buffer(gather.place[0])
+        found.append(Buffer(gather.bytes, gather.shape, source, "prefetched"))
     return tuple(sorted((each for each in found if each.bytes), key=lambda each: -each.bytes))
 
 
 def timeline(summary: Summary, lines: Lines, memory: Memory) -> tuple[Moment, ...]:
-    resident = memory.total - memory.temporaries
+    resident = memory.total - memory.temporaries + memory.prefetched
     moments = summary.moments or [(0, (0, "forward"))]
     stretch = -(-len(moments) // MAX_MOMENTS)
     highest = (max(moments[k : k + stretch]) for k in range(0, len(moments), stretch))

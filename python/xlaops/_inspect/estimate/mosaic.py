@@ -10,8 +10,8 @@ import base64
 import functools
 import math
 import re
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -107,7 +107,10 @@ def count(kernel: Kernel) -> Counts:
 
 class _Counter:
     def __init__(self, kernel: Kernel, module: ir.Module) -> None:
-        functions = {op.attributes["sym_name"].value: op for op in _ops(module.body)}
+        self._ops: defaultdict[ir.Block, list[ir.Operation]] = defaultdict(list)
+        self._makers: dict[ir.Value, ir.Operation] = {}
+        module.operation.walk(self._index)
+        functions = {op.attributes["sym_name"].value: op for op in self._ops[module.body]}
         self._kernel, self._functions = kernel, functions
         self._name, self._main = next(iter(functions.items()))
         self._scalars: dict[ir.Value, Scalars] = {}
@@ -120,6 +123,13 @@ class _Counter:
         self._grid = [n if n >= 0 else int(self._table(*next(arrays)).item()) for n in bounds]
         self._arrays = list(arrays)
         self._indices = [_axis(size, len(bounds) - k) for k, size in enumerate(self._grid)]
+
+    def _index(self, op: ir.Operation) -> ir.WalkResult:
+        """Any other way to an op tries to import a module for its dialect, which is slow."""
+        if op.name != "builtin.module":
+            self._ops[op.block].append(op)
+            self._makers.update(dict.fromkeys(op.results, op))
+        return ir.WalkResult.ADVANCE
 
     def counts(self) -> Counts:
         body = self._bind(self._main)
@@ -171,12 +181,12 @@ class _Counter:
             last = waiting[-1]
             if last in self._scalars:
                 waiting.pop()
-            elif isinstance(last.owner, ir.Block):
+            elif (maker := self._makers.get(last)) is None:
                 self._scalars[last] = _UNKNOWN
-            elif missing := [each for each in last.owner.operands if each not in self._scalars]:
+            elif missing := [each for each in maker.operands if each not in self._scalars]:
                 waiting += missing
             else:
-                self._scalars[last] = self._evaluate(last.owner.operation)
+                self._scalars[last] = self._evaluate(maker)
         return self._scalars[value]
 
     def _evaluate(self, op: ir.Operation) -> Scalars:
@@ -199,7 +209,7 @@ class _Counter:
     def _work(self, block: ir.Block, runs: Scalars, axes: int) -> Work:
         """The mean of `runs` is how often the block runs. `axes` counts the grid's and loops'."""
         work, undecided, total = Work(), [], float(runs.mean()) if runs.size else 0.0
-        for op in _ops(block) if total else ():
+        for op in self._ops[block] if total else ():
             name, inner = _name(op), [body for region in op.regions for body in region.blocks]
             if name == "if":
                 holds = self._scalar(op.operands[0])
@@ -257,7 +267,7 @@ class _Counter:
     def _fetches(self, window: Any) -> int:
         """A block is fetched whenever its index differs from that of the grid's last point."""
         function = self._functions[window["transform_indices"].value]
-        *_, returned = _ops(self._bind(function))
+        returned = self._ops[self._bind(function)][-1]
         indices = [self._scalar(operand) for operand in returned.operands]
         shape = np.broadcast_shapes((1,) * len(self._grid), *(index.shape for index in indices))
         varying = [k for k, size in enumerate(shape) if size > 1]
@@ -277,10 +287,6 @@ def _axis(size: int, rank: int) -> Scalars:
     """Returns the indices along an axis, which is the first of `rank`."""
     indices = np.linspace(0, size, min(size, _MAX_AXIS), endpoint=False).round()
     return indices.reshape(-1, *[1] * (rank - 1))
-
-
-def _ops(block: ir.Block) -> Iterator[ir.Operation]:
-    return (op.operation for op in block.operations)
 
 
 def _name(op: ir.Operation) -> str:

@@ -5,7 +5,6 @@ sides of a slice use the links of all, and groups that interleave along a side s
 """
 
 import itertools
-import math
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -85,7 +84,7 @@ class Route:
         speeds = self._network.speeds
         if kind == "collective-permute":
             load, hops, leaves_slice = self._pairs
-            between = _between_slices(size, 1, speeds) if leaves_slice else 0.0
+            between = _between_slices(size, speeds) if leaves_slice else 0.0
             return Time(_within_slice(load * size, hops, speeds), between)
         return max((_time(each, kind, size, speeds) for each in self._spreads), key=sum)
 
@@ -107,11 +106,12 @@ class Route:
                 load = max(load, count * stride / (8 if is_ring else 4))
                 hops += side // 2 if is_ring else length
         chip_count = len(np.unique(coords, axis=0))
-        # The devices of a chip share its links. If they are in one group, an array arrives once.
+        # The devices of a chip share its links. If they are in one group, an array arrives once,
+        # and is then passed between them.
         groups_on_chip = network.devices_per_chip * chip_count / len(coords)
         gather_load = groups_on_chip * (1 - 1 / chip_count) / links if links else 0.0
         within_chip = (1 - chip_count / len(coords)) / chips.WITHIN_CHIP_LINKS
-        loads = max(gather_load, within_chip), max(load * network.devices_per_chip, within_chip)
+        loads = gather_load + within_chip, load * network.devices_per_chip + within_chip
         return _Spread(*loads, hops, len(coords), len(np.unique(slices)))
 
     @cached_property
@@ -153,14 +153,13 @@ def _time(group: _Spread, kind: str, size: int, speeds: chips.Speeds) -> Time:
         leaving /= group.devices_in_slice
     # An all-reduce is a reduce-scatter and an all-gather.
     rounds = 2 if kind == "all-reduce" else 1
-    between = _between_slices(leaving, math.log2(group.slices), speeds)
+    between = _between_slices(leaving, speeds)
     return Time(rounds * _within_slice(on_link, group.hops, speeds), rounds * between)
 
 
 def _within_slice(on_link: float, hops: int, speeds: chips.Speeds) -> float:
-    return max(on_link / (speeds.link_bytes * chips.FITTED.link_share), hops * chips.HOP_SECONDS)
+    return on_link / (speeds.link_bytes * chips.FITTED_TIMES.link_share) + hops * chips.HOP_SECONDS
 
 
-def _between_slices(leaving: float, hops: float, speeds: chips.Speeds) -> float:
-    achieved = speeds.between_slices_bytes * chips.FITTED.between_slices_share
-    return leaving / achieved + hops * chips.FITTED.between_slices_seconds
+def _between_slices(leaving: float, speeds: chips.Speeds) -> float:
+    return leaving / (speeds.between_slices_bytes * chips.FITTED_TIMES.between_slices_share)

@@ -23,8 +23,8 @@ class Task(NamedTuple):
     lanes: Lanes
     seconds: float
     flops: int = 0
-    #: The share of a transfer that keeps the cores busy, even beside other work.
-    unhidden: float = 0.0
+    #: The share of a transfer that compute can hide. The rest keeps the cores busy.
+    hidable: float = 0.0
     #: In a loop it may run during the trip before its own, or the one after.
     is_pipelined: bool = False
 
@@ -66,7 +66,7 @@ def of(regions: Sequence[Region], tasks: Sequence[Sequence[Task]], index: int = 
         starts, steady = _simulate(own, shifted)
         beside = [(a + (trips - 1) * b) / trips for a, b in zip(beside, steady, strict=True)]
 
-    hidden = [seconds * (1 - task.unhidden) for seconds, task in zip(beside, own, strict=True)]
+    hidden = [seconds * task.hidable for seconds, task in zip(beside, own, strict=True)]
     # The simulation leaves out what transfers cost the cores, so its clock runs a little slow.
     ends = (start + task.seconds for start, task in zip(starts, own, strict=True))
     stretch = (sum(task.seconds for task in own) - sum(hidden)) / (max(ends, default=0) or 1)

@@ -59,7 +59,8 @@ def _of_kernels(timing: Timing, lines: Lines) -> Iterator[Unseen]:
             yield Unseen("what a Pallas kernel sends to other devices", source)
         if counts.depends_on_data:
             yield Unseen(
-                "which blocks of a Pallas kernel the data skips: all of them count", source
+                "which blocks of a Pallas kernel the data skips: all that it could need count",
+                source,
             )
         if counts.has_open_loop:
             counted = "its cost_estimate counts" if kernel.stated_flops else "it counts as one step"

@@ -65,10 +65,13 @@ class Product(NamedTuple):
     columns: int
     dtypes: tuple[str, str]
     passes: int
+    is_on_vector_unit: bool = False
 
 
 class Step(NamedTuple):
-    kind: Literal["compute", "kernel", "collective", "to-host", "to-device", "loop", "branch"]
+    kind: Literal[
+        "compute", "kernel", "collective", "to-host", "to-device", "loop", "branch", "wait"
+    ]
     place: Place
     name: str
     after: list[int]
@@ -126,6 +129,11 @@ class Summary(NamedTuple):
     temporaries: list[Array]
     moments: list[tuple[int, Place]]
     gaps: list[Gap]
+
+    @property
+    def peak_bytes(self) -> int:
+        arrays = (*self.arguments, *self.fresh_results.values(), *self.temporaries)
+        return sum(array.bytes for array in arrays)
 
     @property
     def fresh_results(self) -> dict[int, Array]:

@@ -56,10 +56,19 @@ class Memory:
     total: int
     #: What a device offers to a program.
     limit: int | None = None
-    #: How far from `total`, either way, the TPU compiler's own figure is expected to lie.
+    #: How far above `total` the need of a real run may lie.
     margin: int = 0
     #: The arrays that a script keeps alive beside its step. They are part of `total`.
     kept: int = 0
+    #: How far below `total` the TPU compiler may get if it must, mostly by not prefetching.
+    margin_below: int = 0
+    #: The gathered weights that are held ahead of their use. They are part of `temporaries`.
+    prefetched: int = 0
+
+    @property
+    def excess(self) -> int:
+        """The bytes to shed for the program to fit with its `margin`."""
+        return max(self.total + self.margin - self.limit, 0) if self.limit else 0
 
 
 @dataclass(frozen=True)
@@ -71,7 +80,7 @@ class Buffer:
     shape: str
     #: `path:line` in the user's code, or for an argument its pytree path, as in `state['w']`.
     source: str | None
-    kind: Literal["argument", "result", "temporary", "kept"] = "temporary"
+    kind: Literal["argument", "result", "temporary", "prefetched", "kept"] = "temporary"
 
 
 @dataclass(frozen=True)
@@ -196,7 +205,7 @@ class Report:
     #: The size of each axis.
     mesh: dict[str, int] = field(default_factory=dict, hash=False)
     slices: int = 1
-    #: None if `memory.total` is within `memory.margin` of `memory.limit`.
+    #: None if `memory.limit` lies within the margins of `memory.total`.
     fits: bool | None = None
     #: What is alive at the peak, largest first.
     buffers: tuple[Buffer, ...] = field(default=(), repr=False)

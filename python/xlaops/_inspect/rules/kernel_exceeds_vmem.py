@@ -24,7 +24,9 @@ DEFAULT_MIB = {"v4": 16, "v5e": 16, "v5p": 16, "v6e": 32, "tpu7x": 32}
 
 def find(evidence: Evidence) -> list[Finding]:
     given = re.findall(rf"{FLAG}=(\d+)", os.environ.get("LIBTPU_INIT_ARGS", ""))
-    allowed = int(given[-1]) << 10 if given else DEFAULT_MIB[evidence.timing.chip.name] << 20
+    allowed = (
+        int(given[-1]) << 10 if given else DEFAULT_MIB[evidence.timing.topology.chip.name] << 20
+    )
     kernels = sorted(evidence.report.kernels, key=lambda kernel: -kernel.vmem_bytes)
     return one_for_each_line(found for kernel in kernels for found in _check(kernel, allowed))
 

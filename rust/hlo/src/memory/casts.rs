@@ -46,6 +46,11 @@ impl Casts {
     }
 }
 
+/// Whether a float32 value is only ever used as bfloat16.
+pub fn is_only_cast(graph: &Graph, value: ValueId) -> bool {
+    graph.array(value).dtype == "f32" && only_cast(graph, value).is_some()
+}
+
 /// The values from a loop's parameter up to its casts, if every use ends in one.
 fn only_cast(graph: &Graph, parameter: ValueId) -> Option<Vec<ValueId>> {
     let mut passed = Vec::new();

@@ -7,11 +7,13 @@ mod fusion;
 mod lifetimes;
 mod order;
 mod overlap;
+pub mod siblings;
 pub mod steps;
 
 use crate::Amount;
 use crate::flows::state::Pairs;
 use crate::graph::{Code, ENTRY, Graph, OpId, RegionId};
+pub use casts::is_only_cast;
 use lifetimes::Lifetimes;
 use steps::{Buffer, StepId, Steps};
 
