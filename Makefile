@@ -115,6 +115,7 @@ fuzz: build
 	$(BIN)/python -m pip install --quiet --group fuzz
 	command -v cargo-fuzz || cargo install --locked cargo-fuzz
 	$(BIN)/python -m fuzzing.calls --broken 1000000 --accepted 5000
+	OP_SEEDS=200 $(BIN)/pytest --quiet --numprocesses auto tests/ops
 	$(BIN)/python -m sweep --trials $(SWEEP_TRIALS)
 	$(BIN)/python -m comparing --trials $(COMPARE_TRIALS)
 	$(BIN)/python -m analysis.random_programs 2000

@@ -1,5 +1,6 @@
 """What the tests know of an op. Each has a `Case` of its name, in its family's file in `ops/`."""
 
+import os
 import random
 
 import jax.numpy as jnp
@@ -18,7 +19,8 @@ NUMERIC = INTEGERS + FLOATS + COMPLEX
 ANY = ["bool", *NUMERIC]
 INDEX = ["int32", "int64"]
 GROUPS = dict(group_assignment=[[0, 2], [3, 1]], num_replicas=4)
-SEEDS = range(25)
+#: For the tests of one op on random calls. `make fuzz` runs them on many more.
+SEEDS = range(int(os.environ.get("OP_SEEDS", "16")))
 CASES = {}
 
 

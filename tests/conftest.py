@@ -25,6 +25,16 @@ hypothesis.settings.register_profile(
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("seeded")
+#: The folders and files whose tests do not depend on how well LLVM optimizes.
+QUICK = (
+    "contract",
+    "moe",
+    "ops",
+    "replicas",
+    "test_derivatives",
+    "test_own_primitives",
+    "while_enabled",
+)
 
 
 def pytest_runtest_setup(item):
@@ -48,5 +58,5 @@ def forget_compiled_programs():
 @pytest.fixture(scope="module", autouse=True)
 def quick_compiles(request):
     """Tiny programs spend their time in LLVM. The sweep still compiles every op fully."""
-    is_quick = request.path.parent.name in ("contract", "moe", "ops", "replicas")
+    is_quick = request.path.parent.name in QUICK or request.path.stem in QUICK
     jax.config.update("jax_disable_most_optimizations", is_quick)

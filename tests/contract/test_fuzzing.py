@@ -16,7 +16,8 @@ def test_a_broken_call_is_refused_or_inferred(op, x64):
 
 @pytest.mark.parametrize("op", OPS)
 def test_an_accepted_call_runs_and_gives_the_inferred_types(op, x64):
-    assert "ran" in {calls.check_run(op, seed) for seed in range(8)}
+    # Four seeds give a valid call and a changed one, each eagerly and under jit.
+    assert "ran" in {calls.check_run(op, seed) for seed in range(4)}
 
 
 def mutations(samples, count):

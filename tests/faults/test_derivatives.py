@@ -8,7 +8,8 @@ from jax import lax
 from numpy.testing import assert_allclose, assert_array_equal
 
 import xlaops
-from helpers import every_way_to_replicate, refused, run_python
+from forked import printed_by
+from helpers import every_way_to_replicate, refused
 
 POINTS = lax.ScatterDimensionNumbers((), (0,), (0,))
 TURN = np.linalg.qr(np.random.default_rng(0).normal(size=(3, 3)))[0].astype(np.float32)
@@ -25,7 +26,9 @@ def test_a_scatter_has_a_gradient_for_any_combiner(combiner):
         return operand.sum()
 
     arrays = jnp.array([2.0, 3, 4]), jnp.array([3.0, 0, 5, 7, 8])
-    jax.tree.map(assert_allclose, *(jax.grad(f, (0, 1))(*arrays) for f in (total, in_python)))
+    jax.tree.map(
+        assert_allclose, *(jax.jit(jax.grad(f, (0, 1)))(*arrays) for f in (total, in_python))
+    )
 
 
 @pytest.mark.parametrize("reducer", [jnp.add, jnp.minimum, lambda a, b: a + b * b])
@@ -39,13 +42,17 @@ def rebuilt(a):
     return (u[:, : len(s)] * s @ v[:, : len(s)].T * np.arange(a.size).reshape(a.shape)).sum()
 
 
+@jax.jit
+def derivatives_of_rebuilt(a):
+    return jax.grad(rebuilt)(a), jax.jvp(rebuilt, [a], [jnp.ones_like(a)])[1]
+
+
 @pytest.mark.parametrize(
     "a", [np.eye(2), TURN, TURN * [1, 4, 4], np.outer([1, 2, 3], [1, 1]), np.zeros((2, 3))]
 )
 def test_singular_vectors_that_are_not_unique_have_no_gradient(a):
-    a = jnp.float32(a)
-    assert np.isnan(jax.grad(rebuilt)(a)).any()
-    assert np.isnan(jax.jvp(rebuilt, [a], [jnp.ones_like(a)])[1])
+    gradient, tangent = derivatives_of_rebuilt(np.float32(a))
+    assert np.isnan(gradient).any() and np.isnan(tangent)
 
 
 @pytest.mark.parametrize("turn", [TURN, np.eye(3)], ids=["near", "exact"])
@@ -55,7 +62,7 @@ def test_a_tie_spoils_only_the_vectors_that_are_tied(turn):
         (lambda a: xlaops.svd(a)[1], 0),
         (lambda a: xlaops.self_adjoint_eig(a)[1], 2),
     ):
-        gradients = jax.jacrev(lambda a, vectors=vectors: vectors(a)[0])(a)
+        gradients = jax.jit(jax.jacrev(lambda a, vectors=vectors: vectors(a)[0]))(a)
         assert np.isnan(gradients).any((1, 2)).tolist() == [k != column for k in range(3)]
 
 
@@ -73,7 +80,8 @@ def test_a_unique_vector_has_its_derivative_beside_an_exact_tie(vector, shape, s
         v = vector((jnp.eye(*shape).at[2, 2].set(5)).at[2, 0].set(t))
         return v[0] * jnp.sign(v[2])
 
-    assert_allclose([jax.grad(turned)(0.0), jax.jacfwd(turned)(0.0)], slope, rtol=1e-5)
+    both_modes = jax.jit(lambda t: (jax.grad(turned)(t), jax.jacfwd(turned)(t)))
+    assert_allclose(both_modes(0.0), slope, rtol=1e-5)
 
 
 def by_replica(kind):
@@ -121,7 +129,7 @@ def test_a_loop_whose_result_is_not_wanted_does_not_run():
 
         print(np.array(xlaops.replicate(run, 3)(np.arange(3, dtype="int32"))).tolist())
     """
-    assert run_python(source) == str([[0, 9, 10]] * 3)
+    assert printed_by(source) == str([[0, 9, 10]] * 3)
 
 
 def powers(x, limit):

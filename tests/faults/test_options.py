@@ -1,8 +1,6 @@
 """JAX's options and versions."""
 
 import contextlib
-import subprocess
-import sys
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +12,7 @@ from jax.sharding import PartitionSpec as P
 from numpy.testing import assert_array_equal
 
 import xlaops
+from forked import printed_by
 from sweep.settings import with_option
 from xlaops._jax import scans
 
@@ -50,7 +49,7 @@ from xlaops._jax import versions
 assert not versions.HAS_OLD_RAGGED_RULES and not versions.HAS_FAULTY_YNN
 assert versions.HAS_FAULTY_HALOS
 """
-    subprocess.run([sys.executable, "-c", source], check=True, timeout=300)
+    printed_by(source)
 
 
 def test_ranks_need_no_promotion():
@@ -58,7 +57,7 @@ def test_ranks_need_no_promotion():
         return xlaops.reduce_window(x, 1.0, jnp.multiply, [2], [1]).sum()
 
     with with_option("jax_numpy_rank_promotion"):
-        assert_array_equal(jax.grad(pooled)(np.float32([2, 3, 5])), [3, 7, 3])
+        assert_array_equal(jax.jit(jax.grad(pooled))(np.float32([2, 3, 5])), [3, 7, 3])
 
 
 def running_product(x):

@@ -9,7 +9,7 @@ from jax.experimental import checkify, jet, pallas, sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import xlaops
-from helpers import run_python
+from forked import printed_by
 from xlaops._jax.versions import HAS_FAULTY_YNN
 from xlaops._jaxpr.walk import equations
 
@@ -134,6 +134,6 @@ def test_a_jax_without_its_private_tables_still_runs_ops_and_says_what_is_lost()
             print(total(np.arange(4)), "xlaops =" in total.lower(np.arange(4)).as_text())
         print(*{str(warning.message) for warning in caught})
     """
-    padded, total, warning = run_python(source).splitlines()
+    padded, total, warning = printed_by(source).splitlines()
     assert (padded, total) == ("[0 1]", "6 False")
     assert "'_lowerings'" in warning and "without the workarounds" in warning

@@ -1,8 +1,6 @@
 """Each fault in plain `lax`, named for its workaround. When one passes, that can go."""
 
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import jax
@@ -15,6 +13,7 @@ from jax.sharding import PartitionSpec as P
 from numpy.testing import assert_array_equal
 from packaging.version import Version
 
+from forked import run_forked
 from helpers import ROOT, needs_libtpu, split
 from xlaops._jax.versions import (
     HAS_FAULTY_EMPTIES,
@@ -58,13 +57,12 @@ class Hung(Exception):
 
 def run_apart(source):
     """The source may start a watch on itself with `ends_within`."""
-    command = [sys.executable, "-c", PREAMBLE + source]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    if done.returncode < 0 or "RuntimeError" in done.stderr:
+    done = run_forked(PREAMBLE + source)
+    if done.status < 0 or "RuntimeError" in done.stderr:
         raise Aborted
     if "Timeout (" in done.stderr:
         raise Hung
-    assert done.returncode == 0, done.stderr[-2000:]
+    assert done.status == 0, done.stderr[-2000:]
 
 
 @fault(when=HAS_FAULTY_YNN)
@@ -74,7 +72,8 @@ def test_hide_reducer_from_ynn():
     assert np.isnan(lax.reduce_min(x, (0,)))
 
 
-@fault(when=HAS_FAULTY_YNN)
+# This case is right in 0.11.2. The workaround stays for as long as YNNPACK's reductions are wrong.
+@fault(when=Version(jax.__version__) < Version("0.11.2"))
 def test_hide_product_from_ynn():
     x, turn = np.arange(120_000, dtype=np.float32).reshape(-1, 3) % 7, np.tri(3, dtype=np.float32)
     got = jax.jit(jax.vmap(lambda row: ((turn @ row) ** 2).sum()))(x)

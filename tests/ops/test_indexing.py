@@ -6,7 +6,7 @@ import pytest
 from jax import lax
 
 import references
-from cases import INDEX, Case, in_numpy, t
+from cases import INDEX, SEEDS, Case, in_numpy, t
 from helpers import assert_same_bits
 from xlaops import TensorSpec, raw_ops
 
@@ -137,7 +137,7 @@ class XlaScatter(XlaGather):
         return result.reshape(operand.shape)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_gather_clamps(seed):
     call = XlaGather.integer_call(seed)
     operand, indices, sizes, numbers, _ = call.values()
@@ -153,7 +153,7 @@ def test_gather_clamps(seed):
         )
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_scatter_drops_a_window_that_does_not_fit(seed):
     combiner = [jnp.add, lambda current, update: current - 2 * update][seed % 2]
     call = XlaScatter.integer_call(seed, update_computation=combiner)

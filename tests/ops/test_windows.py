@@ -121,7 +121,7 @@ def test_reduce_window(seed):
     np.testing.assert_array_equal(raw_ops.XlaReduceWindow(**call), fold(under, -1, initial=init))
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_select_and_scatter_never_selects_padding(seed):
     call = XlaSelectAndScatter.integer_call(
         seed, init_value=0, select=jnp.less_equal, scatter=jnp.add

@@ -12,12 +12,12 @@ from helpers import ROOT, on_linux
 pytestmark = [on_linux, pytest.mark.xdist_group("processes")]
 
 
-def run_pair(scenario):
+@pytest.fixture(scope="module")
+def outcomes():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     commands = [
-        [sys.executable, ROOT / "tests/replicas/two_processes.py", id_, str(port), scenario]
-        for id_ in "01"
+        [sys.executable, ROOT / "tests/replicas/two_processes.py", id_, str(port)] for id_ in "01"
     ]
     pair = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for command in commands]
     try:
@@ -30,11 +30,6 @@ def run_pair(scenario):
     return [
         json.loads(output.partition("outcome:")[2].split("\n")[0] or "null") for output in outputs
     ]
-
-
-@pytest.fixture(scope="module")
-def outcomes():
-    return run_pair("disagreements")
 
 
 def joined(outcomes, name):
@@ -91,6 +86,6 @@ def test_an_error_on_one_is_an_error_on_both(outcomes, name, constraint):
     assert own[1].split("\n")[0] in other[1]
 
 
-def test_a_peer_that_dies_gives_an_error():
-    kind, message = run_pair("death")[0]
+def test_a_peer_that_dies_gives_an_error(outcomes):
+    kind, message = outcomes[0]["peer has died"]
     assert kind == "ConnectionError" and "did not answer" in message

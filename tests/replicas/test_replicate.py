@@ -1,6 +1,4 @@
 import pickle
-import subprocess
-import sys
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +9,8 @@ from jax.experimental import serialize_executable
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 import xlaops
-from helpers import on_linux, refused, run_python
+from forked import printed_by
+from helpers import on_linux, refused
 
 on_devices_and_shared = pytest.mark.parametrize("count", [4, 12])
 
@@ -145,7 +144,7 @@ CALLS_OF_128_MIB = {
 @on_linux
 @pytest.mark.parametrize("kind", CALLS_OF_128_MIB)
 def test_256_replicas_share_one_device_in_memory_proportional_to_the_data(kind):
-    growth = run_python(f"""
+    growth = printed_by(f"""
         import numpy as np, xlaops
         from functools import partial
         from process_memory import current, peak
@@ -175,18 +174,18 @@ for _ in range(1000):
     x = step(x)
 assert (np.asarray(x) == start).all()
 """
-    subprocess.run([sys.executable, "-c", source], check=True, timeout=300)
+    printed_by(source)
 
 
 def test_a_saved_executable_runs_in_a_process_that_lowered_nothing():
     compiled = jax.jit(xlaops.replicate(swap, 1024)).lower(jnp.ones((1024, 1024))).compile()
     assert "xlaops" in compiled.as_text()
-    source = """
-import pickle, sys, jax, numpy as np
+    saved = pickle.dumps(serialize_executable.serialize(compiled))
+    source = f"""
+import pickle, jax, numpy as np
 from jax.experimental.serialize_executable import deserialize_and_load
 from xlaops import replicate
-run = deserialize_and_load(*pickle.load(sys.stdin.buffer), execution_devices=jax.devices()[:1])
+run = deserialize_and_load(*pickle.loads({saved!r}), execution_devices=jax.devices()[:1])
 assert (run(np.tri(1024, dtype="float32")) == np.tri(1024).T).all()
 """
-    saved = pickle.dumps(serialize_executable.serialize(compiled))
-    subprocess.run([sys.executable, "-c", source], input=saved, check=True, timeout=300)
+    printed_by(source)

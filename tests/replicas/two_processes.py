@@ -1,4 +1,4 @@
-"""One of two processes: `two_processes.py ID PORT SCENARIO`. It prints what happened as JSON."""
+"""One of two processes: `two_processes.py ID PORT`. It prints what happened as JSON."""
 
 import functools
 import json
@@ -123,14 +123,8 @@ def disagreements():
     return {name: outcome(attempt) for name, attempt in attempts.items()}
 
 
-def death():
-    exchange()
-    if PROCESS == 1:
-        os._exit(0)
-    return outcome(exchange)
-
-
 jax.config.update("jax_num_cpu_devices", 2)
+jax.config.update("jax_disable_most_optimizations", True)
 jax.config.update("jax_cpu_collectives_implementation", "gloo")
 jax.distributed.initialize(
     coordinator_address=ADDRESS,
@@ -140,7 +134,10 @@ jax.distributed.initialize(
     cluster_detection_method="deactivate",
     coordinator_bind_address=ADDRESS,
 )
-print("outcome:", json.dumps(globals()[sys.argv[3]]()), flush=True)
-if sys.argv[3] == "death":
-    # An orderly shutdown would wait for the peer.
-    os._exit(0)
+outcomes = disagreements()
+if PROCESS == 0:
+    # Process 1 ends below, so this call has no peer.
+    outcomes["peer has died"] = outcome(exchange)
+print("outcome:", json.dumps(outcomes), flush=True)
+# An orderly shutdown would wait for the peer.
+os._exit(0)

@@ -4,7 +4,7 @@ from sweep.settings import SETTINGS
 from sweep.trials import SWEPT, trial
 
 #: For each op. `python -m sweep` runs as many as you like.
-TRIALS = 6
+TRIALS = 3
 
 
 @pytest.mark.usefixtures("x64")
