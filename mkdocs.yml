@@ -8,6 +8,7 @@ exclude_docs: hooks/
 
 nav:
   - Home: index.md
+  - Tutorial: tutorial.md
   - The commands:
       - Your own launch command: scripts.md
       - Loading your program: command.md
