@@ -38,17 +38,16 @@ def _seconds(task: str, step: Any, args: tuple[Any, ...]) -> float:
     from xlaops._inspect.partitioner import lowered
     from xlaops._inspect.partitioner import process as partitioner_process
 
-    times = [time.perf_counter()]
+    start = time.perf_counter()
     if task == "inspect":
         tpu.inspect(step, *args)
     elif task == "compile":
         step.lower(*args).compile()
     else:
-        # The clock stops when the module is there.
-        alone = partitioner_process.Partitioner(lambda _: times.append(time.perf_counter()))
-        alone.partition(*lowered.request(step.lower(*args)))
-    times.append(time.perf_counter())
-    return times[1] - times[0]
+        partitioner_process.partition(
+            *lowered.request(step.lower(*args))._replace(has_while_loop=False)
+        )
+    return time.perf_counter() - start
 
 
 def _measure(task: str, name: str) -> dict[str, float]:

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from xlaops._ops.types import IntArray, Ints
 
 __all__ = [
+    "HLO_SOURCE_DIGEST",
     "MAX_RANK",
     "MAX_REPLICAS",
     "VERSION",
@@ -30,6 +31,7 @@ __all__ = [
     "transpose",
 ]
 
+HLO_SOURCE_DIGEST: str
 MAX_RANK: int
 MAX_REPLICAS: int
 VERSION: str

@@ -11,9 +11,10 @@ from jax.experimental import topologies as _topologies
 from xlaops._check.program import findings_of as _findings_of
 from xlaops._inspect import hlo as _hlo
 from xlaops._inspect import inspection as _inspection
+from xlaops._inspect.plan import attempts as _attempts
 from xlaops._inspect.plan import planning as _planning
-from xlaops._inspect.plan import sizings as _sizings
-from xlaops._inspect.plan.attempts import Rejection
+from xlaops._inspect.plan import settings as _settings
+from xlaops._inspect.plan.outcomes import Rejection
 from xlaops._inspect.plan.planning import Ranking
 from xlaops._inspect.report.report import Buffer, Collective, Memory, Report
 from xlaops._jax import libtpu as _libtpu
@@ -69,21 +70,32 @@ def plan(
     *,
     slices: int = 1,
     explicit: bool = False,
+    options: _abc.Mapping[str, _abc.Iterable[_Any]] | None = None,
+    skip: bool = True,
     jobs: int | None = None,
 ) -> Ranking:
     """Inspects `build(mesh) -> (fn, args)` for every way to size the `axes` on a TPU slice.
 
-    It gives the report of each mesh that builds: those that fit first, and the fastest first. The
-    result's `rejected` says why each mesh fails that does. If `axes` is a dict, an axis with a size
-    keeps it. `build` is called in up to `jobs` processes, by default one for each core.
+    If `axes` is a dict, an axis with a size keeps it. `options={"batch": [2, 4]}` also tries
+    `build(mesh, batch=2)` and `build(mesh, batch=4)` on each mesh. With `skip`, a setting is not
+    inspected if the results of others show that it cannot fit or win. `build` is called in up to
+    `jobs` processes, by default one for each core.
+
+    Returns:
+        The report of each setting that builds. Those that fit come first, and among them the
+        fastest, or with `options` the one of highest `utilization`. Its `rejected` says why each
+        setting fails that does.
 
     Raises:
-        InvalidArgumentError: The topology or the axes are wrong, or `build` is no such function.
-        Exception: No mesh builds, and this is what the first one raised.
+        InvalidArgumentError: The topology, the axes or the options are wrong, or `build` is no such
+            function.
+        Exception: No setting builds, and this is what the first one raised.
     """
-    found = _slices.parse(topology, slices, op="tpu.plan")
-    candidates = _sizings.every(found, _planning.axes_of(axes), op="tpu.plan")
-    return _planning.plan(build, found, candidates, explicit=explicit, jobs=jobs)
+    found = _slices.parse(topology, slices, op=_attempts.OP)
+    meshes = _settings.meshes(found, _attempts.axes_of(axes), op=_attempts.OP)
+    settings = _settings.combined(meshes, {} if options is None else options, op=_attempts.OP)
+    attempts = _attempts.BuildAttempts(build, found, explicit)
+    return _planning.plan(attempts, settings, jobs=jobs, skips=skip).ranking
 
 
 def compile(

@@ -1,6 +1,7 @@
 """Saved reports, and what counts as worse than one."""
 
 import json
+import runpy
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,10 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from preflight.made_reports import CODE, MIB, buffer, collective, lines_of, report
+from xlaops import tpu
 from xlaops._inspect.report import gate, saved
+from xlaops._inspect.report.report import Cost
 
 #: Written by the first release that could. It must never be written again.
 FORMAT_1 = Path(__file__).with_name("saved_format_1.json")
+#: A program, and what the last release with format 1 saved for it.
+STORED = Path(__file__).with_name("stored")
 
 
 @pytest.fixture
@@ -24,8 +29,19 @@ def text_of(made):
     return saved.dumps(saved.of(made, "0.10.2"))
 
 
-def worse(before, after, tolerance=0.05):
-    return gate.regressions(after, saved.loads(text_of(before).encode()), tolerance)
+def worse(before, after, tolerance=0.05, **saved_fields):
+    """The time of a made report follows its collectives, so only `timed` ones keep theirs."""
+    if not after.hlo:
+        after = replace(after, seconds=before.seconds)
+    kept = replace(saved.loads(text_of(before).encode()), **saved_fields)
+    return gate.regressions(after, kept, tolerance)
+
+
+def timed(seconds, product_flops=10**9):
+    costs = tuple(Cost(line, "forward", 0, 0, time, 0.0) for line, time in seconds.items())
+    return report(
+        hlo="timed", costs=costs, seconds=sum(seconds.values()), product_flops=product_flops
+    )
 
 
 def rules_and_lines(before, after):
@@ -76,12 +92,15 @@ def test_a_path_is_left_out_of_a_line_but_a_division_is_not(tmp_path, code, kept
     assert row.code == kept
 
 
-def test_a_new_collective_fails_however_small(at):
-    before = usual(at)
-    extra = collective(at[2], "all-reduce", ("tp",), mib=0, phase="backward")
-    (found,) = worse(before, replace(before, collectives=(extra, *before.collectives)))
+def test_a_new_collective_fails_only_by_what_it_costs(at):
+    def adding(mib):
+        extra = collective(at[2], "all-reduce", ("tp",), mib=mib, phase="backward")
+        return replace(usual(at), collectives=(extra, *usual(at).collectives))
+
+    assert not worse(usual(at), adding(1))
+    (found,) = worse(usual(at), adding(100))
     assert (found.rule, found.source) == ("new_collective", at[2])
-    assert "all-reduce of bf16[0,524288] over tp, in the backward pass" in found.message
+    assert "all-reduce of bf16[100,524288] over tp, in the backward pass" in found.message
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -90,16 +109,53 @@ def test_of_two_equal_collectives_the_new_line_is_named(at, order):
     assert rules_and_lines(report([collective(at[0])]), after) == [("new_collective", at[2])]
 
 
-@pytest.mark.parametrize("change", [{"axes": ("tp",)}, {"kind": "all-to-all"}])
-def test_another_kind_or_axis_is_new(at, change):
-    after = report([collective(at[0], **change)])
-    assert rules_and_lines(report([collective(at[0])]), after) == [("new_collective", at[0])]
+@pytest.mark.parametrize(
+    ("kind", "mib", "change"),
+    [
+        ("reduce-scatter", 16, "-50.0%"),
+        ("all-gather", 64, "-50.0%"),
+        ("reduce-scatter", 64, "+100.0%"),
+    ],
+)
+def test_collectives_are_weighed_by_what_they_send(at, kind, mib, change):
+    before, after = (
+        report([collective(at[0], "all-reduce")]),
+        report([collective(at[0], kind, mib=mib)]),
+    )
+    assert f"traffic {change}" in gate.changes(after, saved.of(before, ""))
+    assert bool(worse(before, after)) == change.startswith("+")
 
 
-def test_a_second_run_of_one_line_is_new(at):
-    large, small = collective(at[0]), collective(at[1], mib=1)
-    after = report([large, small, small])
-    assert rules_and_lines(report([large, small]), after) == [("new_collective", at[1])]
+def test_more_layers_inside_a_loop_of_unknown_length(at):
+    before, after = (report([collective(at[0], count=None, count_per_step=n)]) for n in (24, 48))
+    assert rules_and_lines(before, after) == [("more_traffic", at[0])]
+
+
+def test_more_time_names_the_line_that_grew(at):
+    before = timed({at[0]: 0.9, at[1]: 0.1})
+    assert not worse(before, timed({at[0]: 0.9, at[1]: 0.14}))
+    assert rules_and_lines(before, timed({at[0]: 0.9, at[1]: 0.16})) == [("more_time", at[1])]
+
+
+def test_another_estimator_changes_no_verdict_but_more_flops_do(at):
+    before, slower = timed({at[0]: 1.0}), timed({at[0]: 2.0})
+    assert not worse(before, slower, estimator="another")
+    assert "time is not compared" in gate.changes(
+        slower, replace(saved.of(before, ""), estimator="")
+    )
+    (found,) = worse(before, timed({at[0]: 1.0}, 6 * 10**9), estimator="another")
+    assert (found.rule, found.source) == ("more_time", at[0])
+
+
+def test_another_estimator_may_keep_more_of_the_same_arrays(at):
+    def holding(*buffers):
+        return report([collective(at[0])], [buffer(at[1], 100), *buffers])
+
+    def is_worse(*buffers):
+        return bool(worse(holding(), holding(*buffers), estimator="another"))
+
+    assert not is_worse(buffer(at[1], 100), buffer(at[0], 64, "prefetched"))
+    assert is_worse(buffer(at[1], 99)) and is_worse(buffer(at[1], 100, "result"))
 
 
 def test_unrolling_a_loop_is_no_change(at):
@@ -114,12 +170,13 @@ def test_traffic_may_grow_by_the_tolerance(at):
     assert not worse(sending(50), sending(55)) and not worse(sending(50), sending(1), 0)
     (found,) = worse(sending(50), sending(56))
     assert (found.rule, found.source) == ("more_traffic", at[1])
-    assert "from 100.0 MiB to 106.0 MiB (+6.0%, with 5% allowed)" in found.message
+    assert "from 75.0 MiB to 79.5 MiB (+6.0%, with 5% allowed)" in found.message
 
 
-def test_one_axis_does_not_hide_another(at):
+def test_traffic_within_slices_does_not_hide_that_between_them(at):
     def sending(count):
-        return report([collective(at[0], mib=9999), collective(at[1], axes=("tp",), count=count)])
+        far = collective(at[1], axes=("tp",), count=count, seconds_between_slices=1e-4)
+        return report([collective(at[0], mib=9999), far])
 
     assert rules_and_lines(sending(1), sending(2)) == [("more_traffic", at[1])]
     assert rules_and_lines(sending(1), sending(None)) == [("more_traffic", at[1])]
@@ -152,9 +209,10 @@ def test_a_file_reads_alike_however_an_editor_saved_it(at, encoding, newline):
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ('"version": 1', '"version": 2', "format 2, and this xlaops reads 1; upgrade"),
-        ('"version": 1', '"version": true', "version must be a whole number"),
+        ('"version": 2', '"version": 3', "format 3, and this xlaops reads 1 to 2; upgrade"),
+        ('"version": 2', '"version": true', "version must be a whole number"),
         ('"format"', '"form"', "--save did not write it"),
+        ('"estimator"', '"model"', "estimator is missing"),
         ('"total"', '"sum"', "memory.total is missing"),
         ('"copies": 1', '"copies": -1', r"collectives\[0\].copies must be a whole number"),
         ('"copies": 1', '"copies": NaN', "got nan"),
@@ -176,7 +234,8 @@ def test_what_is_no_report_is_refused(data):
 
 @given(st.data())
 def test_any_value_in_any_place_is_refused_or_compared(data):
-    document = parent = json.loads(FORMAT_1.read_bytes())
+    newest = text_of(report([collective(None)], [buffer(None, 1)]))
+    document = parent = json.loads(data.draw(st.sampled_from([FORMAT_1.read_text(), newest])))
     while True:
         key = data.draw(
             st.sampled_from(list(parent if type(parent) is dict else range(len(parent))))
@@ -190,7 +249,8 @@ def test_any_value_in_any_place_is_refused_or_compared(data):
     except saved.UnreadableError:
         return
     after = report([collective(None, axes=("new",))], [buffer(None, 10**6)])
-    assert gate.regressions(after, before, 0) and gate.changes(after, before)
+    gate.regressions(after, before, 0)
+    assert gate.changes(after, before)
 
 
 def test_format_1_still_opens():
@@ -198,3 +258,21 @@ def test_format_1_still_opens():
     assert (found.topology, found.mesh) == ("v5e:8x8", "fsdp=16,tp=4")
     gathers = [row for row in found.collectives if row.kind == "all-gather"]
     assert {(row.axes, row.bytes, row.count) for row in gathers} == {(("fsdp",), 128 * MIB, 48)}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "rules"),
+    [
+        ("", "", set()),
+        ("tokens=131072", "tokens=262144", {"more_traffic", "more_memory"}),
+        ("jax.checkpoint(layer)", "layer", {"more_memory"}),
+        ("jax.jit(step)", "jax.jit(step, donate_argnums=0)", set()),
+    ],
+)
+def test_a_file_of_format_1_still_judges_its_program(inspect, tmp_path, old, new, rules):
+    code = (STORED / "train.py").read_text().replace(old, new)
+    (path := tmp_path / "train.py").write_text(code)
+    fn, args = runpy.run_path(str(path))["build"](tpu.mesh("v5e:8x8", {"fsdp": 16, "tp": 4}))
+    before = saved.loads((STORED / "train.json").read_bytes())
+    found = gate.regressions(inspect(fn, *args), before, 0.05)
+    assert {finding.rule for finding in found} == rules

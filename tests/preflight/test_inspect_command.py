@@ -51,7 +51,10 @@ def test_the_gate_from_end_to_end(run, tmp_path):
 
     lines_of(tmp_path, "\n\n\n" + MODEL, "moved.py")
     status, out, _ = run("--against", "was.json", function="moved.py:build")
-    assert status == 0 and "No worse than was.json: traffic unchanged, memory unchanged" in out
+    assert (
+        status == 0
+        and "No worse than was.json: time unchanged, traffic unchanged, memory unchanged" in out
+    )
 
     status, out, _ = run("--against", "was.json", "--json", function="moved.py:gathering")
     printed = json.loads(out)
@@ -148,7 +151,7 @@ def test_a_save_keeps_a_link_and_a_mode(run, tmp_path):
     (real := tmp_path / "real.json").touch(0o640)
     (tmp_path / "link.json").symlink_to(real)
     run("--save", "link.json", made=report())
-    assert json.loads(real.read_bytes())["version"] == 1 and real.stat().st_mode & 0o777 == 0o640
+    assert json.loads(real.read_bytes())["version"] == 2 and real.stat().st_mode & 0o777 == 0o640
 
 
 @pytest.mark.parametrize(

@@ -194,7 +194,7 @@ def test_an_unused_argument_still_fills_the_chip(inspect):
         ("v5e:32x32", {"d": 1024}, "no_such_slice", "use v5e:16x16, which is a whole pod"),
         ("v5p:3x4x4", {"d": 48}, "no_such_slice", "use v5p:2x4x4 or v5p:4x4x4"),
         ("v6e:8x8", {"a": 16, "d": 4}, "mesh_refused", "allow_split_physical_axes=True)"),
-        ("v5p:4x4x28", {"a": 32, "d": 14}, "mesh_refused", "in the order of their ids"),
+        ("v5p:4x4x28", {"a": 32, "d": 14}, "mesh_refused", "allow_split_physical_axes"),
         ("v5e:8x8", {"a": 16, "d": 4}, None, ""),
     ],
 )

@@ -13,8 +13,10 @@ import pytest
 from helpers import refused
 from preflight.made_reports import buffer, collective, lines_of, report
 from xlaops import Finding, _cli, tpu
-from xlaops._inspect.plan import attempts, planning, sizings
+from xlaops._inspect.estimate.timing import Timing
+from xlaops._inspect.plan import attempts, settings
 from xlaops._program import topologies
+from xlaops._program.errors import ScriptError
 
 #: A test changes it, which a worker that imports this module cannot know.
 WIDTH = 256
@@ -36,7 +38,9 @@ def product(mesh, rows=256):
 
 
 def meshes(topology, axes, slices=1):
-    found = sizings.every(topologies.parse(topology, slices, op=""), planning.axes_of(axes), op="")
+    found = settings.meshes(
+        topologies.parse(topology, slices, op=""), attempts.axes_of(axes), op=""
+    )
     return [tuple(each.values()) for each in found]
 
 
@@ -61,6 +65,10 @@ def test_every_way_to_size_the_axes():
         ({"a": 3, "b": None}, {}, "device_count", "no sizes of a=3,b cover the 512 devices"),
         ({"a": 1, "b": None}, {"slices": 2}, "device_count", "spanning the slices"),
         (["a"], {"jobs": 0}, "jobs", "positive"),
+        (["a"], {"options": ["rows"]}, "options", "must map names"),
+        (["a"], {"options": {"rows": 4}}, "options", "a list of values"),
+        (["a"], {"options": {"rows": range(10**12)}}, "options", "the limit is 5000"),
+        (["a"], {"options": {"columns": [4]}}, "build", "columns"),
     ],
 )
 def test_bad_arguments(axes, options, constraint, phrase):
@@ -77,7 +85,7 @@ def test_if_no_mesh_builds_the_first_error_is_raised():
     with pytest.raises(KeyError) as caught:
         tpu.plan(lambda mesh: {}[mesh.shape["a"]], "v5e:1x2", ["a", "b"], jobs=1)
     note = caught.value.__notes__[-1]
-    assert "no mesh builds, of 2 tried" in note and "a=1,b=2: KeyError: 1" in note
+    assert "no setting builds, of 2 tried" in note and "a=1,b=2: KeyError: 1" in note
 
 
 @pytest.fixture
@@ -92,17 +100,18 @@ def made_outcomes(monkeypatch):
         4: dict(seconds=4),
     }
 
-    def outcome(_, sizes):
+    def outcome(_, setting):
+        sizes = setting.mesh
         if sizes["a"] not in fields:
-            return attempts.Rejection(sizes, "ValueError: [/no]", "model.py:9")
+            return tpu.Rejection(sizes, "ValueError: [/no]", "model.py:9")
         return report([collective(None)], mesh=sizes, **fields[sizes["a"]])
 
-    monkeypatch.setattr(attempts.Attempts, "outcome", outcome)
+    monkeypatch.setattr(attempts.BuildAttempts, "outcome", outcome)
 
 
 def test_meshes_that_fit_come_first_and_then_the_fastest(made_outcomes):
     ranked = tpu.plan(product, "v5e:8x8", ["a", "b"], jobs=1)
-    assert [each.mesh["a"] for each in ranked] == [4, 8, 16, 32, 64]
+    assert [each.mesh["a"] for each in ranked] == [4, 8, 32, 16, 64]
     assert list(map(str, ranked.rejected)) == [
         "a=16,b=4: it hangs [hang] (model.py:4)",
         "a=64,b=1: needs an estimated 19.5 GiB of 16.0 GiB, with 19.5 GiB in w",
@@ -121,11 +130,137 @@ def test_the_command_has_a_line_for_each_mesh(made_outcomes, capsys, monkeypatch
     listed = [line.split()[0] for line in out.splitlines() if line.startswith("  a=")]
     assert [each.split(",")[0] for each in listed] == [f"a={n}" for n in (4, 8, 32, 16, 64, 2, 1)]
     out = run("a,b,c=1")[1]
-    assert "a=4,b=16,c=1, of 7" in out and out.count("c=1") == 1
+    assert "a=4,b=16,c=1, of 7" in out and out.count("c=1") == 2
+    assert out.endswith(":product --topology v5e:8x8 --mesh a=4,b=16,c=1\n")
     assert run("a=64,b")[0] == 1 and run("a,,b")[0] == run("a=3,b")[0] == 2
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
     assert "7/7" in run("a,b")[2]
+
+
+def test_a_bug_of_ours_is_no_rejection(monkeypatch):
+    def broken(summary, mesh, topology):
+        return Timing(summary, mesh, topology) if mesh.shape["data"] == 4 else [][0]
+
+    monkeypatch.setattr("xlaops._inspect.inspection.Timing", broken)
+    with pytest.raises(IndexError, match="a bug in xlaops"):
+        tpu.plan(product, "v5e:2x2", ["data", "model"], jobs=1)
+
+
+GRID = {"batch": [1, 2, 3, 4, 6, 8], "remat": ["full", "some", "none"]}
+
+
+def modelled(setting):
+    """A trainer whose memory and utilization both grow with the batch and with less recomputing."""
+    tp, batch, remat = setting.mesh["tp"], *setting.options.values()
+    if tp > 8:
+        return tpu.Rejection(setting.mesh, "ValueError: heads", "model.py:9", setting.options)
+    mib = 4000 + batch * {"full": 1800, "some": 3500, "none": 9000}[remat]
+    share = {"full": 0.75, "some": 0.85, "none": 1}[remat] * batch / (batch + 1) / (1 + tp / 4)
+    return report([], [buffer("model.py:3", mib)], mesh=setting.mesh, utilization=share)
+
+
+@pytest.fixture
+def tried(monkeypatch):
+    seen = []
+    monkeypatch.setattr(
+        attempts.BuildAttempts, "outcome", lambda _, s: seen.append(s) or modelled(s)
+    )
+    return seen
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_skipping_saves_most_runs_and_keeps_the_best(tried, order):
+    def planned(**options):
+        grid = {name: values[::order] for name, values in GRID.items()}
+        return tpu.plan(product, "v5e:8x8", ["fsdp", "tp"], options=grid, jobs=1, **options)
+
+    ranked, count = planned(), len(tried)
+    whole = planned(skip=False)
+    assert len(tried) - count == 7 * 18 and count < 7 * 18 / 3
+    assert ranked[:2] == whole[:2] and ranked[0].options == {"batch": 6, "remat": "full"}
+    skipped = [rejection for rejection in ranked.rejected if rejection.skipped]
+    assert len(skipped) + count == 7 * 18
+    for rejection in skipped:
+        truth = modelled(rejection)
+        if "memory" in rejection.reason:
+            assert truth.fits is False
+        elif "faster" in rejection.reason:
+            assert truth.utilization < ranked[0].utilization
+        else:
+            assert truth.source == rejection.source
+
+
+def test_an_option_that_saves_memory_as_it_grows_is_not_skipped(monkeypatch):
+    def outcome(_, setting):
+        return report([], [buffer(None, 100000 // setting.options["chunks"])], utilization=0.5)
+
+    monkeypatch.setattr(attempts.BuildAttempts, "outcome", outcome)
+    ranked = tpu.plan(product, "v5e:2x2", ["a"], options={"chunks": [2, 4, 1, 8]}, jobs=1)
+    assert ranked[0].options == {"chunks": 8} and ranked[0].fits
+
+
+def command(*words):
+    flags = [
+        "--topology",
+        "v5e:8x8",
+        "--axes",
+        "fsdp,tp",
+        "--jobs",
+        "1",
+        "--try",
+        "batch=1,2,3,4,6,8",
+    ]
+    return _cli.main(
+        ["plan", f"{__file__}:product", *flags, "--try", "remat=full,some,none", *words]
+    )
+
+
+def test_the_command_tries_options_and_draws_them(tried, tmp_path, capsys):
+    assert command("--html", str(tmp_path / "plan.html")) == 0
+    out, page = capsys.readouterr().out, (tmp_path / "plan.html").read_text("utf-8")
+    assert out.startswith("Best on v5e:8x8: fsdp=64,tp=1 batch=6 remat=full, of ")
+    assert "product(mesh, batch=6, remat='full')" in out and "Skipped" in out
+    assert "ValueError: heads (model.py:9)" in out and "ValueError: heads" in page
+    assert page.count("<circle") == sum(setting.mesh["tp"] <= 8 for setting in tried)
+    assert command("--try", "batch=1") == command("--try", "other=") == 2
+
+
+def test_ctrl_c_prints_what_was_ranked(monkeypatch, capsys):
+    seen = []
+
+    def outcome(_, setting):
+        if len(seen) == 2:
+            raise KeyboardInterrupt
+        return seen.append(setting) or modelled(setting)
+
+    monkeypatch.setattr(attempts.BuildAttempts, "outcome", outcome)
+    assert command() == 130
+    assert "of 2 tried; interrupted with 124 to go" in capsys.readouterr().out
+
+
+def test_a_script_gets_each_setting_in_its_command_line(monkeypatch, capsys):
+    def inspect_script(words, topology, **_):
+        if "--tp=2" in words:
+            raise ScriptError(
+                "train.py did not get to its step: no (ValueError)\n  at", "train.py:4"
+            )
+        return report(utilization=int(words[3]) / 10)
+
+    def run(*words):
+        flags = "plan --topology v5e:2x2 --axes fsdp,tp --try tp=1,2 --try batch=2,4 --jobs 1"
+        return _cli.main(
+            [*flags.split(), "--json", "--", "python", "train.py", *words]
+        ), *capsys.readouterr()
+
+    monkeypatch.setattr("xlaops._inspect.plan.launches.inspect_script", inspect_script)
+    printed = json.loads(run("--tp={tp}", "{batch}", "{its own}", "{other}")[1])
+    assert printed["command"] == "python train.py --tp=1 4 '{its own}' '{other}'"
+    assert {(r["reason"], r["source"]) for r in printed["rejected"]} == {
+        ("no (ValueError)", "train.py:4")
+    }
+    status, _, err = run("--tp={tp}", "4")
+    assert status == 2 and "has no {batch}" in err
 
 
 def wait_for(condition):

@@ -35,13 +35,13 @@ def declare(parser: ArgumentParser) -> None:
         "--against",
         type=Path,
         metavar="FILE",
-        help="exit 1 if there is a new collective, more traffic or more memory than was saved",
+        help="exit 1 if it takes more time, traffic or memory than was saved",
     )
     parser.add_argument(
         "--tolerance",
         type=_percent,
         metavar="PERCENT",
-        help=f"how much traffic and memory may grow (default: {TOLERANCE_PERCENT:g})",
+        help=f"how much each of them may grow (default: {TOLERANCE_PERCENT:g})",
     )
 
 
@@ -126,7 +126,7 @@ def _gate_outcome(report: "Report", before: "Saved", regressions: int, path: Pat
     from xlaops._inspect.report import gate
 
     verdict = "Worse" if regressions else "No worse"
-    outcome = f"{verdict} than {path}: {gate.changes(report, before)}."
+    outcome = f"{verdict} than {path}: {gate.changes(report, before)}"
     if regressions and before.jax != _jax_version():
         outcome += f" It was saved under jax {before.jax}, and this is {_jax_version()}."
     return (

@@ -1,90 +1,179 @@
 """`xlaops plan`."""
 
+import ast
 import dataclasses
+import functools
 import re
+import shlex
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from xlaops._cli import flags, inspect, reporting, running
+from xlaops._cli import flags, inspect, inspect_files, reporting, running
 from xlaops._cli.output import print_json
-from xlaops._diagnostics import source_text, units
-from xlaops._inspect.plan import sizings
+from xlaops._diagnostics import units
+from xlaops._inspect.plan import launches, settings
+from xlaops._inspect.plan.settings import Setting
 from xlaops._inspect.report import totals
 from xlaops._native import InvalidArgumentError
 from xlaops._program.errors import UsageError, unreadable
+from xlaops._program.scripts import launching
 from xlaops._program.topologies import Topology
 
 if TYPE_CHECKING:
-    from xlaops._inspect.plan.planning import Ranking
-    from xlaops._inspect.report.report import Report
+    from xlaops._inspect.plan.planning import Plan
 
-SUMMARY = "Try every way to size a mesh's axes on a TPU slice, and rank the meshes."
+SUMMARY = "Rank a program's meshes, and its own settings such as the batch, on a TPU slice."
 #: What only `xlaops inspect --json` prints, since it is long.
 DETAILS = ("collectives", "buffers", "costs", "timeline", "layers", "schedule")
+_NAME = r"\s*([\w-]{1,100})\s*"
 
 
 def declare(parser: ArgumentParser) -> None:
-    flags.add_build(parser)
+    flags.add_program(parser)
     parser.add_argument(
-        "--axes", required=True, help="such as fsdp,tp; in data,fsdp,tp=4 the last keeps its size"
+        "--axes",
+        help="such as fsdp,tp; in data,fsdp,tp=4 the last keeps its size. A script gets each size "
+        "in place of its {name}",
     )
+    parser.add_argument(
+        "--try",
+        dest="tries",
+        action="append",
+        default=[],
+        metavar="NAME=A,B,...",
+        help="also try these values, as a keyword of FUNCTION or in place of a script's {NAME}",
+    )
+    parser.add_argument("--all", action="store_true", help="skip no setting")
     flags.add_topology(parser, required=True)
     flags.add_reporting(parser)
+    parser.add_argument("--html", type=Path, metavar="FILE", help="plot utilization against memory")
     parser.add_argument("--jobs", type=int, metavar="N", help="default: a process for each core")
 
 
 def run(options: Namespace) -> int:
-    topology = flags.topology(options)
+    command, topology = flags.command(options), flags.topology(options)
     assert topology
     if options.jobs is not None and options.jobs < 1:
         raise UsageError(f"--jobs must be at least 1, got {options.jobs}")
+    html = options.html and inspect_files.target(options.html)
     try:
-        candidates = sizings.every(topology, _axes(options.axes), op="--axes")
+        candidates = _settings(options, topology, command)
     except InvalidArgumentError as error:
         raise UsageError(str(error)) from None
-    with running.users_code(options, verb="planned"):
-        build = _load(options.function, topology)
-        from xlaops._inspect.plan import planning
 
-        ranking = planning.plan(
-            build,
-            topology,
-            candidates,
-            explicit=options.explicit,
-            jobs=options.jobs,
-            for_workers=_LoadedAgain(options.function, topology),
-        )
-    failing = [each.mesh for each in ranking.rejected]
-    usable = [report for report in ranking if report.mesh not in failing]
-    if options.json:
-        ranked = [inspect.as_json(report, leave_out=DETAILS) for report in ranking]
-        print_json({"ranked": ranked, "rejected": list(map(dataclasses.asdict, ranking.rejected))})
-    else:
-        _show(ranking, usable, topology)
-        for best in usable[:1]:
-            reporting.print_findings(best.findings, options)
-    return reporting.status(usable[0].findings, options) if usable else 1
+    from xlaops._inspect.plan import planning
+
+    try:
+        found = _planned(options, topology, command, candidates)
+    except planning.Interrupted as interrupt:
+        _report(interrupt.so_far, options, topology, command, html)
+        raise
+    _report(found, options, topology, command, html)
+    return reporting.status(found.usable[0][1].findings, options) if found.usable else 1
+
+
+def _planned(
+    options: Namespace, topology: Topology, command: list[str] | None, candidates: list[Setting]
+) -> "Plan":
+    from xlaops._inspect.plan import planning
+
+    search = functools.partial(planning.plan, jobs=options.jobs, skips=not options.all)
+    if command:
+        attempts = launches.ScriptAttempts(command, topology, options.call, options.traceback)
+        return search(attempts, candidates)
+    with running.users_code(options, verb="planned"):
+        # Each worker runs the file itself, so nothing in it need be picklable.
+        load = functools.partial(_load, options.function, topology)
+        build = load()
+        from xlaops._inspect.plan.attempts import BuildAttempts
+
+        return search(BuildAttempts(build, topology, options.explicit, load), candidates)
 
 
 def _load(function: str, topology: Topology) -> Any:
     return running.load(function, devices=topology)[0]
 
 
-@dataclasses.dataclass
-class _LoadedAgain:
-    """Unpickles as the function, by running its file. So nothing in the file need be picklable."""
+def _report(
+    found: "Plan",
+    options: Namespace,
+    topology: Topology,
+    command: list[str] | None,
+    html: Path | None,
+) -> None:
+    from xlaops._cli import plan_screen
+    from xlaops._inspect.plan import page
 
-    function: str
-    topology: Topology
+    where = totals.slice_name(str(topology), topology.slices)
+    best, report = found.usable[0] if found.usable else (None, None)
+    winner = _how_to_run(best, options, command) if best else None
+    try:
+        if html:
+            title = launching.title(command) if command else options.function
+            inspect_files.write(html, page.render(found, title, where, winner))
+    finally:
+        if options.json:
+            ranked = [inspect.as_json(report, leave_out=DETAILS) for report in found.ranking]
+            rejected = list(map(dataclasses.asdict, found.rejected))
+            print_json(
+                {
+                    "ranked": ranked,
+                    "rejected": rejected,
+                    "command": winner,
+                    "untried": found.untried,
+                }
+            )
+        else:
+            plan_screen.show(found, where, winner)
+            reporting.print_findings(report.findings if report else (), options)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _load, (self.function, self.topology)
+
+def _how_to_run(best: Setting, options: Namespace, command: list[str] | None) -> str:
+    """Returns a script's own command line, or else what inspects the `build` with this setting."""
+    if command:
+        return shlex.join(launches.filled_in(command, best))
+    if best.options:
+        keywords = ", ".join(f"{name}={value!r}" for name, value in best.options.items())
+        return f"{options.function.rpartition(':')[2]}(mesh, {keywords})  # {units.mesh(best.mesh)}"
+    words = ["xlaops", "inspect", options.function, "--topology", options.topology]
+    words += ["--mesh", units.mesh(best.mesh)]
+    if options.slices > 1:
+        words += ["--slices", str(options.slices)]
+    if options.explicit:
+        words.append("--explicit")
+    return shlex.join([*words, "--", *options.file_arguments] if options.file_arguments else words)
+
+
+def _settings(options: Namespace, topology: Topology, command: list[str] | None) -> list[Setting]:
+    tries = _tries(options.tries)
+    if not options.axes and not (command and tries):
+        raise UsageError("give --axes, as in --axes fsdp,tp")
+    axes = _axes(options.axes) if options.axes else {}
+    meshes = settings.meshes(topology, axes, op="--axes") if axes else [{}]
+    if not command:
+        values = {name: list(map(_literal, texts)) for name, texts in tries.items()}
+        return settings.combined(meshes, values, op="--try")
+    # A placeholder has one value, so to try some sizes of an axis is to leave out the other meshes.
+    for name in axes.keys() & tries.keys():
+        sizes = tries.pop(name)
+        if not (meshes := [mesh for mesh in meshes if str(mesh[name]) in sizes]):
+            raise UsageError(f"no mesh of {topology} has {name}={','.join(sizes)[:100]}")
+    named = launches.placeholders(command)
+    varying = [name for name in axes if len({mesh[name] for mesh in meshes}) > 1]
+    # A script may work out one axis from the others, as with a size of -1.
+    missing = [name for name in varying if name not in named][1:]
+    if missing := [*missing, *(name for name in tries if name not in named)]:
+        raise UsageError(
+            f"the command has no {{{missing[0]}}}, so its values would make no difference"
+        )
+    return settings.combined(meshes, tries, op="--try")
 
 
 def _axes(text: str) -> dict[str, int | None]:
     axes: dict[str, int | None] = {}
     for word in text.split(","):
-        if not (parts := re.fullmatch(r"\s*([\w-]{1,100})\s*(?:=\s*([1-9][0-9]{0,8})\s*)?", word)):
+        if not (parts := re.fullmatch(rf"{_NAME}(?:=\s*([1-9][0-9]{{0,8}})\s*)?", word)):
             raise unreadable(word, "an axis, as in tp or tp=4")
         if parts[1] in axes:
             raise UsageError(f"the axis {parts[1]} is given twice")
@@ -92,55 +181,22 @@ def _axes(text: str) -> dict[str, int | None]:
     return axes
 
 
-def _show(ranking: "Ranking", usable: list["Report"], topology: Topology) -> None:
-    from xlaops._cli.screen import FIT_COLOURS, Screen
-
-    screen, tried = Screen(), len(usable) + len(ranking.rejected)
-    where = totals.slice_name(str(topology), topology.slices)
-    # Real trainers name a dozen axes, of which most stay at 1.
-    meshes = [each.mesh for each in usable] + [each.mesh for each in ranking.rejected]
-
-    def varying(mesh: dict[str, int]) -> dict[str, int]:
-        return {k: n for k, n in mesh.items() if any(each.get(k) != n for each in meshes)} or mesh
-
-    if usable:
-        best = usable[0]
-        colour = f"bold {FIT_COLOURS[best.fits]}"
-        screen.line("Best on ", where, ": ", (units.mesh(best.mesh), colour), f", of {tried} tried")
-        screen.line()
-        is_timed = best.seconds is not None
-        costs = (">time", ">compute", ">traffic") if is_timed else (">compute", ">traffic")
-        rows = ([units.mesh(varying(each.mesh)), *_figures(each)] for each in usable)
-        screen.table(("mesh", *costs, ">memory", ">warnings"), rows)
-        screen.line()
-        screen.line((_footnote(usable), "dim"))
-    else:
-        screen.line((f"No mesh will do on {where}", "bold red"), f", of {tried} tried")
-    if ranking.rejected:
-        screen.line()
-        screen.line(("Rejected", "bold"))
-    for each in ranking.rejected:
-        screen.detail(str(dataclasses.replace(each, mesh=varying(each.mesh))))
+def _tries(words: list[str]) -> dict[str, list[str]]:
+    tries: dict[str, list[str]] = {}
+    for word in words:
+        parts = re.fullmatch(rf"{_NAME}=(.*)", word)
+        if not parts or not all(values := [value.strip() for value in parts[2].split(",")]):
+            raise unreadable(word, "a name and its values, as in batch=2,4,8")
+        if parts[1] in tries:
+            raise UsageError(f"--try has {parts[1]} twice; give all its values at once")
+        tries[parts[1]] = list(dict.fromkeys(values))
+    return tries
 
 
-def _figures(report: "Report") -> list[str]:
-    if report.seconds is None:
-        costs = [units.flops(report.flops), units.size(totals.Traffic(report.collectives).bytes)]
-    else:
-        parts = report.seconds, report.compute_seconds, report.traffic_seconds
-        costs = [units.duration(each or 0.0) for each in parts]
-    memory = "? " * (report.fits is None) + units.size(report.memory.total)
-    return [*costs, memory, str(len(report.findings))]
-
-
-def _footnote(usable: list["Report"]) -> str:
-    best = usable[0]
-    limit = units.size(best.memory.limit or 0)
-    notes = [f"Estimates for one call on one device of {limit}, with no traffic hidden by compute."]
-    if any(report.fits is None for report in usable):
-        notes.append("? is too near that limit to tell.")
-    if best.seconds is None:
-        notes.append("This chip has no published speeds, so the order is by compute, then traffic.")
-    if places := sorted({source_text.label(each.source) for each in best.unseen if each.source}):
-        notes.append(f"`xlaops inspect` says what they leave out at {', '.join(places[:3])}.")
-    return " ".join(notes)
+def _literal(text: str) -> Any:
+    """Reads a number, `None` or a truth value as Python would. Anything else stays text."""
+    try:
+        value = ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        return text
+    return value if isinstance(value, int | float | str | None) else text

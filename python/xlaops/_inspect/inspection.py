@@ -75,6 +75,7 @@ def _report(program: lowering.Program, partitioned: Partitioned, faults: Finding
         kernels=costs.kernels(slots, timing, lines),
         schedule=costs.spans(slots, timing, lines, tree.names),
         layers=tree.layers,
+        product_flops=costs.product_flops(slots),
     )
     evidence = rules.Evidence(report, summary, lines, timing, slots, program)
     checked = () if faults is None else (*faults, *faults.accepted)

@@ -32,5 +32,7 @@ mod _native {
     #[pymodule_export]
     const MAX_REPLICAS: usize = xlaops_core::limits::MAX_REPLICAS;
     #[pymodule_export]
+    const HLO_SOURCE_DIGEST: &str = xlaops_hlo::SOURCE_DIGEST;
+    #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 }

@@ -31,6 +31,9 @@ pub use crate::summary::Summary;
 /// Bytes or operations. No sum over a module that we accept overflows it.
 pub type Amount = i128;
 
+/// Tells a saved report whether this crate has changed since it was written.
+pub const SOURCE_DIGEST: &str = env!("SOURCE_DIGEST");
+
 /// More than any pod has.
 pub const MAX_DEVICES: usize = 1 << 20;
 

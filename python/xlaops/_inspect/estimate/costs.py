@@ -67,6 +67,11 @@ def utilization(slots: Sequence[Slot], timing: Timing, seconds: float) -> float:
     return useful / (timing.speeds.flops * seconds) if useful else 0.0
 
 
+def product_flops(slots: Sequence[Slot]) -> int:
+    products = ((slot.step.product, slot.runs) for slot in slots)
+    return sum(product.flops * product.passes * runs for product, runs in products if product)
+
+
 def kernels(slots: Sequence[Slot], timing: Timing, lines: Lines) -> tuple[Kernel, ...]:
     calls = (slot for slot in slots if slot.step.kind == "kernel")
     alike = grouped(calls, lambda slot: (slot.step.call, _line(slot, lines)))

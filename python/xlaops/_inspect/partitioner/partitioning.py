@@ -30,6 +30,7 @@ class Partitioner:
 
     def __init__(self) -> None:
         self._child: Child | None = None
+        self._is_proven = self._is_busy = False
         self._start()
 
     def __enter__(self) -> Self:

@@ -79,7 +79,7 @@ def _mark_layouts(function: Any) -> None:
 
 
 def _runs_on_host(op: Any) -> bool:
-    attributes = getattr(op, "attributes", ())
+    attributes: Any = getattr(op, "attributes", ())
     if _ATTRIBUTES not in attributes or _COMPUTE_TYPE not in attributes[_ATTRIBUTES]:
         return False
     return bool(attributes[_ATTRIBUTES][_COMPUTE_TYPE].value == "host")

@@ -1,1 +1,1 @@
-"""Inspects a program on many meshes, and ranks them."""
+"""Inspects a program on many meshes and with many of its own options, and ranks the results."""

@@ -1,30 +1,22 @@
-"""What got worse since a saved report: a new collective, more traffic or more memory."""
+"""Judges what a change costs against a saved report: time, bytes on the wire and memory.
+
+Time and memory are estimates, and a better estimator must not fail anybody's gate. So they are
+compared as they are only if the same estimator made both. Otherwise the gate compares what the
+program itself decides: the flops of its products, its arguments and results, and its buffers.
+"""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from collections.abc import Iterator, Sequence
 
 from xlaops._diagnostics import units
 from xlaops._diagnostics.findings import Finding
 from xlaops._diagnostics.locations import Location
-from xlaops._inspect.report import saved, totals
-from xlaops._inspect.report.report import Report
-from xlaops._inspect.report.saved import Saved, SavedBuffer, SavedCollective
+from xlaops._inspect.report import saved
+from xlaops._inspect.report.matching import Key, Match, change, growth, matched, past
+from xlaops._inspect.report.report import Buffer, Report
+from xlaops._inspect.report.saved import Saved, SavedBuffer
+from xlaops._inspect.report.traffic_gate import Traffic
 
-Row = TypeVar("Row", SavedCollective, SavedBuffer)
-Key = Callable[[Any], Hashable]
-
-#: How a row is known again, from the surest way to the least sure. A line may have been edited, or
-#: its array may have another size. If both have changed, nothing says that it is the same.
-COLLECTIVE_KEYS: Sequence[Key] = (
-    lambda row: (row.kind, row.axes, row.shape, row.code, row.phase, row.count),
-    lambda row: (row.kind, row.axes, row.shape, row.code),
-    lambda row: (row.kind, row.axes, row.shape, row.phase, row.count),
-    lambda row: (row.kind, row.axes, row.code, row.phase),
-    lambda row: (row.kind, row.axes, row.shape),
-    lambda row: (row.kind, row.axes, row.code),
-)
 BUFFER_KEYS: Sequence[Key] = (
     lambda row: (row.shape, row.code),
     lambda row: row.shape,
@@ -32,108 +24,74 @@ BUFFER_KEYS: Sequence[Key] = (
 )
 
 
-@dataclass(frozen=True)
-class Match(Generic[Row]):
-    """A row of the new report, and for each of its copies that was there before, the old row."""
-
-    now: Row
-    before: list[Row]
-
-    @property
-    def new_copies(self) -> int:
-        return self.now.copies - len(self.before)
-
-
 def regressions(report: Report, before: Saved, tolerance: float) -> list[Finding]:
-    """`tolerance` is the share by which the traffic of some axes, or the memory, may grow."""
-    rows = saved.collective_rows(report)
-    matches = _matched(rows, before.collectives, COLLECTIVE_KEYS)
-    new = list(_new(matches, before.collectives))
-    found = [Finding("new_collective", "error", message, rows[row].source) for row, message in new]
-    for row, message in _more_traffic(matches, before.collectives, tolerance):
-        # A new collective that is the main cause has been named already.
-        if row not in dict(new):
-            found.append(Finding("more_traffic", "error", message, rows[row].source))
-    return [*found, *_more_memory(report, before, tolerance)]
+    """`tolerance` is the share by which each figure may grow."""
+    traffic = Traffic(report, before)
+    return [
+        *traffic.regressions(tolerance),
+        *_more_memory(report, before, traffic, tolerance),
+        *_more_time(report, before, tolerance),
+    ]
 
 
 def changes(report: Report, before: Saved) -> str:
-    """`traffic +3.1%, memory unchanged`."""
-    traffic = totals.Traffic(report.collectives).bytes, _traffic(before.collectives)
-    memory = report.memory.total, before.memory.total
-    return f"traffic {_change(*traffic)}, memory {_change(*memory)}"
+    """Returns sentences such as `time +3.1%, traffic unchanged, memory -0.4%.`"""
+    traffic = Traffic(report, before)
+    sent = f"traffic {change(*traffic.now_and_before, units.size)}"
+    total = _comparable_memory(report, before, traffic)
+    memory = f"memory {change(total, before.memory.total, units.size)}"
+    if _has_same_estimator(before):
+        time = change(saved.nanoseconds(report.seconds), before.nanoseconds or 0, _duration)
+        return f"time {time}, {sent}, {memory}."
+    advice = "Another version of xlaops saved it, so time is not compared; save it again for that."
+    if before.product_flops is None:
+        return f"{sent}, {memory}. {advice}"
+    flops = change(report.product_flops, before.product_flops, units.flops)
+    return f"flops of products {flops}, {sent}, {memory}. {advice}"
 
 
-def _matched(now: Iterable[Row], before: Sequence[Row], keys: Sequence[Key]) -> list[Match[Row]]:
-    matches, left = [Match(row, []) for row in now], Counter[Row]()
-    for row in before:
-        left[row] += row.copies
-    for key in keys:
-        candidates = totals.grouped(+left, key)
-        for match in matches:
-            for old in candidates.get(key(match.now), ()):
-                taken = min(match.new_copies, left[old])
-                match.before.extend([old] * taken)
-                left[old] -= taken
-    return matches
+def _has_same_estimator(before: Saved) -> bool:
+    return before.estimator == saved.estimator()
 
 
-def _new(
-    matches: Sequence[Match[SavedCollective]], before: Sequence[SavedCollective]
-) -> Iterator[tuple[SavedCollective, str]]:
-    # A loop that was unrolled has more collectives, but runs no more of them.
-    more_runs = Counter[Hashable]()
-    for sign, rows in (1, [match.now for match in matches]), (-1, before):
-        for row in rows:
-            more_runs[row.kind, row.axes, row.shape] += sign * row.runs
-    for match in matches:
-        row = match.now
-        if match.new_copies and more_runs[row.kind, row.axes, row.shape] > 0:
-            what = f"{row.kind} of {row.shape} over {totals.axes_name(row.axes)}"
-            often = _how_often(row.count and row.count * match.new_copies)
-            yield row, f"a new {what}, in the {row.phase} pass: {units.size(row.bytes)}, {often}"
+def _more_time(report: Report, before: Saved, tolerance: float) -> Iterator[Finding]:
+    if _has_same_estimator(before):
+        now, was = saved.nanoseconds(report.seconds), before.nanoseconds or 0
+        message = f"the estimate of time grew {past(now, was, tolerance, _duration)}"
+    elif before.product_flops is not None:
+        now, was = report.product_flops, before.product_flops
+        growing = past(now, was, tolerance, units.flops)
+        message = f"the flops of products, with each pass of a higher precision, grew {growing}"
+    else:
+        return
+    if now <= was * (1 + tolerance):
+        return
+    old = Counter({line.code: line.nanoseconds for line in before.lines or ()})
+    rows, source = saved.line_rows(report), None
+    if most := max(rows, key=lambda line: line.nanoseconds - old[line.code], default=None):
+        source = rows[most]
+        message += f". This line grew most, and takes {_duration(most.nanoseconds)}"
+    yield Finding("more_time", "error", message, source)
 
 
-def _more_traffic(
-    matches: Sequence[Match[SavedCollective]], before: Sequence[SavedCollective], tolerance: float
-) -> Iterator[tuple[SavedCollective, str]]:
-    """Axes are held to it one by one, so that a slow network's traffic is not lost in a fast's."""
-
-    def bytes_before(match: Match[SavedCollective]) -> int:
-        return sum(old.bytes * totals.runs(old.count) for old in match.before)
-
-    old_rows = totals.grouped(before, lambda row: row.axes)
-    for axes, group in totals.grouped(matches, lambda match: match.now.axes).items():
-        now, was = _traffic(match.now for match in group), _traffic(old_rows.get(axes, ()))
-        if now > was * (1 + tolerance):
-            most = max(group, key=lambda match: _traffic([match.now]) - bytes_before(match))
-            growth = _growth(_traffic([most.now]), bytes_before(most))
-            message = (
-                f"traffic over {totals.axes_name(axes)} grew {_past(now, was, tolerance)}. "
-                f"The {most.now.kind} of {most.now.shape} here grew most, {growth}"
-            )
-            yield most.now, message
-    for match in matches:
-        row, counts = match.now, [old.count for old in match.before if old.count is not None]
-        if row.count is None and counts:
-            what = f"the {row.kind} of {row.shape} over {totals.axes_name(row.axes)}"
-            yield row, f"{what} ran {_how_often(counts[0])}, and now runs {_how_often(None)}"
-
-
-def _more_memory(report: Report, before: Saved, tolerance: float) -> Iterator[Finding]:
-    now, was = report.memory.total, before.memory.total
+def _more_memory(
+    report: Report, before: Saved, traffic: Traffic, tolerance: float
+) -> Iterator[Finding]:
+    now, was = _comparable_memory(report, before, traffic), before.memory.total
     if now > was * (1 + tolerance):
-        message = f"the estimate of memory grew {_past(now, was, tolerance)}"
-    elif now > was and before.fits and not report.fits:
-        message = f"the estimate of memory grew {_growth(now, was)}, and may no longer fit"
+        message = f"the estimate of memory grew {past(now, was, tolerance, units.size)}"
+    elif now > was and before.fits and not report.fits and _has_same_estimator(before):
+        message = (
+            f"the estimate of memory grew {growth(now, was, units.size)}, and may no longer fit"
+        )
     else:
         return
 
     def added(match: Match[SavedBuffer]) -> int:
         return match.now.bytes * match.now.copies - sum(old.bytes for old in match.before)
 
-    rows, source = saved.buffer_rows(report), None
-    if most := max(_matched(rows, before.buffers, BUFFER_KEYS), key=added, default=None):
+    rows, source = saved.buffer_rows(_comparable_buffers(report, before)), None
+    if most := max(matched(rows, before.buffers, BUFFER_KEYS), key=added, default=None):
         buffer = rows[most.now]
         source = buffer.source if isinstance(buffer.source, Location) else None
         where = " made here" if source else f" of {buffer.source}" if buffer.source else ""
@@ -141,30 +99,35 @@ def _more_memory(report: Report, before: Saved, tolerance: float) -> Iterator[Fi
     yield Finding("more_memory", "error", message, source or _line_at_peak(report))
 
 
+def _comparable_memory(report: Report, before: Saved, traffic: Traffic) -> int:
+    """Returns the report's total, as the estimator of the saved report would have put it."""
+    if _has_same_estimator(before):
+        return report.memory.total
+    buffers, prefetched = _comparable_buffers(report, before), before.memory.prefetched or 0
+    fixed = sum(buffer.bytes for buffer in buffers if buffer.kind != "temporary")
+    temporaries = [buffer for buffer in buffers if buffer.kind == "temporary"]
+    known = {row.shape for row in before.buffers} | {row.shape for row in before.collectives}
+    unknown = sum(buffer.bytes for buffer in temporaries if buffer.shape not in known)
+    counted = sum(buffer.bytes for buffer in temporaries)
+    if traffic.is_same and before.product_flops in (None, report.product_flops):
+        # The program does the same work. So if more arrays of the same shapes are alive at once, it
+        # is the estimator that has changed.
+        counted = min(counted, before.memory.temporaries - prefetched + unknown)
+    return fixed + counted + prefetched
+
+
+def _comparable_buffers(report: Report, before: Saved) -> Sequence[Buffer]:
+    """Leaves out what is prefetched, which is the estimator's guess, and what was never counted."""
+    if _has_same_estimator(before):
+        return report.buffers
+    left_out = ("prefetched", "kept") if before.version == 1 else ("prefetched",)
+    return [buffer for buffer in report.buffers if buffer.kind not in left_out]
+
+
 def _line_at_peak(report: Report) -> Location | None:
     placed = [moment for moment in report.timeline if moment.source]
     return max(placed, key=lambda moment: moment.bytes).source if placed else None
 
 
-def _traffic(rows: Iterable[SavedCollective]) -> int:
-    return sum(row.bytes * row.runs for row in rows)
-
-
-def _how_often(count: int | None) -> str:
-    if count is None:
-        return "in a loop of unknown length"
-    return "once a call" if count == 1 else f"{count} times a call"
-
-
-def _growth(now: int, was: int) -> str:
-    return f"from {units.size(was)} to {units.size(now)}"
-
-
-def _past(now: int, was: int, tolerance: float) -> str:
-    return f"{_growth(now, was)} ({_change(now, was)}, with {tolerance * 100:g}% allowed)"
-
-
-def _change(now: int, was: int) -> str:
-    if now == was:
-        return "unchanged"
-    return f"{now / was - 1:+.1%}" if was else f"+{units.size(now)}"
+def _duration(nanoseconds: int) -> str:
+    return units.duration(nanoseconds / 1e9)

@@ -67,6 +67,28 @@ class Bar:
         return sum(self.parts.values())
 
 
+def environment() -> jinja2.Environment:
+    """Returns the templates, with the filters that every page uses."""
+    made = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "templates"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    made.filters.update(
+        size=units.size,
+        duration=units.duration,
+        flops=units.flops,
+        counted=units.counted,
+        label=source_text.label,
+        axes=totals.axes_name,
+        percent=totals.percent,
+        percent_of=lambda part, whole: f"{100 * part / (whole or 1):.2f}%",
+    )
+    return made
+
+
 def render(report: Report, title: str, gate_outcome: str | None = None) -> str:
     noted = _noted_lines(report)
     by_file = totals.grouped(noted.values(), lambda line: line.path)
@@ -80,26 +102,10 @@ def render(report: Report, title: str, gate_outcome: str | None = None) -> str:
             return f"#{anchor(source.path, source.line)}"
         return None
 
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "templates"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(
-        size=units.size,
-        duration=units.duration,
-        flops=units.flops,
-        counted=units.counted,
-        label=source_text.label,
-        axes=totals.axes_name,
-        link=link,
-        percent=totals.percent,
-        percent_of=lambda part, whole: f"{100 * part / (whole or 1):.2f}%",
-    )
+    templates = environment()
+    templates.filters["link"] = link
     peak, limit = report.memory.total, report.memory.limit or 0
-    return environment.get_template("page.html").render(
+    return templates.get_template("page.html").render(
         report=report,
         title=title,
         gate_outcome=gate_outcome,

@@ -1,7 +1,7 @@
 """What is known of a program on a slice of TPUs. Every size is that of one device."""
 
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal
 
 from xlaops._diagnostics.findings import Finding, Findings
 from xlaops._diagnostics.locations import Location
@@ -236,6 +236,11 @@ class Report:
     schedule: tuple[Span, ...] = field(default=(), repr=False)
     #: Which call was inspected, if the program is a script.
     step: Step | None = None
+    #: From `tpu.plan`, the value of each option that the report is for.
+    options: dict[str, Any] = field(default_factory=dict, hash=False)
+    #: The flops of the products outside kernels, times their passes through the matrix unit. No
+    #: estimate goes into it, so the gate can compare it across releases.
+    product_flops: int = field(default=0, repr=False)
 
 
 def with_findings(report: Report, *more: Finding) -> Report:

@@ -59,10 +59,6 @@ class Traffic:
         return Traffic([each for each in self.collectives if each.phase == phase])
 
 
-def runs(count: int | None) -> int:
-    return 1 if count is None else count
-
-
 def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
     groups = defaultdict(list)
     for item in items:
