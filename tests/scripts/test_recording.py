@@ -79,6 +79,7 @@ def test_the_whole_job_must_fit(run):
         dropped = made(65536, 65536).astype("bfloat16").shape
         jnp.zeros((5, 32768, 32768))
         jax.device_put(made(131072, 65536), jax.NamedSharding(mesh, P()))
+        jax.jit(lambda unused: jnp.zeros((3, 32768, 32768)))(made(131072, 262144))
         print(float(jnp.linalg.norm(frozen["table"])))
         step(w, x)
         """,
@@ -86,12 +87,12 @@ def test_the_whole_job_must_fit(run):
     )
     assert report.fits is False and report.memory.total < GIB
     assert [x for x in found(report.findings) if x[0] == "earlier_call_does_not_fit"] == [
-        ("earlier_call_does_not_fit", line) for line in (2, 3)
+        ("earlier_call_does_not_fit", line) for line in (2, 4, 3)
     ]
     assert (report.memory.kept, report.buffers[0].source) == (GIB // 4, "frozen['table']")
     assert max(moment.bytes for moment in report.timeline) == report.memory.total
-    assert (report.step.name, report.step.source.line) == ("train_step", FIRST + 5)
-    assert "placeholder" in report.unseen[0].message and report.unseen[0].source.line == FIRST + 4
+    assert (report.step.name, report.step.source.line) == ("train_step", FIRST + 6)
+    assert "placeholder" in report.unseen[0].message and report.unseen[0].source.line == FIRST + 5
 
 
 def test_arrays_beside_the_step_may_tip_it_over(run):

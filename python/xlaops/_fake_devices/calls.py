@@ -80,8 +80,11 @@ class Call:
         params: dict[str, Any] = dict(self._params, ctx_mesh=mesh or self._params["ctx_mesh"])
         for name in ("in_shardings", "out_shardings"):
             params[name] = tuple(self._on_mesh(told) or told for told in params[name])
+        operands = [
+            x.update(sharding=NamedSharding(mesh, jax.P())) if mesh else x for x in self.operands
+        ]
         with current_mesh.using(self._chip):
-            traced = jax.jit(lambda *_: None).trace(*self.operands)
+            traced = jax.jit(lambda *_: None).trace(*operands)
         traced._params = params
         traced.out_tree = jax.tree.structure([0] * len(self.jaxpr.out_avals))
         return traced

@@ -68,7 +68,7 @@ def _with_kept_arrays(report: Report, recording: Recording) -> Report:
 
 
 def _with_more(needed: Memory, kept: int) -> Memory:
-    return replace(needed, kept=kept, total=needed.total + kept)
+    return replace(needed, kept=needed.kept + kept, total=needed.total + kept)
 
 
 def _overflows(recording: Recording, partitioner: Partitioner) -> Iterator[Finding]:
@@ -105,6 +105,4 @@ def _upper_bound(program: ClosedJaxpr) -> int:
 
 def _estimate(called: Called, partitioner: Partitioner) -> Memory:
     with called.call.entered():
-        traced, _ = called.traced().jitted()
-        lowered = traced.lower(lowering_platforms=("tpu",))
-        return inspection.inspect(lowered, (), called.mesh, partitioner).memory
+        return inspection.inspect(called.traced(), (), called.mesh, partitioner).memory
