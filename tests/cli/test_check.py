@@ -99,7 +99,8 @@ def test_json_of_a_failure_has_what_was_found(program, capsys):
 
 def test_a_new_process_makes_the_devices_that_the_mesh_needs(program):
     arguments = ["check", f"{program}:with_devices", "--mesh", "d=6,e=2"]
-    assert run_python(f"from xlaops import _cli; _cli.main({arguments})").startswith("no findings")
+    printed = run_python(f"from xlaops import _cli; _cli.main({arguments})")
+    assert printed.startswith("nothing to check")
 
 
 @pytest.mark.parametrize(

@@ -165,7 +165,7 @@ def test_a_refusal_keeps_its_labels(project, check):
         (["train.py:build", "--mesh", "j=2"], "give --mesh once"),
         (["train.py:build", "--slices", "2"], "--slices needs --topology"),
         (["train.py:build", "--topology", "v5e:2x4"], "has 8 devices, but the axes i=4 have 4"),
-        (["train.py:build", "--topology", "v5e-4"], "Examples are"),
+        (["train.py:build", "--topology", "v5e-3"], "Examples are"),
     ],
 )
 def test_a_command_line_that_cannot_be_read(project, check, words, phrase):

@@ -6,6 +6,7 @@ Nothing here imports JAX. The script does, after it has set its environment.
 import atexit
 import os
 import pkgutil
+import shutil
 import signal
 import sys
 import threading
@@ -92,6 +93,7 @@ class _Process:
                     exchange.write(self._folder / exchange.STATUS, said)
             time.sleep(_SECONDS_BETWEEN_LOOKS)
         exchange.kill_processes(os.getpid(), group=os.getpgid(0))
+        shutil.rmtree(self._folder, ignore_errors=True)
         os.kill(os.getpid(), signal.SIGKILL)
 
     def _position(self) -> str:
