@@ -211,3 +211,14 @@ def step_that_sums_no_gradient_beside_a_right_rule(mesh, wrong):
         return jax.tree.map(lambda w, g: w - g, (first, second), gradients)
 
     return mapped(mesh, step, P(), (P(), 8, 8), (P(), 8, 4), (P("data"), 8, 8))
+
+
+@mistake("part of a mean along 'model'", data=2, model=4)
+def norm_of_a_shard_among_rows_of_padding(mesh, wrong):
+    def body(x):
+        padded = jnp.cos(jnp.pad(x, ((0, 2), (0, 0))))
+        square = (padded * padded).mean(1, keepdims=True)
+        square = square if wrong else lax.pmean(square, "model")  # here
+        return (padded * lax.rsqrt(square))[:-2]
+
+    return mapped(mesh, body, P("data", "model"), (P("data", "model"), 8, 8))

@@ -81,7 +81,7 @@ def embedding_without_its_offset(mesh, wrong):
         rows = jnp.where(is_own[:, None], table[jnp.clip(own, 0, len(table) - 1)], 0)  # found
         return lax.psum(rows, "model")
 
-    return mapped(mesh, body, P("data"), (P("model"), 32, 8), (P("data"), 16, "int32"))
+    return mapped(mesh, body, P("data"), (P("model"), 32, 8), (P("data"), 64, "int32"))
 
 
 @mistake("'seq'", seq=4)

@@ -10,21 +10,13 @@ from dataclasses import dataclass
 from jax.extend.core import primitives as p
 
 from xlaops._compare.locate import interpreter
-from xlaops._compare.locate.nodes import Node, ancestors, data_among
+from xlaops._compare.locate.nodes import CONTRACTIONS, SUMS, Node, ancestors, data_among
 from xlaops._jaxpr.primitives import (
     CASTS,
     INDEXED_MOVES,
-    KERNELS,
-    PRODUCTS,
-    PSUM_SCATTERS,
-    PSUMS,
     Family,
 )
 
-#: These add up the values of several devices.
-SUMS = PSUMS | PSUM_SCATTERS
-#: These may sum over a sharded dimension, and so give partial sums.
-CONTRACTIONS = PRODUCTS | KERNELS | Family(p.reduce_sum_p)
 #: If one of these returns a right value, its unmatched operands have served their purpose.
 _RESTORING = Family(
     *(INDEXED_MOVES | SUMS | CONTRACTIONS).members - {p.dynamic_slice_p, p.sort_p},

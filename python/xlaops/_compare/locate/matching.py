@@ -5,6 +5,7 @@ import functools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
+from fractions import Fraction
 
 import numpy as np
 from jax.extend.core import Primitive, primitives
@@ -12,7 +13,7 @@ from jax.extend.core import Primitive, primitives
 from xlaops._compare.locate import fingerprints, interpreter
 from xlaops._compare.locate.fingerprints import Fingerprint, Moments
 from xlaops._compare.locate.interpreter import Event, Value
-from xlaops._compare.locate.nodes import Node
+from xlaops._compare.locate.nodes import CONTRACTIONS, Node
 from xlaops._compare.locate.relations import (
     Reduction,
     Relation,
@@ -20,7 +21,7 @@ from xlaops._compare.locate.relations import (
     subsets_of_varying_axes,
 )
 from xlaops._jaxpr.device_arrays import Array, Devices
-from xlaops._jaxpr.primitives import KERNELS, PRODUCTS, UNINITIALIZED, Family
+from xlaops._jaxpr.primitives import UNINITIALIZED, Family
 
 _EXTREMES: dict[Primitive, Reduction] = {
     primitives.reduce_max_p: "maximum",
@@ -184,14 +185,17 @@ class Matcher:
             return
         if not node.counterpart or not (sample := node.counterpart.sample).size:
             return
-        may_be_partial = node.primitive in PRODUCTS | KERNELS or any(
-            operand.partial_axes for operand in node.operands
-        )
-        for axes in (), *(subsets_of_varying_axes(values, devices) if may_be_partial else ()):
-            share = fingerprints.coverage(values.sum(axes), sample, self._finder.tolerance)
+        ways: list[tuple[tuple[int, ...], int]] = [((), 1)]
+        if node.primitive in CONTRACTIONS or any(operand.partial_axes for operand in node.operands):
+            # It may be a partial sum, or a partial mean.
+            subsets = subsets_of_varying_axes(values, devices)
+            ways += [(axes, factor) for axes in subsets for factor in (1, devices.count(axes))]
+        for axes, factor in ways:
+            share = fingerprints.coverage(values.sum(axes), factor * sample, self._finder.tolerance)
             node.coverage = max(node.coverage or 0, share)
             if share == 1:
-                node.padded = Relation(None, None, tuple(devices.names[k] for k in axes))
+                names = tuple(devices.names[k] for k in axes)
+                node.padded = Relation(None, None, names, factor=Fraction(factor))
                 return
 
     def pool_steps(self) -> None:

@@ -9,7 +9,12 @@ from jax.extend.core import primitives as p
 from xlaops._compare.locate.fingerprints import Fingerprint, Moments
 from xlaops._compare.locate.lines import Line, Step
 from xlaops._compare.locate.relations import Relation
-from xlaops._jaxpr.primitives import CASTS
+from xlaops._jaxpr.primitives import CASTS, KERNELS, PRODUCTS, PSUM_SCATTERS, PSUMS, Family
+
+#: These add up the values of several devices.
+SUMS = PSUMS | PSUM_SCATTERS
+#: These may sum over a sharded dimension, and so give partial sums.
+CONTRACTIONS = PRODUCTS | KERNELS | Family(p.reduce_sum_p)
 
 
 @dataclass(eq=False, slots=True, kw_only=True)

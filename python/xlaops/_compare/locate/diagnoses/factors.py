@@ -6,9 +6,8 @@ from collections.abc import Hashable
 from fractions import Fraction
 
 from xlaops._compare.locate import blame, interpreter
-from xlaops._compare.locate.blame import SUMS
 from xlaops._compare.locate.messages import Diagnosis, Phrase, Setting, listed, name_of
-from xlaops._compare.locate.nodes import Node
+from xlaops._compare.locate.nodes import SUMS, Node
 
 Axes = tuple[Hashable, ...]
 

@@ -1,9 +1,8 @@
 """A result is NaN only on the mesh."""
 
 from xlaops._compare.locate import interpreter
-from xlaops._compare.locate.blame import CONTRACTIONS, SUMS
 from xlaops._compare.locate.messages import Diagnosis, Phrase, Setting, name_of
-from xlaops._compare.locate.nodes import Node
+from xlaops._compare.locate.nodes import CONTRACTIONS, SUMS, Node
 from xlaops._jaxpr.primitives import INDEXED_MOVES, KERNELS, REDUCTIONS, UNINITIALIZED, Family
 
 #: A NaN that one of these returns, and was not given, is memory that it did not write.

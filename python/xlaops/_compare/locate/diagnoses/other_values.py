@@ -6,15 +6,16 @@ from fractions import Fraction
 from jax.extend.core import primitives as p
 
 from xlaops._compare.locate import blame, interpreter
-from xlaops._compare.locate.blame import SUMS, Trail
+from xlaops._compare.locate.blame import Trail
 from xlaops._compare.locate.diagnoses import factors, order
 from xlaops._compare.locate.messages import Diagnosis, Phrase, Setting, listed, name_of
-from xlaops._compare.locate.nodes import Node, ancestors
-from xlaops._jaxpr.primitives import INDEXED_MOVES
+from xlaops._compare.locate.nodes import SUMS, Node, ancestors
+from xlaops._jaxpr.primitives import ELEMENTWISE, INDEXED_MOVES, PRODUCTS
 
 #: How many values along a trail a lead is still worth a look.
 _NEAR = 200
 _MAX_LEADS = 3
+_COMPUTING = ELEMENTWISE | PRODUCTS
 
 
 def diagnose(trail: Trail, setting: Setting) -> Diagnosis:
@@ -22,6 +23,9 @@ def diagnose(trail: Trail, setting: Setting) -> Diagnosis:
     if first.unequal_copies:
         return _unequal_copies(first)
     culprit = data if data.line.source == first.line.source else first
+    if culprit.padded and culprit.primitive in _COMPUTING:
+        # It only turned padding into junk, and all of its right elements are there.
+        culprit = trail.first_loss
     if culprit.primitive is interpreter.RESULT and culprit.operands:
         culprit = culprit.operands[0]
     if culprit.primitive is interpreter.EXIT:

@@ -8,9 +8,8 @@ from jax.extend.core import Literal
 from jax.extend.core import primitives as p
 
 from xlaops._compare.locate import blame, interpreter
-from xlaops._compare.locate.blame import CONTRACTIONS, SUMS
 from xlaops._compare.locate.messages import Diagnosis, Phrase, Setting, listed, name_of
-from xlaops._compare.locate.nodes import Node, ancestors
+from xlaops._compare.locate.nodes import CONTRACTIONS, SUMS, Node, ancestors
 from xlaops._diagnostics.locations import Location
 from xlaops._jaxpr.primitives import CASTS, INDEXED_MOVES, Family
 
@@ -40,7 +39,9 @@ def diagnose(user: Node, operand: Node, setting: Setting) -> Diagnosis | None:
         if mixed:
             fault = f"mixes different elements, which are sharded along {listed(mixed)}"
         problem = [f"the {name_of(user)} {fault}. Its operand {is_partial}, from ", origin]
-        return Diagnosis(user, problem, f"reduce along {listed(axes)} alone")
+        return Diagnosis(
+            user, problem, f"use lax.{_COLLECTIVE_FOR[kind]} along {listed(axes)} alone"
+        )
     if user.unequal_copies:
         problem = [f"the result of the {name_of(origin)} {is_partial}, so the copies differ when "]
         problem += [user, " returns it as replicated"]
@@ -55,7 +56,8 @@ def _kind(node: Node, setting: Setting) -> str:
     relation = node.relation or node.padded
     assert relation
     count = math.prod(setting.sizes[axis] for axis in relation.partial_axes)
-    return "mean" if (relation.reduction, relation.factor) == ("sum", count) else relation.reduction
+    is_mean = relation.reduction == "sum" and relation.factor == count
+    return "mean" if is_mean else relation.reduction
 
 
 def _needs_complete(user: Node, operand: Node) -> bool:
