@@ -1,4 +1,4 @@
-"""XLA's operators for Python, with a front door that cannot crash.
+"""Checked XLA ops for JAX, and four commands that test a sharded program without a TPU.
 
 Importing this package, `infer` and `host` load no JAX. Everything else does, on first use.
 

@@ -84,9 +84,9 @@ def test_links_and_make_targets_exist(page):
         assert f"\n{target}:" in makefile, target
 
 
-def test_the_readme_shows_the_build_that_it_runs():
-    (shown,) = (source for language, source in blocks(ROOT / "README.md") if language == "py")
-    assert shown in (ROOT / "examples/train.py").read_text()
+def test_the_readme_quotes_the_spec():
+    (shown,) = (source for language, source in blocks(ROOT / "README.md") if language == "yaml")
+    assert shown in (ROOT / "specs/ops/all_to_all.yaml").read_text()
 
 
 def test_the_reference_has_an_example_for_every_op():

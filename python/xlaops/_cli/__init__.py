@@ -14,6 +14,10 @@ import xlaops
 from xlaops._cli import check, exiting, flags, output, reporting
 from xlaops._program.errors import ProgramError, ScriptError, UsageError
 
+DESCRIPTION = (
+    "Checked XLA ops for JAX, and four commands built on the same rules. They tell you, with no "
+    "TPU, whether a program will hang, is right, fits a pod, and on which mesh."
+)
 COMMANDS = (
     "check",
     "compare",
@@ -27,7 +31,7 @@ COMMANDS = (
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("xlaops", description="XLA's operators.", allow_abbrev=False)
+    parser = argparse.ArgumentParser("xlaops", description=DESCRIPTION, allow_abbrev=False)
     parser.add_argument("--version", action="version", version=f"xlaops {xlaops.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     for name in COMMANDS:
