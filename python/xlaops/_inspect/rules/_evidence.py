@@ -118,6 +118,9 @@ class Evidence:
         """Tells whether the program asks for this reshard by a collective of its own."""
         return bool(_COLLECTIVE.fullmatch(self.lines.primitive(transfer.place[0])))
 
+    def blamed_primitive(self, transfer: Transfer) -> str:
+        return self.lines.primitive((transfer.cause or transfer.place)[0])
+
     def line_of(self, argument: Argument) -> Location | None:
         """Returns the line that updates an argument, or else the first that reads it."""
         if argument.updated_by is None:

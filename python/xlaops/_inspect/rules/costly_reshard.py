@@ -41,23 +41,22 @@ def find(evidence: Evidence) -> Iterator[Finding]:
                     f"line moves {units.size(blamed.traffic.bytes)}, and compute waits an "
                     f"estimated {evidence.of_the_step(blamed.exposed_seconds)} for it"
                 )
-                fix = _fix(blamed)
+                fix = f"{_fix(evidence, blamed)}, to save up to that time"
                 yield Finding(RULE, "warning", problem, blamed.source, fix)
 
 
-def _fix(blamed: Blamed) -> str:
-    axes, is_gather = along(blamed.largest.axes), blamed.largest.kind == "all-gather"
-    if is_gather and blamed.transfers[0].is_weight and blamed.transfers[0].feeds_product:
+def _fix(evidence: Evidence, blamed: Blamed) -> str:
+    first, axes = blamed.transfers[0], along(blamed.largest.axes)
+    if evidence.blamed_primitive(first) == "reshape":
+        return f"keep the dimension that is sharded along {axes} outermost in what it reshapes"
+    if first.kind != "all-gather":
         return (
-            f"give each device more work for each gather, or keep the array sharded along {axes} "
-            "and shard the op that reads it, to save up to that time"
+            f"keep the same dimension sharded along {axes} before and after this line, or reshard "
+            "where the array is smaller"
         )
-    if is_gather:
-        return (
-            f"shard along {axes} a dimension that the next op does not need whole, or run that op "
-            "on each shard with shard_map, to save up to that time"
-        )
+    if first.feeds_product:
+        return f"give each device more work for each gather, or use fewer devices along {axes}"
     return (
-        f"keep the same dimension sharded along {axes} before and after this line, or reshard "
-        "where the array is smaller, to save up to that time"
+        f"shard along {axes} a dimension that its users do not need whole, or run them on each "
+        "shard with shard_map"
     )

@@ -5,10 +5,12 @@ The fix is the first of these that applies to what the line makes:
 - donate the argument of which it is the new version;
 - shard it, if several devices hold the same copy;
 - recompute it with `jax.checkpoint`, if many layers keep it for the backward pass;
+- reduce it in the carry, if a loop stacks it;
 - else compute it in chunks with `lax.map`, so that one chunk is alive at a time.
 
 Where the arguments take more than any line and half of the chip, the finding is about them. So
-it is about the arrays that a script keeps beside its step, if the step alone would fit.
+it is about the arrays that a script keeps beside its step, if the step alone would fit. Where
+the estimate is too near the limit to tell, an array that takes half of the chip gets a warning.
 """
 
 from collections.abc import Iterator
@@ -30,14 +32,17 @@ MIN_LAYERS = 4
 
 def find(evidence: Evidence) -> Iterator[Finding]:
     needed = evidence.report.memory
-    if evidence.report.fits is not False:
+    if needed.total <= evidence.limit:
+        return
+    lines, is_certain = _peak.by_line(evidence), evidence.report.fits is False
+    # Near the limit, the verdict says enough, unless there is one array to blame.
+    if not is_certain and not (lines and 2 * lines[0].largest.bytes >= evidence.limit):
         return
     need = (
         f"this call needs an estimated {units.size(needed.total)} on each device, "
         f"{units.size(needed.total - evidence.limit)} more than it has"
     )
-    lines = _peak.by_line(evidence)
-    if not lines or needed.arguments > max(lines[0].bytes, evidence.limit / 2):
+    if is_certain and (not lines or needed.arguments > max(lines[0].bytes, evidence.limit / 2)):
         yield _of_arguments(evidence, need)
         return
     held, *others = lines
@@ -45,7 +50,9 @@ def find(evidence: Evidence) -> Iterator[Finding]:
     if held.bytes < needed.total - evidence.limit and others:
         sizes = (f"{units.size(o.bytes)} at {source_text.label(o.source)}" for o in others[:2])
         problem += f". Next come {' and '.join(sizes)}"
-    yield Finding(RULE, "error", problem, held.source, _fix(evidence, held))
+    yield Finding(
+        RULE, "error" if is_certain else "warning", problem, held.source, _fix(evidence, held)
+    )
 
 
 def of_kept_arrays(report: Report) -> Iterator[Finding]:
@@ -95,6 +102,11 @@ def _fix(evidence: Evidence, held: Held) -> str:
         return (
             f"it is saved {layers} times for the backward pass: wrap the layer in jax.checkpoint "
             f"to recompute it, which frees up to {units.size(held.bytes - held.bytes // layers)}"
+        )
+    if largest.steps >= MIN_LAYERS:
+        return (
+            f"a loop stacks it over {largest.steps} steps: reduce it in the loop's carry, or keep "
+            f"only some of the steps, to free up to {size}"
         )
     return (
         "compute it in chunks, with lax.map or lax.scan over a function under jax.checkpoint. "

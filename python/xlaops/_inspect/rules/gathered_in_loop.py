@@ -39,8 +39,7 @@ def find(evidence: Evidence) -> Iterator[Finding]:
         if blamed.is_in_unknown_loop:
             saving = "to save that at every step but the first"
         first = blamed.transfers[0]
-        is_reshaped = first.cause and evidence.lines.primitive(first.cause[0]) == "reshape"
-        if is_reshaped or first.kept_share is not None:
+        if evidence.blamed_primitive(first) == "reshape" or first.kept_share is not None:
             fix = (
                 f"each step uses only a part of it, so shard it along a dimension that the loop "
                 f"does not step through, {saving}"

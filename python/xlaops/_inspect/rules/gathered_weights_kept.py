@@ -38,7 +38,7 @@ def find(evidence: Evidence) -> Iterator[Finding]:
             f"{units.size(size)} on each device"
         )
         fix = (
-            "gather each layer's inside the layer, and wrap it in jax.checkpoint so that the "
-            "backward pass gathers them again"
+            "gather each layer's weights inside the layer, and wrap it in jax.checkpoint so that "
+            "the backward pass gathers them again"
         )
         yield Finding(RULE, "warning", problem, largest[0], fix)
