@@ -14,8 +14,8 @@ from xlaops._program.tracing import TracedStep
 _CALLER = os.path.dirname(__file__) + os.sep
 #: The parts of an op's name that JAX adds for its own control flow.
 _JAX_SCOPE = re.compile(
-    r"while|body|body_pred|cond|branch_\d+_fun|scan|closed_call|core_call|checkpoint|remat2?"
-    r"|rematted_computation|shard_map|pallas_call|custom_(jvp|vjp)_call\w*|custom_lin"
+    r"while|body|body_pred|cond|branch_\d+_fun|scan|closed_call|core_call|eval_jaxpr"
+    r"|checkpoint|remat2?|rematted_computation|shard_map|pallas_call|custom_(jvp|vjp|lin)\w*"
 )
 #: A transformation wraps the next scope, as in `transpose(jvp(mlp))`. `jit(f)` names no scope.
 _TRANSFORMED = re.compile(r"(?:(?!p?jit\()\w+\()*([\w.\- ]*)\)*")

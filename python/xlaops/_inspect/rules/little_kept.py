@@ -14,10 +14,13 @@ from xlaops._inspect.rules._evidence import Evidence, along
 RULE = "little_kept"
 
 MAX_KEPT_SHARE = 1 / 8
+#: A smaller gather takes the time of its hops, however little it moves.
+MIN_BYTES = 1 << 20
 
 
 def _keeps_little(transfer: Transfer) -> bool:
-    return transfer.kept_share is not None and transfer.kept_share <= MAX_KEPT_SHARE
+    is_little = transfer.kept_share is not None and transfer.kept_share <= MAX_KEPT_SHARE
+    return is_little and transfer.bytes >= MIN_BYTES
 
 
 def find(evidence: Evidence) -> Iterator[Finding]:
