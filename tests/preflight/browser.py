@@ -57,6 +57,18 @@ def test_the_example_has_every_part(opened, example):
     assert tab.locator("#unseen li").count()
 
 
+def test_a_layer_opens_down_to_its_lines(opened, example):
+    tab = opened(example)
+    line = tab.locator("#layers .node", has_text="jax.nn.gelu")
+    assert not line.is_visible()
+    tab.locator("#layers details:not([open]) > summary").first.click(position={"x": 4, "y": 8})
+    assert line.is_visible()
+
+
+def test_the_time_line_has_the_layers_the_compute_and_the_links(opened, example):
+    assert {"layers", "compute", "links"} <= set(opened(example).inner_text("#schedule").split())
+
+
 def test_a_link_leads_to_its_line(opened, example):
     tab = opened(example)
     for link in tab.locator("a").all():

@@ -79,6 +79,9 @@ class Lines:
         """Returns the names of the `jax.named_scope`s round the op, outermost first."""
         return _scopes(self._names[origin].rpartition("/")[0])
 
+    def is_in_shard_map(self, origin: int) -> bool:
+        return "shard_map" in self._names[origin].split("/")[:-1]
+
     def primitive(self, origin: int) -> str:
         """Returns the name of the JAX primitive that the op was made for."""
         return self._names[origin].rpartition("/")[2]

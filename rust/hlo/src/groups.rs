@@ -108,7 +108,7 @@ pub fn transposed(sizes: &[i64], order: &[i64], devices: usize) -> Option<Vec<i6
 }
 
 /// Devices are in one group if they differ only along the given axes, or parts of axes.
-fn along_axes(groups: &MeshGroups, devices: usize) -> Option<Vec<Vec<i64>>> {
+pub fn along_axes(groups: &MeshGroups, devices: usize) -> Option<Vec<Vec<i64>>> {
     let mesh = groups.mesh.as_ref()?;
     let sizes: Vec<_> = mesh.axes.iter().map(|axis| axis.size).collect();
     let total = product(&sizes).filter(|&total| total <= devices as i64)?;

@@ -15,6 +15,8 @@ pub struct Module {
     pub aliases: Option<Aliases>,
     #[prost(message, optional, tag = "12")]
     pub result_sharding: Option<Sharding>,
+    #[prost(message, repeated, tag = "14")]
+    pub argument_shardings: Vec<Sharding>,
     #[prost(message, optional, tag = "17")]
     pub stack_frames: Option<StackFrames>,
     #[prost(message, optional, tag = "18")]
@@ -71,8 +73,6 @@ pub struct Instruction {
     pub operand_ids: Vec<i64>,
     #[prost(int64, repeated, tag = "38")]
     pub called_ids: Vec<i64>,
-    #[prost(message, optional, boxed, tag = "40")]
-    pub sharding: Option<Box<Sharding>>,
     #[prost(bytes, tag = "43")]
     pub config: Vec<u8>,
     #[prost(message, repeated, tag = "49")]
@@ -136,8 +136,24 @@ pub struct Sharding {
     #[prost(int64, repeated, tag = "10")]
     pub iota_order: Vec<i64>,
     /// A form with named axes, which stands in place of all the other fields.
-    #[prost(bytes, optional, tag = "14")]
-    pub named: Option<Vec<u8>>,
+    #[prost(message, optional, tag = "14")]
+    pub named: Option<NamedSharding>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct NamedSharding {
+    #[prost(message, optional, tag = "2")]
+    pub mesh: Option<Mesh>,
+    #[prost(message, repeated, tag = "3")]
+    pub dimensions: Vec<DimensionSharding>,
+    #[prost(message, repeated, tag = "5")]
+    pub unreduced: Vec<AxisPart>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct DimensionSharding {
+    #[prost(message, repeated, tag = "1")]
+    pub axes: Vec<AxisPart>,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -56,16 +56,19 @@ EXPECTED = {
     "their lines": [7],
     "flops": [2 * 128 * 256 * 256],
     "bytes of results": [128 * 256 * 2, 0],
+    "replicas of arguments": [((0, 1), (2, 3)), ((0, 1, 2, 3),)],
 }
 
 
 def facts(summary: Summary) -> dict[str, object]:
     """Returns what `EXPECTED` lists, for a summary of this module."""
     sent, steps = summary.transfers, (step for part in summary.regions for step in part.steps)
+    groups: dict[int | None, object] = dict(enumerate(summary.groups))
     lines = [0, *(summary.frames[frame - 1].line for frame, _ in summary.origins)]
     return {
         "collectives": [(c.kind, c.shape, c.runs, summary.groups[c.groups]) for c in sent],
         "their lines": [lines[c.place[0]] for c in sent],
         "flops": [step.product.flops for step in steps if step.product],
         "bytes of results": [result.bytes for result in summary.results],
+        "replicas of arguments": [groups.get(x.replicas) for x in summary.arguments],
     }

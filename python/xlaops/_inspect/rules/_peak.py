@@ -77,7 +77,11 @@ def by_line(evidence: Evidence) -> list[Held]:
     return sorted(found, key=lambda held: -held.bytes)
 
 
-def how_to_shard(held: Held) -> str:
-    means = "jax.jit(..., out_shardings=...)" if held.is_result else "lax.with_sharding_constraint"
+def how_to_shard(evidence: Evidence, held: Held) -> str:
+    means = "lax.with_sharding_constraint"
+    if held.is_result:
+        means = "jax.jit(..., out_shardings=...)"
+    elif evidence.lines.is_in_shard_map(held.largest.place[0]):
+        means = "the shard_map's in_specs, and lax.psum_scatter in place of any lax.psum"
     axes = along(held.replicas.axes)
     return f"shard it along {axes} with {means}, to free {units.size(held.spare_bytes)}"

@@ -85,7 +85,7 @@ def _fix(evidence: Evidence, held: Held) -> str:
             f"keep them sharded and shard the product too, to free up to {size}"
         )
     if 2 * held.spare_bytes >= held.bytes:
-        return _peak.how_to_shard(held)
+        return _peak.how_to_shard(evidence, held)
     if held.is_result:
         return "return it in chunks over several calls, or shard it over more devices"
     layers = sum(array.steps for array in held.arrays if array.shape == largest.shape)

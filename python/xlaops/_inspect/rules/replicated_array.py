@@ -28,4 +28,4 @@ def find(evidence: Evidence) -> Iterator[Finding]:
                 f"{count} devices along {along(axes)} hold the same copy of {held.described}, "
                 f"which takes {units.size(held.bytes)} on each"
             )
-            yield Finding(RULE, "warning", problem, held.source, _peak.how_to_shard(held))
+            yield Finding(RULE, "warning", problem, held.source, _peak.how_to_shard(evidence, held))

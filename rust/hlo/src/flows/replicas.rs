@@ -11,7 +11,7 @@ use std::rc::Rc;
 use super::propagate;
 use crate::graph::{Code, ENTRY, Graph, Op, ValueId};
 use crate::positions::Positions;
-use crate::proto::{Module, Sharding};
+use crate::proto::{MeshGroups, Module, Sharding};
 use crate::{Groups, groups, kernels};
 
 /// An index into `Partitions::labels`.
@@ -37,9 +37,9 @@ pub fn of(module: &Module, graph: &Graph) -> Replicas {
     let facts = propagate(graph, |value, operands| {
         let (op, joined) = (graph.maker(value), partitions.join_all(operands));
         match op.code {
-            Code::Parameter if op.within == ENTRY => {
-                Some(partitions.of_sharding(op.raw.sharding.as_deref()))
-            }
+            Code::Parameter if op.within == ENTRY => Some(
+                partitions.of_sharding(module.argument_shardings.get(graph.values[value].index)),
+            ),
             Code::PartitionId => Some(Partitions::DISTINCT),
             Code::Kernel if kernels::communicates(module, op) => Some(Partitions::DISTINCT),
             code if code.is_collective() => Some(partitions.after_collective(graph, op, joined?)),
@@ -180,21 +180,33 @@ fn numbered<Key: Eq + Hash>(keys: impl IntoIterator<Item = Key>) -> Vec<usize> {
     keys.into_iter().map(number).collect()
 }
 
-/// Returns None for a sharding of another kind, such as one of partial sums.
+/// Numbers each device's shard. Returns None for a sharding that replicates nothing, or is of an
+/// unknown kind.
 fn shard_of_each_device(sharding: &Sharding, devices: usize) -> Option<Vec<usize>> {
-    if sharding.kind == REPLICATED && sharding.named.is_none() {
-        return Some(vec![0; devices]);
-    }
-    (sharding.kind == TILED && sharding.replicates_last_dimension).then_some(())?;
-    let copies = usize::try_from(*sharding.tiles.last()?).ok()?;
-    let order = if sharding.devices.is_empty() {
-        groups::transposed(&sharding.iota_sizes, &sharding.iota_order, devices)?
-    } else {
-        sharding.devices.clone()
-    };
     let mut shards = vec![0; devices];
-    for (position, &device) in order.iter().enumerate() {
-        *shards.get_mut(device as usize)? = position.checked_div(copies)?;
+    if let Some(named) = &sharding.named {
+        let sharded = named.dimensions.iter().flat_map(|dimension| &dimension.axes);
+        let axes: Vec<_> = sharded.chain(&named.unreduced).cloned().collect();
+        if !axes.is_empty() {
+            // Each of these groups has one device for each shard, in the same order.
+            for row in groups::along_axes(&MeshGroups { mesh: named.mesh.clone(), axes }, devices)?
+            {
+                for (shard, &device) in row.iter().enumerate() {
+                    *shards.get_mut(device as usize)? = shard;
+                }
+            }
+        }
+    } else if sharding.kind != REPLICATED {
+        (sharding.kind == TILED && sharding.replicates_last_dimension).then_some(())?;
+        let copies = usize::try_from(*sharding.tiles.last()?).ok()?;
+        let order = if sharding.devices.is_empty() {
+            groups::transposed(&sharding.iota_sizes, &sharding.iota_order, devices)?
+        } else {
+            sharding.devices.clone()
+        };
+        for (position, &device) in order.iter().enumerate() {
+            *shards.get_mut(device as usize)? = position.checked_div(copies)?;
+        }
     }
     Some(shards)
 }
