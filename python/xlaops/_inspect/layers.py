@@ -203,7 +203,8 @@ def _simplified(part: _Part, placed: Sequence[_Placed]) -> Iterator[_Node]:
         (inner,) = node.children
         names = dict.fromkeys([part.name, *inner.part.name.split("/")])
         yield _Node(_Part("scope", "/".join(names)), placed, inner.children)
-    elif part.kind == "call" and set(kinds) == {"scope"}:
+    elif part.kind == "call" and (set(kinds) == {"scope"} or part.name.endswith(">")):
+        # A lambda or a comprehension has no name to show.
         yield from node.children
     elif not (main := _main_call(node.children, node.seconds)):
         yield node

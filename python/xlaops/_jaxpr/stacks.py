@@ -15,17 +15,15 @@ def stack_of(equation: JaxprEqn, caller: Stack = ()) -> Stack:
     return locations.stack_of_traceback(equation.source_info.traceback) + caller
 
 
+def with_callers(program: ClosedJaxpr | Jaxpr) -> Iterator[tuple[JaxprEqn, Stack]]:
+    """Yields each equation at any depth, with the stack of the call that runs its jaxpr."""
+    outermost: Stack = ()
+    return walk.with_context(program, outermost, stack_of)
+
+
 def locator_for(program: ClosedJaxpr | Jaxpr) -> Locator:
     """Returns the locator that all commands use for the lines of this program."""
-
-    def all_stacks() -> Iterator[Stack]:
-        outermost: Stack = ()
-        return (
-            stack_of(equation, caller)
-            for equation, caller in walk.with_context(program, outermost, stack_of)
-        )
-
-    return Locator(all_stacks)
+    return Locator(lambda: (stack_of(*pair) for pair in with_callers(program)))
 
 
 def stacks_of_results(jaxpr: Jaxpr) -> list[Stack]:

@@ -58,8 +58,8 @@ def buffers(summary: Summary, lines: Lines, limit: int) -> tuple[Buffer, ...]:
             name = lines.of_buffer(argument.place[0]) or name
         found.append(Buffer(argument.bytes, argument.shape, name, "argument"))
     for k, result in summary.fresh_results.items():
-        source = lines.of_result(k) or f"result[{k}]"
-        found.append(Buffer(result.bytes, result.shape, source, "result"))
+        name = lines.of_result(k) or f"result[{k}]"
+        found.append(Buffer(result.bytes, result.shape, name, "result"))
     for array in summary.temporaries:
         found.append(Buffer(array.bytes, array.shape, lines.of_buffer(array.place[0]), "temporary"))
     for gather in prefetch.of(summary, limit).gathers:

@@ -31,7 +31,7 @@ _COLLECTIVE = re.compile(r"all_gather\w*|(ragged_)?all_to_all|p(permute|broadcas
 class Replicas(NamedTuple):
     """The devices that hold the same array, or compute the same product."""
 
-    count: int
+    copies: int
     axes: tuple[str, ...]
 
 

@@ -60,7 +60,7 @@ def by_line(evidence: Evidence) -> list[Held]:
         ), is_result
 
     def spare(array: Array) -> int:
-        return array.bytes - array.bytes // evidence.replicas(array.replicas).count
+        return array.bytes - array.bytes // evidence.replicas(array.replicas).copies
 
     found = [
         Held(

@@ -45,7 +45,7 @@ def _first_uses(program: ClosedJaxpr) -> dict[int, tuple[Any, Stack]]:
     """Returns the type of each captured array and the stack of its first use, by its identity."""
     arrays: dict[Var, Any] = dict(zip(program.jaxpr.constvars, program.consts, strict=True))
     uses: dict[int, tuple[Any, Stack]] = {}
-    for equation, caller in walk.with_context(program, (), stacks.stack_of):
+    for equation, caller in stacks.with_callers(program):
         for jaxpr, constants in map(jaxprs.opened, jaxprs.bodies(equation.params)):
             arrays.update(zip(jaxpr.constvars, constants, strict=False))
         for position, operand in enumerate(equation.invars):

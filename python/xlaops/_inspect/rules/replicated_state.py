@@ -24,12 +24,12 @@ class _Held(NamedTuple):
 
     @property
     def spare_bytes(self) -> int:
-        return self.argument.bytes - self.argument.bytes // self.replicas.count
+        return self.argument.bytes - self.argument.bytes // self.replicas.copies
 
     @property
     def size(self) -> float:
         """In proportion to the whole array's, so a weight and its optimizer's state agree."""
-        return self.argument.elements / self.replicas.count
+        return self.argument.elements / self.replicas.copies
 
 
 def find(evidence: Evidence) -> Iterator[Finding]:
@@ -51,6 +51,6 @@ def find(evidence: Evidence) -> Iterator[Finding]:
 def _without_choices(arguments: list[_Held]) -> list[_Held]:
     """Keeps what is updated, but no weight whose optimizer state is sharded further."""
     state = [held for held in arguments if held.argument.updated_by is not None]
-    most_first = sorted(state, key=lambda held: -held.replicas.count)
-    fewest = {held.size: held.replicas.count for held in most_first}
-    return [h for h in state if not h.argument.is_multiplied or h.replicas.count == fewest[h.size]]
+    most_first = sorted(state, key=lambda held: -held.replicas.copies)
+    fewest = {held.size: held.replicas.copies for held in most_first}
+    return [h for h in state if not h.argument.is_multiplied or h.replicas.copies == fewest[h.size]]

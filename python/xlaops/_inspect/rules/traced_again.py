@@ -17,7 +17,7 @@ from xlaops._diagnostics import locations, source_text
 from xlaops._diagnostics.findings import Finding
 from xlaops._diagnostics.locations import Stack
 from xlaops._inspect.rules._evidence import Evidence
-from xlaops._jaxpr import jaxprs, stacks, walk
+from xlaops._jaxpr import jaxprs, stacks
 
 RULE = "traced_again"
 
@@ -30,7 +30,7 @@ def find(evidence: Evidence) -> Iterator[Finding]:
     if not evidence.step:
         return
     alike: defaultdict[tuple[Any, ...], dict[int, tuple[ClosedJaxpr, Stack]]] = defaultdict(dict)
-    for equation, caller in walk.with_context(evidence.step.jaxpr, (), stacks.stack_of):
+    for equation, caller in stacks.with_callers(evidence.step.jaxpr):
         if equation.primitive is primitives.jit_p:
             traced = equation.params["jaxpr"]
             jaxpr, constants = jaxprs.opened(traced)
