@@ -36,7 +36,7 @@ def _operands(traced: Any) -> list[Any]:
     variables = next((f.f_locals for f in frames if f.f_code.co_name == "jit_lower"), {})
     given = jax.tree.leaves((traced._consts, variables.get("args"), variables.get("kwargs")))
     # Static arguments are no operands, and a scalar has no shards.
-    arrays = [x for x in given if hasattr(x, "dtype") and getattr(x, "ndim", 0)]
+    arrays = [x for x in given if hasattr(x, "dtype") and hasattr(x, "shape") and x.shape]
     operands = []
     for kind in traced._meta_tys_flat:
         aval, sharding = kind.aval, kind.sharding
