@@ -155,7 +155,7 @@ def test_another_estimator_may_keep_more_of_the_same_arrays(at):
         return bool(worse(holding(), holding(*buffers), estimator="another"))
 
     assert not is_worse(buffer(at[1], 100), buffer(at[0], 64, "prefetched"))
-    assert is_worse(buffer(at[1], 99)) and is_worse(buffer(at[1], 100, "result"))
+    assert is_worse(buffer(at[2], 100)) and is_worse(buffer(at[1], 100, "result"))
 
 
 def test_unrolling_a_loop_is_no_change(at):
@@ -266,6 +266,11 @@ def test_format_1_still_opens():
         ("", "", set()),
         ("tokens=131072", "tokens=262144", {"more_traffic", "more_memory"}),
         ("jax.checkpoint(layer)", "layer", {"more_memory"}),
+        (
+            "point(layer)",
+            "point(layer, policy=jax.checkpoint_policies.dots_saveable)",
+            {"more_memory"},
+        ),
         ("jax.jit(step)", "jax.jit(step, donate_argnums=0)", set()),
     ],
 )

@@ -1,4 +1,4 @@
-"""The files that `xlaops inspect` reads and writes."""
+"""Reads and writes the files of `xlaops inspect` and `xlaops plan`."""
 
 import os
 import secrets
@@ -36,7 +36,7 @@ def baseline(path: Path, topology: Topology, sizes: dict[str, int] | None) -> sa
 
 
 def target(path: Path) -> Path:
-    """Where `write` should put a file, with links followed, if it can."""
+    """Follows links to where `write` should put a file, and refuses a place that won't do."""
     whole = Path(os.path.realpath(path))
     if not os.path.isdir(whole.parent):
         raise UsageError(f"cannot write {str(path)!r}: its folder does not exist")
@@ -48,7 +48,7 @@ def target(path: Path) -> Path:
 
 
 def write(path: Path, text: str) -> None:
-    """Whole or not at all: if it fails, the old file is as it was."""
+    """Writes the whole file or nothing: if it fails, the old file is as it was."""
     draft = path.with_name(f".xlaops-{secrets.token_hex(8)}")
     try:
         with draft.open("x", encoding="utf-8", errors="backslashreplace", newline="\n") as file:

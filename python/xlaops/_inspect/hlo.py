@@ -26,6 +26,7 @@ MESH = re.compile(
 
 
 def collectives(hlo: str, num_replicas: int) -> Iterator[Collective]:
+    """Yields each collective's kind, groups and result. `tpu.compile` has only this text."""
     for instruction in INSTRUCTION.finditer(hlo):
         result, kind, is_start, rest = instruction.groups()
         if is_start and kind != "all-reduce" and (parts := STARTED.match(LAYOUT.sub("", result))):
@@ -48,6 +49,7 @@ def _iota(sizes: str, order: str | None) -> "np.ndarray[tuple[int, ...], np.dtyp
 
 
 def _groups(attributes: str, num_replicas: int) -> tuple[tuple[int, ...], ...]:
+    """XLA writes groups as a reshaped iota, as axes of a mesh, or as lists. None means all."""
     if found := IOTA.search(attributes):
         rows = _iota(found[2], found[3]).reshape(int(found[1]), -1).tolist()
     elif found := MESH.search(attributes):

@@ -89,7 +89,7 @@ class Topology:
 
     @property
     def devices(self) -> tuple[FakeDevice, ...]:
-        """In the order of their ids. They are the same objects each time, so meshes are equal."""
+        """The devices by id. They are the same objects each time, so meshes are equal."""
         return _devices(self)
 
 

@@ -15,12 +15,12 @@ _config: Any = jax.config
 
 
 class Request(NamedTuple):
-    """All that the partitioner needs."""
+    """A module, with all else that the partitioner needs to know of it."""
 
     bytecode: bytes
     devices: int
     uses_shardy: bool
-    #: For each, whether the compiler chooses its sharding.
+    #: For each argument and each result, whether the compiler chooses its sharding.
     open_arguments: list[bool]
     open_results: list[bool]
     #: False if all its loops are known to be scans.

@@ -106,12 +106,19 @@ def _comparable_memory(report: Report, before: Saved, traffic: Traffic) -> int:
     buffers, prefetched = _comparable_buffers(report, before), before.memory.prefetched or 0
     fixed = sum(buffer.bytes for buffer in buffers if buffer.kind != "temporary")
     temporaries = [buffer for buffer in buffers if buffer.kind == "temporary"]
-    known = {row.shape for row in before.buffers} | {row.shape for row in before.collectives}
-    unknown = sum(buffer.bytes for buffer in temporaries if buffer.shape not in known)
+    rows = {(row.shape, row.code) for row in before.buffers}
+    # An estimator may add a second buffer for a collective's result, or for state that is updated.
+    shapes = {row.shape for row in before.collectives}
+    shapes |= {buffer.shape for buffer in buffers if buffer.kind == "argument"}
+    unknown = sum(
+        row.bytes * row.copies
+        for row in saved.buffer_rows(temporaries)
+        if (row.shape, row.code) not in rows and row.shape not in shapes
+    )
     counted = sum(buffer.bytes for buffer in temporaries)
     if traffic.is_same and before.product_flops in (None, report.product_flops):
-        # The program does the same work. So if more arrays of the same shapes are alive at once, it
-        # is the estimator that has changed.
+        # The program does the same work. So if more of the known arrays are alive at once, it is
+        # the estimator that has changed.
         counted = min(counted, before.memory.temporaries - prefetched + unknown)
     return fixed + counted + prefetched
 
