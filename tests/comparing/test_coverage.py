@@ -17,7 +17,7 @@ X = np.random.default_rng(0).normal(size=(64, 8)).astype("float32")
 
 def lengths(x, lengths, *, is_right):
     positions = jnp.arange(len(x)) + lax.axis_index("i") * (len(x) if is_right else len(x) + 1)
-    return lax.psum(jnp.where(positions[:, None] < lengths, x, 0).sum(0), "i")
+    return lax.psum(jnp.exp(x - 1e9 * (positions[:, None] >= lengths)).sum(0), "i")
 
 
 def padding(x, labels, *, is_right):
@@ -56,7 +56,13 @@ def clip(x, _, *, is_right):
 
 #: The program, its `out_specs`, the spec of its integers, and values of them that miss the fault.
 HIDDEN = [
-    (lengths, P(), P(), np.arange(8, dtype="int32") + 1, "on 3 of 4 shards, this condition"),
+    (
+        lengths,
+        P(),
+        P(),
+        np.arange(8, dtype="int32") + 1,
+        "on 3 of 4 shards, this comparison was never false",
+    ),
     (padding, P(), P("i"), np.ones((64, 8), "int32"), "this comparison was never false"),
     (rare_step, P("i"), P(), np.int32(3), "the branch for true never ran"),
     (warm_up, P("i"), P(), np.int32(3), "this condition was never false"),

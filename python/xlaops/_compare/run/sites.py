@@ -24,7 +24,7 @@ from jax.extend.core import primitives as p
 
 from xlaops._diagnostics.locations import Stack, is_users
 from xlaops._jaxpr import jaxprs, stacks, views
-from xlaops._jaxpr.primitives import COMPARISONS, MOVES, Family
+from xlaops._jaxpr.primitives import COMPARISONS, ELEMENTWISE, MOVES, Family
 
 #: The position of an equation in its jaxpr, after those of the equations and bodies around it.
 Path = tuple[int, ...]
@@ -90,6 +90,8 @@ class _Value:
     #: It is the sum of these integer arguments times their slopes, plus something else.
     slopes: dict[int, float] = field(default_factory=dict)
     period: int | None = None
+    #: Whether the rest is an array that no input changes, such as a shard's positions.
+    has_positions: bool = False
     #: The comparisons that it is made of if it is a predicate, and else None.
     tests: tuple[Site, ...] | None = None
     #: Whether a predicate has an answer for each element, and not one for all.
@@ -257,17 +259,29 @@ class _Finder:
         primitive, result = equation.primitive, _Value(is_input_dependent=True)
         result.slopes = _slopes(equation, operands)
         result.period = next((operand.period for operand in operands if operand.period), None)
+        result.has_positions = (
+            any(
+                value.has_positions
+                or (
+                    not value.is_input_dependent
+                    and value.constant is None
+                    and getattr(atom.aval, "size", 1) > 1
+                )
+                for value, atom in zip(operands, equation.invars, strict=True)
+            )
+            and primitive in ELEMENTWISE
+        )
         predicates = [operand for operand in operands if operand.tests is not None]
         if primitive is p.rem_p and operands[1].constant:
             result.period = int(operands[1].constant)
         elif primitive in COMPARISONS and not _is_guard(equation, operands):
-            if site := self._comparison(equation, operands, scope):
+            if site := self._comparison(equation, operands, scope, result.has_positions):
                 result.tests, result.is_elementwise = (site,), equation.outvars[0].aval.size > 1
         elif primitive in _CLIPS:
             self._clip(equation, operands, scope)
         elif primitive is p.select_n_p and operands[0] in predicates:
             self._select(equation, operands, scope)
-        elif primitive is p.mul_p and len(predicates) == 1:
+        elif primitive in (p.mul_p, p.dot_general_p) and len(predicates) == 1:
             complaint = "this mask was never true, so what it multiplies was not compared"
             way = Way(operator.ne, complaint, predicates[0].is_elementwise)
             site = self._on_predicate(Kind.MASK, equation, scope, [way], predicates[0])
@@ -279,14 +293,22 @@ class _Finder:
             result.is_elementwise = is_array and any(x.is_elementwise for x in predicates)
         return result
 
-    def _comparison(self, equation: JaxprEqn, operands: list[_Value], scope: _Scope) -> Site | None:
+    def _comparison(
+        self, equation: JaxprEqn, operands: list[_Value], scope: _Scope, has_positions: bool
+    ) -> Site | None:
         frames = _entered(scope, equation).frames
         if not any(_is_operator(*at) or _calls(*at) & _COMPARING_FUNCTIONS for at in frames):
             return None
         name, is_array = equation.primitive.name, equation.outvars[0].aval.size > 1
+        # A length that ends in one shard says nothing about the positions of the others.
+        is_length = has_positions and bool(_combined((operands[0], 1), (operands[1], -1)))
         # A scalar goes one way in a run, so it is judged by what it selects.
         ways = [
-            Way(getattr(operator, op), f"this comparison was never {answer}" if is_array else None)
+            Way(
+                getattr(operator, op),
+                f"this comparison was never {answer}" if is_array else None,
+                is_length,
+            )
             for op, answer in ((name, "true"), (_NEGATIONS[name], "false"))
         ]
         return self._on_difference(Kind.COMPARISON, equation, scope, ways, *operands)

@@ -49,7 +49,7 @@ class Steering:
         return None
 
     def _flips(self, gap: Gap, records: Mapping[Site, Array]) -> Iterator[tuple[Site, int, Array]]:
-        """Yields each test behind the gap with a way that it did not go, and its merged record."""
+        """Yields the tests behind the gap, each with a way to send it and with its record."""
         for test in gap.site, *gap.site.tests:
             if (rows := records.get(test)) is None:
                 continue
@@ -57,7 +57,7 @@ class Steering:
             record = rows[gap.shards[-1]] if is_one_shard else rows.max(0)
             ways = [gap.way] if test is gap.site else range(len(test.ways))
             if np.isfinite(record[-2:]).all():
-                yield from ((test, way, record) for way in ways if record[way] <= 0)
+                yield from ((test, way, record) for way in ways if is_one_shard or record[way] <= 0)
 
     def _moved(
         self, old: Array, position: int, test: Site, way: int, record: Array, gap: Gap
