@@ -42,7 +42,10 @@ _LISTENERS: dict[object, list[tuple[str, str, Location]]] = {}
 
 @contextmanager
 def refusals_heard() -> Iterator[list[tuple[str, str, Location]]]:
-    """XLA passes on only the text of a callback's error. This keeps its parts."""
+    """Within the block a bad exchange is listed and sends nothing, where it would raise.
+
+    JAX keeps the error of a program that failed, and raises it again as Python exits.
+    """
     _LISTENERS[key := object()] = []
     try:
         yield _LISTENERS[key]
@@ -174,8 +177,10 @@ def _judge(
             fact = str(error).split("\n")[0].removeprefix(f"{error.op}: ")
             problem = f"along {members}{where}: {fact}"
             message = f"{exchange.where}: {problem} [{error.constraint}]"
-            for heard in list(_LISTENERS.values()):
-                heard.append((error.constraint, f"{OP} {problem}", exchange.source))
+            if listeners := list(_LISTENERS.values()):
+                for heard in listeners:
+                    heard.append((error.constraint, f"{OP} {problem}", exchange.source))
+                return False
             if me == ids[0]:
                 TALLY.count(f"{OP}: {message}")
             raise refusal(OP, error.constraint, message) from None

@@ -89,12 +89,8 @@ class Executable:
 
     def _run_once(self, compiled: jax.stages.Compiled, inputs: Sequence[Array]) -> Outcome:
         with self.program.entered(), exchange.refusals_heard() as refusals:
-            try:
-                # Runs that nobody awaits can take the threads that a collective waits for.
-                results, raw = jax.block_until_ready(compiled(np.int64(self.loop_limit), *inputs))
-            except (jax.errors.JaxRuntimeError, ValueError):
-                if not refusals:
-                    raise
-                rule, problem, source = refusals[0]
-                raise RunFault(Finding(rule, "error", problem, source)) from None
+            # Runs that nobody awaits can take the threads that a collective waits for.
+            results, raw = jax.block_until_ready(compiled(np.int64(self.loop_limit), *inputs))
+        for rule, problem, source in refusals:
+            raise RunFault(Finding(rule, "error", problem, source))
         return Outcome(results, {site: np.asarray(raw[path]) for path, site in self._sites.items()})

@@ -159,7 +159,8 @@ class _Widener:
         return aval.update(dtype=wide(aval.dtype))
 
     def _constant(self, value: Any, aval: Any) -> Any:
-        if not _is_narrow(aval):
+        # The body of an `emit_pipeline` keeps the tracers of the refs that it closed over.
+        if not _is_narrow(aval) or isinstance(value, jax.core.Tracer):
             return value
         self.constants.append(narrow := np.asarray(value).astype(aval.dtype))
         parts = _real_parts(narrow)
