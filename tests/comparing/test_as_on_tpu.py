@@ -77,7 +77,9 @@ def test_a_kernel_under_a_checkpoint_and_check_vma():
 def test_a_kernel_that_emits_its_own_pipeline():
     def kernel(x, out):
         rows = pl.BlockSpec((8, 128), lambda i: (i, 0))
-        pltpu.emit_pipeline(_double, grid=(x.shape[0] // 8,), in_specs=[rows], out_specs=rows)(x, out)
+        pltpu.emit_pipeline(_double, grid=(x.shape[0] // 8,), in_specs=[rows], out_specs=rows)(
+            x, out
+        )
 
     anywhere = pl.BlockSpec(memory_space=pl.ANY)
     assert not _on_two(lambda x: _call(kernel, x, in_specs=[anywhere], out_specs=anywhere))

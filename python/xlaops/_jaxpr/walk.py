@@ -76,7 +76,7 @@ def rewritten(value: Value, edit: Callable[[JaxprEqn], JaxprEqn]) -> Value:
             return old
         return old.replace(eqns=edited, effects=_with_gained_effects(old, old.eqns, edited))
 
-    def with_rewritten_parameters(equation: JaxprEqn) -> JaxprEqn:
+    def with_rewritten_parameters(equation: JaxprEqn) -> Any:
         parameters = {name: rewrite(old) for name, old in equation.params.items()}
         is_same = _are_same(parameters.values(), equation.params.values())
         if is_same:

@@ -40,7 +40,7 @@ class Inputs:
         self.names, self._seed = [name for name, _ in sharded.step.inputs], seed
         self._avals = reference.program.traced.in_avals
         self._given = _concrete_arguments(sharded), _concrete_arguments(reference)
-        _require_equal_counts(*map(len, self._given), other)
+        _require_equal_counts(len(self._given[0]), len(self._given[1]), other)
         #: The arguments to which the two builds give other values. Both runs take the mesh's.
         self.overruled: list[str] = []
         self._laid_out = self._layouts(reference)

@@ -146,7 +146,7 @@ def _sizes(array: Array) -> Array:
 
 def _typical_size(array: Array, quantile: float) -> float:
     """Counts each size once, so that a mask's -1e9 does not hide its neighbours."""
-    places = np.random.default_rng(0).integers(array.size, size=_SAMPLE) if array.size else []
+    places = np.random.default_rng(0).integers(array.size, size=_SAMPLE if array.size else 0)
     sizes = np.unique(_sizes(array.reshape(-1)[places]))
     sizes = sizes[sizes > 0]
     return float(sizes[int(quantile * (len(sizes) - 1))]) if len(sizes) else 0.0

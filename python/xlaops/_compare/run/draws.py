@@ -51,8 +51,9 @@ def _draws_inside(program: Program, kind: type) -> Iterator[Stack]:
             equation, caller
         )
 
+    outermost: tuple[bool, Stack] = False, ()
     if any(equation.primitive in DRAWS for equation in program.equations):
-        for equation, (is_inside, caller) in walk.with_context(program.traced, (False, ()), enter):
+        for equation, (is_inside, caller) in walk.with_context(program.traced, outermost, enter):
             if is_inside and equation.primitive in DRAWS:
                 yield stacks.stack_of(equation, caller)
 
@@ -71,13 +72,13 @@ def first_to_hold(program: Program) -> Location | None:
 def held(program: Program, *, everywhere: bool) -> Program:
     """Returns the program with constants for its draws: all of them, or those in a `shard_map`."""
 
-    def hold(equation: JaxprEqn) -> JaxprEqn:
+    def hold(equation: JaxprEqn) -> Any:
         if equation.primitive not in DRAWS:
             return equation
         parameters = equation.params | {"draw": equation.primitive}
         return equation.replace(primitive=_held_p, params=parameters)
 
-    def hold_inside(equation: JaxprEqn) -> JaxprEqn:
+    def hold_inside(equation: JaxprEqn) -> Any:
         if not isinstance(view := views.view(equation), views.ShardMap):
             return equation
         return equation.replace(params=equation.params | {"jaxpr": walk.rewritten(view.body, hold)})

@@ -71,7 +71,7 @@ def interpreted(closed: ClosedJaxpr) -> ClosedJaxpr:
         lambda: [io_callback(lambda: None, None, ordered=ordered) for ordered in (True, False)]
     )().effects
 
-    def edit(equation: JaxprEqn) -> JaxprEqn:
+    def edit(equation: JaxprEqn) -> Any:
         if equation.primitive not in KERNELS or equation.params["interpret"] is True:
             return equation
         if equation in skippable:

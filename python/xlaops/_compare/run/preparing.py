@@ -1,5 +1,7 @@
 """Turns a traced step into a function from arrays to arrays, which takes the TPU's branches."""
 
+from collections.abc import Iterator
+from types import CodeType
 from typing import Any
 
 import jax
@@ -27,7 +29,7 @@ def prepared(step: TracedStep) -> tuple[ClosedJaxpr, list[str]]:
     return closed, [*step.result_names, *refs]
 
 
-def _for_tpu(equation: JaxprEqn) -> JaxprEqn:
+def _for_tpu(equation: JaxprEqn) -> Any:
     if hijax.is_high(equation) and (body := hijax.expanded(equation)):
         call = {"call_jaxpr": walk.rewritten(body, _for_tpu)}
         return equation.replace(primitive=primitives.closed_call_p, params=call)
@@ -47,7 +49,7 @@ def _for_tpu(equation: JaxprEqn) -> JaxprEqn:
 def _is_users_choice(equation: JaxprEqn) -> bool:
     """Tells a `lax.platform_dependent` of the user's from JAX's or ours, which only lower an op."""
     traceback = equation.source_info.traceback
-    frames = iter(traceback.raw_frames()[0] if traceback else ())
+    frames: Iterator[CodeType] = iter(traceback.raw_frames()[0] if traceback else ())
     for code in frames:
         if code.co_name == "platform_dependent" and is_in_jax(code.co_filename):
             caller = next((x for x in frames if "traceback_util" not in x.co_filename), None)

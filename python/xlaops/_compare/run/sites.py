@@ -12,7 +12,7 @@ import functools
 import itertools
 import linecache
 import operator
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from types import CodeType
 from typing import Any, NamedTuple
@@ -163,7 +163,9 @@ class _Finder:
             if not isinstance(atom, Literal):
                 return known.get(atom) or _Value()
             is_real = (
-                not np.ndim(atom.val) and np.isrealobj(atom.val) and atom.aval.dtype.itemsize > 0
+                not np.ndim(atom.val)
+                and np.isrealobj(atom.val)
+                and jaxprs.type_of(atom).dtype.itemsize > 0
             )
             return _Value(constant=float(atom.val) if is_real else None)
 
@@ -276,7 +278,10 @@ class _Finder:
             result.period = int(operands[1].constant)
         elif primitive in COMPARISONS and not _is_guard(equation, operands):
             if site := self._comparison(equation, operands, scope, result.has_positions):
-                result.tests, result.is_elementwise = (site,), equation.outvars[0].aval.size > 1
+                result.tests, result.is_elementwise = (
+                    (site,),
+                    jaxprs.type_of(equation.outvars[0]).size > 1,
+                )
         elif primitive in _CLIPS:
             self._clip(equation, operands, scope)
         elif primitive is p.select_n_p and operands[0] in predicates:
@@ -289,7 +294,7 @@ class _Finder:
         elif predicates and (primitive in _LOGICAL or primitive in MOVES):
             tests = (test for predicate in predicates for test in predicate.tests or ())
             result.tests = tuple(dict.fromkeys(tests))
-            is_array = equation.outvars[0].aval.size > 1
+            is_array = jaxprs.type_of(equation.outvars[0]).size > 1
             result.is_elementwise = is_array and any(x.is_elementwise for x in predicates)
         return result
 
@@ -299,7 +304,7 @@ class _Finder:
         frames = _entered(scope, equation).frames
         if not any(_is_operator(*at) or _calls(*at) & _COMPARING_FUNCTIONS for at in frames):
             return None
-        name, is_array = equation.primitive.name, equation.outvars[0].aval.size > 1
+        name, is_array = equation.primitive.name, jaxprs.type_of(equation.outvars[0]).size > 1
         # A length that ends in one shard says nothing about the positions of the others.
         is_length = has_positions and bool(_combined((operands[0], 1), (operands[1], -1)))
         # A scalar goes one way in a run, so it is judged by what it selects.
@@ -317,8 +322,8 @@ class _Finder:
         if not any(_calls(*at) & _CLIPPING_FUNCTIONS for at in _entered(scope, equation).frames):
             return
         is_max, pair = equation.primitive is p.max_p, operands[-2:]
-        is_array, ways = equation.outvars[0].aval.size > 1, []
-        for is_first, value, other in (True, *pair), (False, *pair[::-1]):
+        is_array, ways = jaxprs.type_of(equation.outvars[0]).size > 1, []
+        for is_first, value, other in (True, pair[0], pair[1]), (False, pair[1], pair[0]):
             order = "g" if is_max == is_first else "l"
             if value.is_input_dependent:
                 complaint = "one side of this clip was never chosen, so it was not compared"
@@ -376,7 +381,9 @@ class _Finder:
 def _entered(scope: _Scope, equation: JaxprEqn) -> _Scope:
     """Adds the user's frames of the equation to those of the calls around it."""
     traceback = equation.source_info.traceback
-    frames = zip(*traceback.raw_frames(), strict=True) if traceback else ()
+    frames: Iterable[tuple[CodeType, int]] = (
+        zip(*traceback.raw_frames(), strict=True) if traceback else ()
+    )
     own = tuple((code, at) for code, at in frames if is_users(code.co_filename))
     return scope._replace(stack=stacks.stack_of(equation, scope.stack), frames=own + scope.frames)
 
@@ -414,7 +421,7 @@ def _is_guard(equation: JaxprEqn, operands: list[_Value]) -> bool:
     bound = next((abs(x.constant) for x in operands if x.constant is not None), None)
     if bound is None:
         return False
-    if jnp.issubdtype(equation.invars[0].aval.dtype, jnp.inexact) and bound <= _TINY:
+    if jnp.issubdtype(jaxprs.type_of(equation.invars[0]).dtype, jnp.inexact) and bound <= _TINY:
         return not any(operand.is_argument for operand in operands)
     return not bound < 1e9
 

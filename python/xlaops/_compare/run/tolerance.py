@@ -17,6 +17,7 @@ from xlaops._compare.run import widening
 from xlaops._compare.run.differences import Difference, distance
 from xlaops._compare.run.execution import Executable
 from xlaops._compare.run.programs import Array, Program
+from xlaops._jaxpr import jaxprs
 from xlaops._jaxpr.primitives import COMPARISONS, Family
 
 #: 256 times float64's rounding, so a tie that rounding breaks is broken by this too.
@@ -125,8 +126,8 @@ def _perturbed(executable: Executable, other: Program) -> Executable:
 
 def _can_jump(program: Program) -> bool:
     return any(
-        equation.invars[0].aval.dtype == np.float64
-        and (equation.primitive in _JUMPS or equation.outvars[0].aval.dtype.kind in "iu")
+        jaxprs.type_of(equation.invars[0]).dtype == np.float64
+        and (equation.primitive in _JUMPS or jaxprs.type_of(equation.outvars[0]).dtype.kind in "iu")
         for equation in program.equations
         if equation.primitive in _JUMPS or equation.primitive is p.convert_element_type_p
     )
