@@ -31,7 +31,7 @@ class PartitionProbe:
             if isinstance(sharding, NamedSharding)
             and any(jaxprs.partitions(sharding.spec))
             and not sharding.mesh.manual_axes
-            and PartitionSpec.UNCONSTRAINED not in sharding.spec
+            and (PartitionSpec.UNCONSTRAINED,) not in jaxprs.partitions(sharding.spec)
         )
         self._xla, self._tolerance = xla, tolerance
         self._tried: set[tuple[JaxprEqn, int]] = set()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import numpy as np
 from jax.extend.core import Literal
 from jax.extend.core import primitives as p
 from jax.lax import GatherScatterMode
@@ -65,7 +66,7 @@ def _drops(node: Node, count: Node, side: Side) -> bool:
     """Tells whether the op is a limit, and the count passes it."""
     result, largest, equation = side(node), side(count).largest or 0, node.equation
     if equation and node.primitive in _BOUNDS:
-        if not any(atom.val > 0 for atom in equation.invars if isinstance(atom, Literal)):
+        if not any(np.all(x.val > 0) for x in equation.invars if isinstance(x, Literal)):
             return False
         if node.primitive in _CLIPS:
             return (result.largest or 0) < largest

@@ -13,9 +13,11 @@ def diagnose(result: Node, setting: Setting) -> Diagnosis | None:
     sizes = setting.sizes
     subsets = [s for n in range(len(sizes)) for s in itertools.combinations(sizes, n + 1)]
     unmatched = ancestors([result], blame.unmatched_operands)
-    for node in filter(_divides_a_whole, unmatched):
-        assert node.counterpart
-        later = {a for x in unmatched[unmatched.index(node) :][:8] for a in x.varying}
+    for k, node in enumerate(unmatched):
+        if not node.counterpart or not _divides_a_whole(node, node.counterpart.shape):
+            continue
+        # Of several axes of one size, prefer those along which the next values vary.
+        later = {axis for user in unmatched[k : k + 8] for axis in user.varying}
         for local, whole in zip(node.shape, node.counterpart.shape, strict=True):
             for axes in sorted(subsets, key=lambda axes: not later.issuperset(axes)):
                 count = math.prod(sizes[axis] for axis in axes)
@@ -31,9 +33,7 @@ def diagnose(result: Node, setting: Setting) -> Diagnosis | None:
     return None
 
 
-def _divides_a_whole(node: Node) -> bool:
-    """Tells whether it is computed from replicated data alone. A shard's slices may be any size."""
-    is_comparable = node.counterpart and len(node.counterpart.shape) == len(node.shape)
-    return bool(is_comparable) and not any(
-        operand.varying and operand.shape for operand in node.operands
-    )
+def _divides_a_whole(node: Node, whole: tuple[int, ...]) -> bool:
+    """Tells whether it is a part of replicated data. A slice of a shard may have any size."""
+    is_part = len(node.shape) == len(whole) and node.shape != whole
+    return is_part and not any(operand.varying and operand.shape for operand in node.operands)
