@@ -259,6 +259,8 @@ def test_a_script_gets_each_setting_in_its_command_line(monkeypatch, capsys):
     assert {(r["reason"], r["source"]) for r in printed["rejected"]} == {
         ("no (ValueError)", "train.py:4")
     }
+    status, out, _ = run("--tp=2", "{tp}", "{batch}")
+    assert status == 1 and "no setting builds, of 4 tried. That was fsdp=4,tp=1 batch=2" in out
     status, _, err = run("--tp={tp}", "4")
     assert status == 2 and "has no {batch}" in err
 

@@ -16,7 +16,7 @@ from xlaops._inspect.plan import launches, settings
 from xlaops._inspect.plan.settings import Setting
 from xlaops._inspect.report import totals
 from xlaops._native import InvalidArgumentError
-from xlaops._program.errors import UsageError, unreadable
+from xlaops._program.errors import ProgramError, ScriptError, UsageError, unreadable
 from xlaops._program.scripts import launching
 from xlaops._program.topologies import Topology
 
@@ -81,7 +81,12 @@ def _planned(
     search = functools.partial(planning.plan, jobs=options.jobs, skips=not options.all)
     if command:
         attempts = launches.ScriptAttempts(command, topology, options.call, options.traceback)
-        return search(attempts, candidates)
+        try:
+            return search(attempts, candidates)
+        except ScriptError as error:
+            # The note lists how the other settings failed.
+            text = "\n  ".join([str(error), *getattr(error, "__notes__", ())])
+            raise ProgramError(text, error.source, None) from None
     with running.users_code(options, verb="planned"):
         # Each worker runs the file itself, so nothing in it need be picklable.
         load = functools.partial(_load, options.function, topology)
