@@ -70,7 +70,7 @@ def test_a_jax_whose_passes_have_changed_gets_an_error(changed, children, old, n
 
 def test_a_refusal_or_an_abort_costs_one_program(children):
     with partitioner.Partitioner() as child:
-        child.submit(known_module.REQUEST._replace(bytecode=b"no module", has_while_loop=False))
+        child.submit(known_module.REQUEST._replace(bytecode=b"no module", needs_walk=False))
         with pytest.raises(partitioner.PartitionError, match="XLA cannot partition"):
             child.result(4)
         children[0].send_signal(signal.SIGABRT)

@@ -30,6 +30,7 @@ def product(inspect, dtype="bfloat16", mesh=LINE, depth=8192, **options):
     [
         ("float32", {"precision": "highest"}, 6),
         ("float32", {"precision": lax.DotAlgorithmPreset.BF16_BF16_F32_X3}, 3),
+        ("float32", {"precision": lax.DotAlgorithmPreset.BF16_BF16_F32_X9}, 9),
         ("complex64", {}, 4),
         ("int8", {}, 0.5),
     ],

@@ -42,7 +42,7 @@ impl Array {
         round_up(self.elements() * Amount::from(self.bits), 8) / 8
     }
 
-    /// With each row padded, as a ragged exchange sends it.
+    /// Its bytes with each row padded, as a ragged exchange sends it.
     pub fn bytes_in_whole_lanes(&self) -> Amount {
         let rows = Amount::from(self.sizes.first().copied().unwrap_or(1));
         rows * round_up(self.elements() / rows.max(1), LANES) * Amount::from(self.bits) / 8

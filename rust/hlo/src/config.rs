@@ -1,4 +1,4 @@
-//! What an instruction's backend configuration, which is JSON, says of it.
+//! Reads an instruction's backend configuration, which is JSON.
 
 use serde_json::Value;
 

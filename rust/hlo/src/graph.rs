@@ -104,7 +104,7 @@ pub struct Value {
     pub uses: Vec<Use>,
 }
 
-/// Reading has checked that it has the inputs, results and regions that its code calls for.
+/// An instruction. The reader has checked that it has the inputs, results and regions it needs.
 pub struct Op<'a> {
     pub raw: &'a proto::Instruction,
     pub code: Code,
@@ -138,7 +138,7 @@ pub struct Region {
     /// What the owner passes for each parameter.
     pub arguments: Vec<ValueId>,
     pub parameters: Vec<ValueId>,
-    /// Each after those that it reads.
+    /// Each op comes after those whose results it reads.
     pub ops: Vec<OpId>,
     pub roots: Vec<ValueId>,
 }
@@ -200,8 +200,8 @@ impl<'a> Graph<'a> {
         outer.saturating_mul(trips.unwrap_or(1))
     }
 
-    /// The values that are this one under another name: beyond a barrier, inside a loop or a
-    /// branch, or out of one.
+    /// Returns the values that a use passes an array on to unchanged: through a barrier, or into or
+    /// out of a loop or a branch.
     pub fn renamed(&self, used: Use) -> Option<Vec<ValueId>> {
         match used {
             Use::Root(region, position) => {
@@ -228,7 +228,7 @@ impl<'a> Graph<'a> {
         }
     }
 
-    /// The value outside a barrier, a loop or a branch that this one merely stands for.
+    /// Returns the value that was passed unchanged into a barrier, a loop or a branch as this one.
     pub fn original(&self, value: ValueId) -> Option<ValueId> {
         let (op, index) = (self.maker(value), self.values[value].index);
         match op.code {

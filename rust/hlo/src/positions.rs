@@ -16,7 +16,8 @@ pub struct Positions {
 }
 
 impl Positions {
-    /// The dimensions that a dynamic slice cuts by the device's position, with each one's starts.
+    /// Returns the dimensions along which a dynamic slice takes each device's own shard, with where
+    /// it starts on each device.
     pub fn cuts(&mut self, graph: &Graph, slice: &Op) -> Vec<(usize, Scalars)> {
         if slice.code != Code::DynamicSlice {
             return Vec::new();

@@ -74,17 +74,11 @@ pub fn groups_reached(graph: &Graph, op: &Op) -> (Amount, Amount) {
 fn precision_passes(op: &Op) -> u8 {
     const HIGH: i32 = 1;
     const HIGHEST: i32 = 2;
-    const BF16_X3: i32 = 7;
-    const BF16_X6: i32 = 8;
-    const TF32: i32 = 9;
-    const TF32_X3: i32 = 10;
-    const F32: i32 = 11;
-    const BF16_X9: i32 = 13;
-    let Some(precision) = &op.raw.precision else { return 1 };
-    match (precision.algorithm, precision.operands.iter().max()) {
-        (BF16_X9, _) => 9,
-        (BF16_X6 | TF32_X3 | F32, _) | (_, Some(&HIGHEST)) => 6,
-        (BF16_X3 | TF32, _) | (_, Some(&HIGH)) => 3,
+    match op.raw.precision.as_ref().map_or(&[][..], |precision| &precision.operands) {
+        // `preparing.py` restates an algorithm of nine passes as this pair.
+        [HIGH, HIGHEST] | [HIGHEST, HIGH] => 9,
+        operands if operands.contains(&HIGHEST) => 6,
+        operands if operands.contains(&HIGH) => 3,
         _ => 1,
     }
 }

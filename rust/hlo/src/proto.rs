@@ -222,8 +222,6 @@ pub struct RaggedDotDimensions {
 pub struct Precision {
     #[prost(int32, repeated, tag = "1")]
     pub operands: Vec<i32>,
-    #[prost(int32, tag = "2")]
-    pub algorithm: i32,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -1,4 +1,4 @@
-//! From XLA's module to a `Graph`, with every index checked on the way.
+//! Reads XLA's module into a `Graph`, and checks every index on the way.
 
 use std::collections::HashMap;
 
@@ -7,9 +7,9 @@ use crate::graph::{Code, Graph, Op, OpId, Region, RegionId, Use, Value, ValueId}
 use crate::proto::{Computation, Instruction, Module, Shape};
 use crate::{Error, Result, codes, config, ensure, groups, places};
 
-/// Of loops, branches and calls within each other.
+/// How deep loops, branches and calls may nest.
 const MAX_DEPTH: usize = 64;
-/// Of instructions and the arrays that they handle, with each call inlined.
+/// How many instructions and arrays a module may have once each call is inlined.
 const MAX_SIZE: usize = 1 << 25;
 
 struct Reader<'a> {

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 import jax
-from jax.extend.core import ClosedJaxpr
+from jax.extend.core import ClosedJaxpr, JaxprEqn
 from jax.extend.core.primitives import while_p
 from jax.interpreters import mlir
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, Sharding
@@ -23,8 +23,9 @@ class Request(NamedTuple):
     #: For each argument and each result, whether the compiler chooses its sharding.
     open_arguments: list[bool]
     open_results: list[bool]
-    #: False if all its loops are known to be scans.
-    has_while_loop: bool = True
+    #: False if it is known to hold no `while_loop` and no dot with an algorithm, which its bytecode
+    #: does not name.
+    needs_walk: bool = True
 
 
 class UnusedArgument(NamedTuple):
@@ -60,8 +61,14 @@ def request(lowered: Any, jaxpr: ClosedJaxpr | None = None) -> Request:
         _config.jax_use_shardy_partitioner,
         tokens + list(map(_is_open, known["in_shardings"])),
         tokens + list(map(_is_open, known["out_shardings"])),
-        not jaxpr or any(equation.primitive is while_p for equation in walk.equations(jaxpr)),
+        not jaxpr or any(map(_needs_walk, walk.equations(jaxpr))),
     )
+
+
+def _needs_walk(equation: JaxprEqn) -> bool:
+    precision = equation.params.get("precision")
+    has_algorithm = isinstance(precision, jax.lax.DotAlgorithm | jax.lax.DotAlgorithmPreset)
+    return equation.primitive is while_p or has_algorithm
 
 
 def _is_open(sharding: Any) -> bool:

@@ -2,7 +2,8 @@
 
 The CPU's pipeline strips or refuses a placement in the host's memory, and the partitioner drops the
 mark of an op that runs on the host. Both become the calls `MoveToHost` and `MoveToDevice`. A layout
-that the program fixes gets a tiling, by which the reader tells it from the CPU's default.
+that the program fixes gets a tiling, by which the reader tells it from the CPU's default. The
+partitioner also drops a dot's algorithm, which becomes the precision that takes as many passes.
 """
 
 import re
@@ -18,16 +19,14 @@ _PLACEMENT, _COMPUTE_TYPE = "annotate_device_placement", "_xla_compute_type"
 _LAYOUT, _ATTRIBUTES = "mhlo.layout_mode", "mhlo.frontend_attributes"
 
 
-def for_cpu(bytecode: bytes, has_while_loop: bool) -> bytes:
+def for_cpu(bytecode: bytes, needs_walk: bool) -> bytes:
     """Most modules need no change, and are not even parsed."""
     words = _PLACEMENT, _COMPUTE_TYPE, _LAYOUT, custom_rules.JAX_TARGET
-    if not has_while_loop and not any(word.encode() in bytecode for word in words):
+    if not needs_walk and not any(word.encode() in bytecode for word in words):
         return bytecode
     with mlir.make_ir_context():
         module = ir.Module.parse(bytecode)
-        loops = (
-            [op for op in _ops(module) if op.name == "stablehlo.while"] if has_while_loop else []
-        )
+        loops = [op for op in _ops(module) if op.name == "stablehlo.while"] if needs_walk else []
         for loop in loops:
             unused_state.drop(loop)
         ops = _ops(module)
@@ -36,6 +35,8 @@ def for_cpu(bytecode: bytes, has_while_loop: bool) -> bytes:
                 _rename_call(op)
             elif op.name == "func.func":
                 _mark_layouts(op)
+            elif op.name == "stablehlo.dot_general" and "algorithm" in op.attributes:
+                _restate_algorithm(op)
         for op in _outermost_on_host(ops):
             _move_around(op)
         return mlir.module_to_bytecode(module)
@@ -76,6 +77,19 @@ def _mark_layouts(function: Any) -> None:
     for name in "arg_attrs", "res_attrs":
         if name in function.attributes:
             function.attributes[name] = ir.ArrayAttr.get([*map(marked, function.attributes[name])])
+
+
+def _restate_algorithm(dot: Any) -> None:
+    algorithm = stablehlo.DotAlgorithm(dot.attributes["algorithm"])
+    # A TPU multiplies in bfloat16, so a wider type takes several passes.
+    passes = {"f32": 6, "tf32": 3}.get(str(algorithm.lhs_precision_type), 1)
+    passes *= algorithm.num_primitive_operations
+    # No precision takes nine passes, so the reader takes this unusual pair for them.
+    pair = ["HIGH", "HIGHEST"]
+    if passes < 9:
+        pair = ["HIGHEST" if passes > 3 else "HIGH" if passes > 1 else "DEFAULT"] * 2
+    del dot.attributes["algorithm"]
+    dot.attributes["precision_config"] = ir.ArrayAttr.get([*map(stablehlo.PrecisionAttr.get, pair)])
 
 
 def _runs_on_host(op: Any) -> bool:

@@ -32,7 +32,7 @@ def partition(
     uses_shardy: bool,
     open_arguments: list[bool],
     open_results: list[bool],
-    has_while_loop: bool,
+    needs_walk: bool,
 ) -> bytes | str:
     """Returns the `HloModuleProto` that each device runs, or as a string XLA's refusal.
 
@@ -47,7 +47,7 @@ def partition(
     build.allow_spmd_sharding_propagation_to_parameters = open_arguments
     build.debug_options.xla_enable_hlo_passes_only = ",".join(PASSES)
     client = backend.get_backend("cpu")
-    bytecode = preparing.for_cpu(bytecode, has_while_loop)
+    bytecode = preparing.for_cpu(bytecode, needs_walk)
     try:
         client.compile_and_load(bytecode, client.devices(), options)
     except jax.errors.JaxRuntimeError as error:

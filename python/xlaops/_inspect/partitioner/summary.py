@@ -1,4 +1,4 @@
-"""What the Rust reader finds in a partitioned module. Its `summary.rs` explains each field."""
+"""What the Rust reader finds in a partitioned module. Its structs explain each field."""
 
 from typing import Any, Literal, NamedTuple
 

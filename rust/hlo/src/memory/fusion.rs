@@ -7,7 +7,7 @@ use super::casts::Casts;
 use crate::Amount;
 use crate::graph::{Code, Graph, OpId, Use, ValueId};
 
-/// Up to here a value is stored, which keeps chains of scalars short.
+/// A value of up to this many bytes is always stored, which keeps chains of scalars short.
 pub const TINY: Amount = 4096;
 /// How many times its own size a value with one user may keep alive by not being stored.
 const MAX_HELD: Amount = 4;
@@ -17,7 +17,7 @@ enum Choice {
     Stored,
     /// It lies between a product and the value that the product's fusion stores.
     Fused,
-    /// It depends on what it reads.
+    /// Whether it is stored depends on the size of what it reads.
     Open,
 }
 
@@ -53,7 +53,7 @@ impl Fusion {
         let nearest = nearest_products(graph);
         for op in graph.ops.iter().filter(|op| op.code == Code::Product) {
             let chain = output_chain(graph, &nearest, op.results[0]);
-            // It stores the last of the smallest. An update is written in place.
+            // The fusion ends at the smallest value of the chain, and the last of equals. An update is written in place.
             let cost = |&(_, &value): &(usize, &ValueId)| match graph.maker(value).code {
                 Code::Update => 0,
                 _ => graph.array(value).bytes(),
@@ -99,7 +99,7 @@ fn takes_fused(graph: &Graph, casts: &Casts, value: ValueId, used: Use) -> bool 
     }
 }
 
-/// The op that could take a value straight from the product that makes it.
+/// Returns the op that could be fused onto the output of the product that makes this value.
 fn next_in_chain(graph: &Graph, value: ValueId) -> Option<OpId> {
     let code = graph.maker(value).code;
     let (user, position) =
@@ -113,7 +113,8 @@ fn next_in_chain(graph: &Graph, value: ValueId) -> Option<OpId> {
     follows.then_some(user)
 }
 
-/// A fusion holds one product. For each op, the distance to the nearest, and the input towards it.
+/// Returns for each op the distance to the nearest product, and the input that leads there. A fusion
+/// holds one product, so an op joins that of the nearest.
 fn nearest_products(graph: &Graph) -> Vec<Option<(usize, ValueId)>> {
     let mut nearest: Vec<Option<(usize, ValueId)>> = vec![None; graph.ops.len()];
     for (id, op) in graph.ops.iter().enumerate() {

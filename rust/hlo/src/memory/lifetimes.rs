@@ -1,7 +1,7 @@
 //! When each temporary is alive, for one order of the steps.
 //!
-//! The room for a result is set aside from the start. Until the result is written, and after the
-//! last read of an argument that was donated to it, XLA lets one temporary at a time use that room.
+//! A result's buffer is allocated from the start. Until the result is written, and after the last
+//! read of an argument that was donated to it, XLA reuses that buffer for one temporary at a time.
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -11,19 +11,20 @@ use super::steps::{BufferId, StepId, Steps};
 use crate::Amount;
 use crate::flows::state::Pairs;
 
-/// Only so many of the largest temporaries are offered a result's room.
-const MAX_LODGERS: usize = 4096;
+/// Only this many of the largest temporaries may reuse a result's buffer.
+const MAX_REUSES: usize = 4096;
 
 /// Positions in the order.
 pub type Span = Range<usize>;
 
-/// The temporaries that need room of their own.
+/// The temporaries that need buffers of their own.
 pub struct Lifetimes {
     spans: Vec<(BufferId, Amount, Span)>,
     length: usize,
 }
 
-struct Vacancy {
+/// A result's buffer, for a span in which it holds nothing.
+struct FreeChunk {
     bytes: Amount,
     span: Span,
 }
@@ -32,15 +33,17 @@ impl Lifetimes {
     pub fn of(steps: &Steps, order: &[StepId], donations: &Pairs) -> Lifetimes {
         let mut spans = spans(steps, order, donations);
         overlap::lengthen(steps, order, &mut spans);
-        let mut vacancies = Vec::new();
-        let mut has_room: Vec<_> = steps.buffers.iter().map(|each| each.maker.is_none()).collect();
+        let mut free_chunks = Vec::new();
+        let mut is_allocated: Vec<_> =
+            steps.buffers.iter().map(|each| each.maker.is_none()).collect();
         let ends: Vec<_> = steps.parameters.iter().map(|&buffer| spans[buffer].end).collect();
         for (&root, donation) in steps.roots.iter().zip(donations) {
             let free_from = donation.map_or(0, |argument| ends[argument]);
             // An argument that is returned, or a result that is returned twice, is copied last.
-            let is_copied = std::mem::replace(&mut has_room[root], true);
+            let is_copied = std::mem::replace(&mut is_allocated[root], true);
             let written = if is_copied { order.len() } else { spans[root].start };
-            vacancies.push(Vacancy { bytes: steps.buffers[root].bytes, span: free_from..written });
+            free_chunks
+                .push(FreeChunk { bytes: steps.buffers[root].bytes, span: free_from..written });
             if !is_copied {
                 spans[root].end = free_from;
             }
@@ -50,11 +53,11 @@ impl Lifetimes {
             .filter(|(_, (each, span))| each.maker.is_some() && each.bytes > 0 && !span.is_empty());
         let mut spans: Vec<_> = own.map(|(id, (buffer, span))| (id, buffer.bytes, span)).collect();
         spans.sort_by_key(|(_, bytes, span)| (Reverse(*bytes), span.start));
-        vacancies.retain(|each| !each.span.is_empty());
-        vacancies.sort_by_key(|each| each.bytes);
-        let mut offers = 0..MAX_LODGERS;
+        free_chunks.retain(|each| !each.span.is_empty());
+        free_chunks.sort_by_key(|each| each.bytes);
+        let mut attempts = 0..MAX_REUSES;
         spans.retain(|(_, bytes, span)| {
-            offers.next().is_none() || !lodge(&mut vacancies, *bytes, span)
+            attempts.next().is_none() || !reuse_chunk(&mut free_chunks, *bytes, span)
         });
         Lifetimes { spans, length: order.len() }
     }
@@ -78,8 +81,8 @@ impl Lifetimes {
     }
 }
 
-/// From the step that makes each buffer to its last reader, or to the one before if that reader
-/// writes over it.
+/// Returns the live range of each buffer: from the step that makes it to its last reader, or to the
+/// step before if that reader writes over it.
 fn spans(steps: &Steps, order: &[StepId], donations: &Pairs) -> Vec<Span> {
     let mut spans = vec![0..0; steps.buffers.len()];
     for (time, &step) in order.iter().enumerate() {
@@ -108,18 +111,22 @@ fn spans(steps: &Steps, order: &[StepId], donations: &Pairs) -> Vec<Span> {
     spans
 }
 
-/// Puts a temporary in the smallest vacancy that holds it, the one that opened last among equals.
-fn lodge(vacancies: &mut Vec<Vacancy>, bytes: Amount, span: &Span) -> bool {
-    let fitting = vacancies.partition_point(|each| each.bytes < bytes)..vacancies.len();
-    let covers =
-        |&at: &usize| vacancies[at].span.start <= span.start && span.end <= vacancies[at].span.end;
+/// Puts a temporary in the smallest free chunk that holds it, and returns whether one does.
+/// Of equal chunks it takes the one that was freed last.
+fn reuse_chunk(free_chunks: &mut Vec<FreeChunk>, bytes: Amount, span: &Span) -> bool {
+    let fitting = free_chunks.partition_point(|each| each.bytes < bytes)..free_chunks.len();
+    let covers = |&at: &usize| {
+        free_chunks[at].span.start <= span.start && span.end <= free_chunks[at].span.end
+    };
     let best = fitting
         .filter(covers)
-        .min_by_key(|&at| (vacancies[at].bytes, Reverse(vacancies[at].span.start)));
+        .min_by_key(|&at| (free_chunks[at].bytes, Reverse(free_chunks[at].span.start)));
     let Some(at) = best else { return false };
-    let Vacancy { bytes, span: whole } = vacancies.remove(at);
+    let FreeChunk { bytes, span: whole } = free_chunks.remove(at);
     let rests = [whole.start..span.start, span.end..whole.end].into_iter();
-    vacancies
-        .splice(at..at, rests.filter(|rest| !rest.is_empty()).map(|span| Vacancy { bytes, span }));
+    free_chunks.splice(
+        at..at,
+        rests.filter(|rest| !rest.is_empty()).map(|span| FreeChunk { bytes, span }),
+    );
     true
 }

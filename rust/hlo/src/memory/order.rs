@@ -1,7 +1,7 @@
 //! Orders in which a region's steps could run.
 //!
 //! Each follows a plan, depth first or breadth first, but runs at once whatever frees memory or
-//! lets a transfer start, and puts off a preparation, such as the gathering of a weight, until a
+//! lets a transfer start, and defers a preparation, such as the gathering of a weight, until a
 //! step needs it.
 
 use std::cmp::Reverse;
@@ -11,7 +11,7 @@ use super::steps::{BufferId, Role, StepId, Steps};
 use crate::Amount;
 use crate::flows::state::Pairs;
 
-/// With more readers to come, a buffer is too far from being freed to hurry any of them.
+/// The readers of a buffer only get priority for freeing it once no more than this many are left.
 const FEW_READERS: usize = 4;
 
 struct Dependencies<'a> {
@@ -21,12 +21,12 @@ struct Dependencies<'a> {
     readers: Vec<Vec<StepId>>,
     /// For each buffer, what its last reader frees.
     freed: Vec<Amount>,
-    is_put_off: Vec<bool>,
+    is_deferred: Vec<bool>,
 }
 
 pub fn candidates(steps: &Steps, donations: &Pairs) -> [Vec<StepId>; 2] {
     let all = Dependencies::of(steps, donations);
-    [all.depth_first(), all.breadth_first()].map(|plan| all.put_off(&all.greedy(&plan)))
+    [all.depth_first(), all.breadth_first()].map(|plan| all.defer(&all.greedy(&plan)))
 }
 
 impl<'a> Dependencies<'a> {
@@ -42,7 +42,7 @@ impl<'a> Dependencies<'a> {
         }
         let mut after = vec![Vec::new(); steps.steps.len()];
         let mut readers = vec![Vec::new(); steps.buffers.len()];
-        let (mut before, mut is_put_off) = (Vec::new(), Vec::<bool>::new());
+        let (mut before, mut is_deferred) = (Vec::new(), Vec::<bool>::new());
         for (id, step) in steps.steps.iter().enumerate() {
             let mut makers: Vec<_> =
                 step.reads.iter().filter_map(|&b| steps.buffers[b].maker).collect();
@@ -51,23 +51,23 @@ impl<'a> Dependencies<'a> {
             step.reads.iter().for_each(|&buffer| readers[buffer].push(id));
             before.push(makers);
             let made: Amount = step.makes.iter().map(|&buffer| steps.buffers[buffer].bytes).sum();
-            // Waiting must not keep alive a temporary that matters beside what it makes.
+            // A step is not deferred if that keeps alive a temporary that is large beside its result.
             let can_wait = |&buffer: &BufferId| {
                 let buffer = steps.buffers[buffer];
-                buffer.bytes <= made / 64 || buffer.maker.is_none_or(|maker| is_put_off[maker])
+                buffer.bytes <= made / 64 || buffer.maker.is_none_or(|maker| is_deferred[maker])
             };
             let is_result = step.makes.iter().any(|&buffer| is_root[buffer]);
-            is_put_off.push(step.is_preparation && !is_result && step.reads.iter().all(can_wait));
+            is_deferred.push(step.is_preparation && !is_result && step.reads.iter().all(can_wait));
         }
-        Dependencies { steps, before, after, readers, freed, is_put_off }
+        Dependencies { steps, before, after, readers, freed, is_deferred }
     }
 
-    /// How many steps lie on the longest path to each.
+    /// Returns for each step the length of the longest path to it.
     fn depths(&self) -> Vec<usize> {
         let mut depths = Vec::new();
         for (step, before) in self.before.iter().enumerate() {
             let deepest = before.iter().map(|&each| depths[each]).max().unwrap_or(0);
-            depths.push(deepest + usize::from(!self.is_put_off[step]));
+            depths.push(deepest + usize::from(!self.is_deferred[step]));
         }
         depths
     }
@@ -78,7 +78,7 @@ impl<'a> Dependencies<'a> {
         plan
     }
 
-    /// From the results back, and of a step's inputs first the one that takes longest to make.
+    /// Walks back from the results, and visits the deepest input of each step first.
     fn depth_first(&self) -> Vec<StepId> {
         let depths = self.depths();
         let results = self.steps.roots.iter().filter_map(|&root| self.steps.buffers[root].maker);
@@ -116,7 +116,7 @@ impl<'a> Dependencies<'a> {
         let mut missing: Vec<_> = self.before.iter().map(Vec::len).collect();
         let mut unread: Vec<_> = self.readers.iter().map(Vec::len).collect();
         let entry = |step: StepId, unread: &[usize]| {
-            let is_first = self.is_put_off[step] || self.starts_transfer(step);
+            let is_first = self.is_deferred[step] || self.starts_transfer(step);
             (is_first, is_first || self.gain(step, unread) > 0, Reverse(rank[step]))
         };
         let first = (0..plan.len()).filter(|&step| missing[step] == 0);
@@ -140,7 +140,7 @@ impl<'a> Dependencies<'a> {
         order
     }
 
-    /// Whether it is a transfer that leaves less than it took, or makes the operand of one.
+    /// Whether a step is a transfer whose result is smaller than its operand, or makes that operand.
     fn starts_transfer(&self, id: StepId) -> bool {
         let bytes = |buffers: &[BufferId]| -> Amount {
             buffers.iter().map(|&each| self.steps.buffers[each].bytes).sum()
@@ -157,7 +157,7 @@ impl<'a> Dependencies<'a> {
         let share = |&buffer: &BufferId| {
             let is_untouched = unread[buffer] == self.readers[buffer].len();
             let maker = self.steps.buffers[buffer].maker;
-            let is_unmade = is_untouched && maker.is_some_and(|each| self.is_put_off[each]);
+            let is_unmade = is_untouched && maker.is_some_and(|each| self.is_deferred[each]);
             if is_unmade { 0 } else { self.freed[buffer] / unread[buffer].max(1) as Amount }
         };
         let step = &self.steps.steps[id];
@@ -165,9 +165,9 @@ impl<'a> Dependencies<'a> {
         step.reads.iter().map(share).sum::<Amount>() - made.sum::<Amount>()
     }
 
-    fn put_off(&self, order: &[StepId]) -> Vec<StepId> {
+    fn defer(&self, order: &[StepId]) -> Vec<StepId> {
         let (mut later, mut is_placed) = (Vec::new(), vec![false; order.len()]);
-        for &step in order.iter().filter(|&&step| !self.is_put_off[step]).chain(order) {
+        for &step in order.iter().filter(|&&step| !self.is_deferred[step]).chain(order) {
             self.place(step, &mut later, &mut is_placed, |_| 0);
         }
         later

@@ -8,8 +8,9 @@ use super::steps::{BufferId, Role, Step, StepId, Steps};
 use crate::Amount;
 
 /// How many steps away the product may be.
-const REACH: usize = 64;
+const MAX_DISTANCE: usize = 64;
 
+/// Extends the live ranges of the buffers that transfers read and make.
 pub fn lengthen(steps: &Steps, order: &[StepId], spans: &mut [Span]) {
     let at = |time: usize| (time, &steps.steps[order[time]]);
     let bytes = |buffers: &[BufferId]| -> Amount {
@@ -31,21 +32,21 @@ pub fn lengthen(steps: &Steps, order: &[StepId], spans: &mut [Span]) {
     }
 }
 
-/// The position of the nearest long step, unless it is tied to the transfer. `sides` gives a step's
-/// buffers that face the transfer, and those that face away.
+/// Returns the position of the nearest product or kernel, unless one of it and the transfer depends
+/// on the other. `sides` gives a step's buffers on the side of the transfer, and those on the other.
 fn independent<'a>(
     transfer: &'a Step,
     others: impl Iterator<Item = (usize, &'a Step)>,
     sides: impl Fn(&'a Step) -> (&'a Vec<BufferId>, &'a Vec<BufferId>),
 ) -> Option<usize> {
-    let mut tied: HashSet<_> = sides(transfer).1.iter().collect();
-    for (time, step) in others.take(REACH) {
+    let mut dependent: HashSet<_> = sides(transfer).1.iter().collect();
+    for (time, step) in others.take(MAX_DISTANCE) {
         let (near, far) = sides(step);
-        let is_tied = near.iter().any(|buffer| tied.contains(buffer));
+        let is_dependent = near.iter().any(|buffer| dependent.contains(buffer));
         match step.role {
-            Role::Long => return (!is_tied).then_some(time),
+            Role::Long => return (!is_dependent).then_some(time),
             Role::Boundary => return None,
-            _ if is_tied => tied.extend(far),
+            _ if is_dependent => dependent.extend(far),
             _ => {}
         }
     }

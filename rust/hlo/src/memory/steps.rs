@@ -10,7 +10,7 @@ use crate::{Amount, products};
 pub type BufferId = usize;
 pub type StepId = usize;
 
-/// A fusion's operands are limited.
+/// The most operands that a fusion may have.
 const MAX_READS: usize = 64;
 
 #[derive(Clone, Copy)]
@@ -56,7 +56,7 @@ pub struct Step {
 #[derive(Default)]
 pub struct Steps {
     pub buffers: Vec<Buffer>,
-    /// Each after those whose buffers it reads.
+    /// Each step comes after those whose buffers it reads.
     pub steps: Vec<Step>,
     pub parameters: Vec<BufferId>,
     pub roots: Vec<BufferId>,
@@ -67,7 +67,7 @@ pub struct Steps {
 #[derive(Clone, Copy)]
 struct Read {
     buffer: BufferId,
-    /// Less than the buffer's, through a slice.
+    /// The bytes that are read, which are fewer than the buffer's if it is sliced.
     bytes: Amount,
     access: Access,
 }
@@ -86,7 +86,7 @@ enum Access {
     Scattered,
 }
 
-/// How a step gets at a value.
+/// The buffers that a value is computed from, or the one in which it is stored.
 #[derive(Clone, Default)]
 struct Form {
     reads: Vec<Read>,
@@ -254,7 +254,7 @@ impl Builder<'_> {
         self.built.steps.push(step);
     }
 
-    /// What passes a barrier stays where it is, but is read only after an empty buffer of its own.
+    /// A barrier copies nothing. It makes an empty buffer, on which the users of its results depend.
     fn barrier(&mut self, id: OpId) {
         let op = &self.graph.ops[id];
         let Some(&first) = op.results.first() else { return };
