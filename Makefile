@@ -24,7 +24,7 @@ ASV := $(BIN)/asv
 RUST_SOURCES := $(shell find rust -path rust/fuzz -prune -o \( -name '*.rs' -o -name Cargo.toml \) -print)
 
 .PHONY: build demo gen pin test lint test-rust test-python test-libtpu format wheel test-install fuzz
-.PHONY: docs test-browser picture bench bench-check bench-compare bench-noise dashboard site clean
+.PHONY: docs test-browser picture score bench bench-check bench-compare bench-noise dashboard site clean
 
 build: $(VENV)/built
 
@@ -139,6 +139,14 @@ HEADLINES := --bench '^all_to_all.AllToAll.*time|^layouts.Transpose|^calls.CallR
 bench: build .asv/machine
 	$(BIN)/python -m pip install --quiet --group bench
 	$(ASV) run --python=same --set-commit-hash $$(git rev-parse HEAD) $(BENCH_FLAGS)
+
+# MAXTEXT is a checkout of MaxText, and HUNYUAN3 one of its fork. SCORE_PYTHON has xlaops, matplotlib
+# and MaxText's requirements. docs/validation.md has the commits.
+SCORE_PYTHON ?= $(BIN)/python
+score: build
+	$(if $(MAXTEXT),,$(error Give the path of a MaxText checkout, as in: make score MAXTEXT=../maxtext))
+	$(SCORE_PYTHON) -m benches.published.score $(MAXTEXT) $(HUNYUAN3) \
+		--keep .asv/published/$$(git rev-parse --short HEAD)
 
 bench-check: build .asv/machine
 	XLAOPS_BENCH_SMALL=1 $(ASV) run --python=same --quick --dry-run --show-stderr
