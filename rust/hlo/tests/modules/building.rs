@@ -186,8 +186,12 @@ pub fn rich() -> Module {
     module.aliases = Some(Aliases { entries: vec![Alias { result_index: vec![0], parameter: 0 }] });
     module.donors = Some(Donors { entries: vec![Donor { parameter: 1 }] });
     module.stack_frames = Some(StackFrames {
+        functions: Vec::new(),
         files: vec![b"model.py".into()],
-        locations: vec![Location { file: 1, line: 3 }, Location { file: 1, line: 7 }],
+        locations: vec![
+            Location { file: 1, line: 3, function: 0 },
+            Location { file: 1, line: 7, function: 0 },
+        ],
         frames: vec![Frame { location: 1, caller: 0 }, Frame { location: 2, caller: 1 }],
     });
     module

@@ -127,7 +127,7 @@ fn an_argument_on_the_host_takes_memory_only_while_it_is_fetched() {
     assert_eq!(sizes(read(&module).unwrap()), (MIB, 0));
     let there =
         Shape { layout: Some(Layout { memory_space: 5, ..Layout::default() }), ..mebibyte() };
-    module.signature = Some(Signature { arguments: vec![there] });
+    module.signature = Some(Signature { arguments: vec![there], result: None });
     assert_eq!(sizes(read(&module).unwrap()), (0, MIB));
 }
 
