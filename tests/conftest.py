@@ -1,3 +1,4 @@
+import gc
 import os
 from importlib.util import find_spec
 
@@ -35,6 +36,12 @@ QUICK = (
     "test_own_primitives",
     "while_enabled",
 )
+
+
+def pytest_collection_finish():
+    # Tracing makes objects so fast that the collector would keep rescanning every imported module.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def pytest_runtest_setup(item):
