@@ -130,7 +130,7 @@ def test_no_module_shows_more_than_it_exports():
 
 
 def test_only_jaxs_public_modules_are_used():
-    private = re.compile(r"jax\._(?!_version__|_file__)")
+    private = re.compile(r"jax\._(?!_version__|_version_info__|_file__)")
     sources = (ROOT / "python").rglob("*.py")
     assert [path.name for path in sources if private.search(path.read_text())] == []
 
