@@ -51,7 +51,7 @@ def _report(program: lowering.Program, partitioned: Partitioned, faults: Finding
     traffic = sum((cost.traffic_seconds for cost in by_line), 0.0)
     hidden = sum((cost.hidden_seconds for cost in by_line), 0.0)
     seconds = compute + traffic - hidden
-    tree = layers.Tree(summary, slots, lines)
+    tree = layers.Tree(summary, slots, lines, topology.chip.bytes_limit)
     needed = memory.needed(summary, topology.chip.bytes_limit)
     report = Report(
         topology=str(topology),

@@ -14,6 +14,7 @@ from typing import Literal, NamedTuple
 
 from xlaops._diagnostics import source_text
 from xlaops._diagnostics.locations import Location
+from xlaops._inspect.estimate import prefetch
 from xlaops._inspect.estimate.schedule import Slot
 from xlaops._inspect.lines import Lines
 from xlaops._inspect.partitioner.summary import Summary
@@ -68,11 +69,14 @@ class _Node:
 
 
 class Tree:
-    def __init__(self, summary: Summary, slots: Sequence[Slot], lines: Lines) -> None:
-        placed = _with_whole_stacks([_place(ops, lines) for ops in _costs(summary, slots)])
-        nodes = _nodes(placed)
+    def __init__(self, summary: Summary, slots: Sequence[Slot], lines: Lines, limit: int) -> None:
+        """`limit` is the chip's memory, on which the weights that are fetched ahead depend."""
+        placed = _with_whole_stacks([_place(ops, lines) for ops in _costs(summary, slots, limit)])
+        nodes = _nodes(placed, _seconds(placed))
         # The step's own function, and any wrapper round it, would be one row for the whole.
         while (main := _main_call(nodes, _seconds(placed))) and not _is_module(main.part):
+            if len(nodes) > 1 and not any(child.children for child in main.children):
+                break
             nodes = _without(main, nodes)
         #: For each origin the names of the layers round it, from the outermost to its line.
         self.names: dict[int, tuple[str, ...]] = {}
@@ -99,7 +103,7 @@ class Tree:
         return tuple(sorted(layers, key=lambda layer: (-layer.seconds, -layer.bytes_at_peak)))
 
 
-def _costs(summary: Summary, slots: Sequence[Slot]) -> list[_Ops]:
+def _costs(summary: Summary, slots: Sequence[Slot], limit: int) -> list[_Ops]:
     costs: dict[int, _Ops] = {}
 
     def at(origin: int) -> _Ops:
@@ -114,6 +118,8 @@ def _costs(summary: Summary, slots: Sequence[Slot]) -> list[_Ops]:
             ops.hidden_seconds += slot.hidden
     for array in (*summary.fresh_results.values(), *summary.temporaries):
         at(array.place[0]).bytes_at_peak += array.bytes
+    for gather in prefetch.of(summary, limit).gathers:
+        at(gather.place[0]).bytes_at_peak += gather.bytes
     return list(costs.values())
 
 
@@ -156,8 +162,8 @@ def _seconds(placed: Sequence[_Placed]) -> float:
     return sum(o.compute_seconds + o.traffic_seconds - o.hidden_seconds for o, *_ in placed)
 
 
-def _nodes(placed: Sequence[_Placed]) -> list[_Node]:
-    """Builds the children of the node that holds these ops."""
+def _nodes(placed: Sequence[_Placed], total: float) -> list[_Node]:
+    """Builds the children of the node that holds these ops. `total` is the program's time."""
     by_part: defaultdict[_Part, list[_Placed]] = defaultdict(list)
     for scope, own in _by_outermost_scope(placed).items():
         if scope is None:
@@ -167,7 +173,7 @@ def _nodes(placed: Sequence[_Placed]) -> list[_Node]:
             by_part[call] += [_inside(call, one) for one in own]
         else:
             by_part[_Part("scope", scope)] += [one._replace(scopes=one.scopes[1:]) for one in own]
-    return [node for part, own in by_part.items() for node in _simplified(part, own)]
+    return [node for part, own in by_part.items() for node in _simplified(part, own, total)]
 
 
 def _by_outermost_scope(placed: Sequence[_Placed]) -> dict[str | None, list[_Placed]]:
@@ -195,9 +201,9 @@ def _inside(call: _Part, one: _Placed) -> _Placed:
     return one._replace(calls=one.calls[1:] if one.calls[:1] == (call,) else ())
 
 
-def _simplified(part: _Part, placed: Sequence[_Placed]) -> Iterator[_Node]:
+def _simplified(part: _Part, placed: Sequence[_Placed], total: float) -> Iterator[_Node]:
     """Yields the node for this part of the path, or its children if it would say nothing more."""
-    node = _Node(part, placed, [] if part.kind == "line" else _nodes(placed))
+    node = _Node(part, placed, [] if part.kind == "line" else _nodes(placed, total))
     kinds = [child.part.kind for child in node.children]
     if part.kind == "scope" and kinds == ["scope"]:
         (inner,) = node.children
@@ -208,7 +214,9 @@ def _simplified(part: _Part, placed: Sequence[_Placed]) -> Iterator[_Node]:
         yield from node.children
     elif not (main := _main_call(node.children, node.seconds)):
         yield node
-    elif _obscurity(part) > _obscurity(main.part):
+    elif _obscurity(part) > _obscurity(main.part) or (
+        node.seconds >= NEARLY_ALL * total and not _is_module(part)
+    ):
         yield from node.children
     elif _is_module(part) and _is_module(main.part) and len(kinds) - kinds.count("line") > 1:
         yield node

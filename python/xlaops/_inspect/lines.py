@@ -43,7 +43,9 @@ class Lines:
             stack = () if frame.file.startswith(_CALLER) else frames[frame.caller]
             if is_users(frame.file):
                 stack = (Location(frame.file, frame.line), *stack)
-                self._functions[stack[0]] = frame.function
+                # A lambda or a comprehension may share its line with the function round it.
+                if self._functions.get(stack[0], ">").endswith(">"):
+                    self._functions[stack[0]] = frame.function
             frames.append(stack)
         self._stacks = [(), *(frames[frame] for frame, _ in summary.origins)]
         self._names = ["", *(name for _, name in summary.origins)]
