@@ -57,7 +57,7 @@ class Fit:
         )
 
     def without(self, source: str | None) -> FittedTimes:
-        from scipy.optimize import least_squares
+        from scipy.optimize import least_squares  # type: ignore[import-untyped]
 
         today = np.array(chips.FITTED_TIMES)
         first, spread = np.array([PRIORS[name] for name in FittedTimes._fields]).T

@@ -24,6 +24,8 @@ from numpy.typing import NDArray
 from xlaops._inspect.partitioner.summary import Kernel, Product
 
 Scalars = NDArray[np.float64]
+#: An `ir.Value`, which is generic in only some versions of jaxlib.
+Value = Any
 
 _UNKNOWN = np.array(np.nan)
 #: An axis with more points is sampled evenly, and arrays of more elements are not evaluated.
@@ -108,13 +110,13 @@ def count(kernel: Kernel) -> Counts:
 class _Counter:
     def __init__(self, kernel: Kernel, module: ir.Module) -> None:
         self._ops: defaultdict[ir.Block, list[ir.Operation]] = defaultdict(list)
-        self._makers: dict[ir.Value, ir.Operation] = {}
+        self._makers: dict[Value, ir.Operation] = {}
         module.operation.walk(self._index)
-        functions = {op.attributes["sym_name"].value: op for op in self._ops[module.body]}
+        functions = {_attribute(op, "sym_name").value: op for op in self._ops[module.body]}
         self._kernel, self._functions = kernel, functions
         self._name, self._main = next(iter(functions.items()))
-        self._scalars: dict[ir.Value, Scalars] = {}
-        self._tables: dict[ir.Value, Scalars] = {}
+        self._scalars: dict[Value, Scalars] = {}
+        self._tables: dict[Value, Scalars] = {}
         self._depends_on_data = self._has_open_loop = False
         self._allocated = 0
 
@@ -164,7 +166,7 @@ class _Counter:
 
     def _bind(self, function: ir.Operation) -> ir.Block:
         """Gives a function the grid's indices and the kernel's tables, and returns its body."""
-        body = function.regions[0].blocks[0]
+        body: ir.Block = function.regions[0].blocks[0]
         parameters = list(body.arguments)
         self._scalars.update(zip(parameters, self._indices, strict=False))
         is_lookup = any(len(array.sizes) == 1 and array.sizes[0] > 1 for array in self._arrays)
@@ -174,7 +176,7 @@ class _Counter:
                 self._tables[ref] = self._table(*array)
         return body
 
-    def _scalar(self, value: ir.Value) -> Scalars:
+    def _scalar(self, value: Value) -> Scalars:
         """Evaluates a scalar, after the scalars that it is computed from."""
         waiting = [value]
         while waiting:
@@ -201,14 +203,15 @@ class _Counter:
             indices = zip(operands, table.shape, strict=True)
             result = table[tuple(np.nan_to_num(at).astype(int) % size for at, size in indices)]
         elif name == "cmpi":
-            result = _COMPARISONS[op.attributes["predicate"].value](*operands)
+            result = _COMPARISONS[_attribute(op, "predicate").value](*operands)
         else:
             result = _ARITHMETIC[name](*operands) if name in _ARITHMETIC else np.nan
         return np.where(np.isnan(sum(operands)), np.nan, result)
 
     def _work(self, block: ir.Block, runs: Scalars, axes: int) -> Work:
         """The mean of `runs` is how often the block runs. `axes` counts the grid's and loops'."""
-        work, undecided, total = Work(), [], float(runs.mean()) if runs.size else 0.0
+        undecided: list[Work] = []
+        work, total = Work(), float(runs.mean()) if runs.size else 0.0
         for op in self._ops[block] if total else ():
             name, inner = _name(op), [body for region in op.regions for body in region.blocks]
             if name == "if":
@@ -249,7 +252,7 @@ class _Counter:
         is_running = index < trips if trips.size > 1 else 1
         return self._work(body, runs * longest * is_running, axes + 1)
 
-    def _blocks(self, refs: list[ir.Value]) -> tuple[int | None, int]:
+    def _blocks(self, refs: list[Value]) -> tuple[int | None, int]:
         """Returns the bytes that the pipeline moves, and those that it and the scratch hold."""
         tables = getattr(_attribute(self._main, "scalar_prefetch", None), "value", 0)
         windows = dict(enumerate(_attribute(self._main, "window_params", []), tables))
@@ -293,26 +296,26 @@ def _name(op: ir.Operation) -> str:
     return str(op.name.rpartition(".")[2])
 
 
-def _attribute(op: ir.Operation, name: str, default: Any) -> Any:
+def _attribute(op: ir.Operation, name: str, default: Any = None) -> Any:
     return op.attributes[name] if name in op.attributes else default  # noqa: SIM401
 
 
-def _elements(value: ir.Value) -> int:
+def _elements(value: Value) -> int:
     """Scalars have a unit of their own, and count as nothing."""
     return math.prod(value.type.shape) if isinstance(value.type, ir.VectorType) else 0
 
 
-def _space(ref: ir.Value) -> str:
+def _space(ref: Value) -> str:
     found = re.search(r"memory_space<(\w+)", str(ref.type))
     return found[1] if found else ""
 
 
-def _dtype(value: ir.Value) -> str:
+def _dtype(value: Value) -> str:
     """Returns XLA's name for the element type."""
     return re.sub("^i", "s", str(value.type.element_type)).lower()
 
 
-def _vmem_bytes(ref: ir.Value) -> int:
+def _vmem_bytes(ref: Value) -> int:
     if _space(ref) != "vmem":
         return 0
     return int(math.prod(ref.type.shape) * ref.type.element_type.width // 8)
@@ -320,7 +323,8 @@ def _vmem_bytes(ref: ir.Value) -> int:
 
 def _product(op: ir.Operation) -> Product:
     left, right = op.operands[0], op.operands[1]
-    *batch, rows, columns = [1, *op.result.type.shape]
+    sizes: list[int] = ir.ShapedType(op.result.type).shape
+    *batch, rows, columns = [1, *sizes]
     depth = _elements(left) // (math.prod(batch) * rows)
     return Product(
         flops=2 * _elements(op.result) * depth,

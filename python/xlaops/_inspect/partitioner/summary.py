@@ -132,8 +132,8 @@ class Summary(NamedTuple):
 
     @property
     def peak_bytes(self) -> int:
-        arrays = (*self.arguments, *self.fresh_results.values(), *self.temporaries)
-        return sum(array.bytes for array in arrays)
+        arrays = (*self.fresh_results.values(), *self.temporaries)
+        return sum(each.bytes for each in self.arguments) + sum(array.bytes for array in arrays)
 
     @property
     def fresh_results(self) -> dict[int, Array]:
