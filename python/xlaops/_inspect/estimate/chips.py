@@ -92,8 +92,9 @@ class FittedMemory(NamedTuple):
     #: How many of the largest gathered weights are alive at once (the memory of `wk` and `hy`).
     prefetched_weights: int = 7
     #: The margin above the estimate, as shares of all of it and of the temporaries that no loop
-    #: stacks. Chosen as wide as leaves seven in ten working runs a plain "Fits".
-    above_total: float = 0.03
+    #: stacks. Chosen as wide as leaves seven in ten working runs a plain "Fits". The first is
+    #: also wide enough for Llama 2 70B on v5p-128 at a batch of 4, which users report as refused.
+    above_total: float = 0.05
     above_temporaries: float = 0.25
     #: The margin below it, beside what is prefetched. The least for which `rc-gpt3`, which ran, is
     #: not refused.
