@@ -45,7 +45,7 @@ def _seconds(task: str, step: Any, args: tuple[Any, ...]) -> float:
         step.lower(*args).compile()
     else:
         partitioner_process.partition(
-            *lowered.request(step.lower(*args))._replace(has_while_loop=False)
+            *lowered.request(step.lower(*args))._replace(needs_walk=False)
         )
     return time.perf_counter() - start
 
