@@ -153,7 +153,8 @@ def test_a_kernel_that_only_some_devices_run():
     def body(x):
         return lax.cond(lax.axis_index("i") == 0, lambda: _call(_double, x), lambda: 2 * x)
 
-    assert not _on_two(body)
+    (finding,) = _on_two(body)
+    assert finding.rule == "not_compared" and "races were not checked" in finding.message
 
 
 def test_a_bad_ragged_exchange_is_a_finding_and_leaves_no_patch_behind():

@@ -221,4 +221,4 @@ def test_the_verdict_stands_if_the_search_fails(monkeypatch):
     monkeypatch.setattr(comparison, "locate", fail)
     (finding,) = compared(mistakes.batch_norm_of_a_shard)
     assert finding.severity == "error"
-    assert "The search for the line stopped: no such step" in finding.message
+    assert "The search for the line failed: NotImplementedError: no such step" in finding.message

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from xlaops._compare.affected import named
+from xlaops._compare.run import kernels
 from xlaops._compare.run.coverage import Coverage
 from xlaops._compare.run.differences import Difference
 from xlaops._compare.run.programs import Array, Program
@@ -112,6 +113,14 @@ class BlindSpots:
         cause = f"this {equation.primitive.name} is written for {dtype}, and could not be widened"
         source = stacks.locator_for(self.program.traced).locate(stacks.stack_of(equation))
         return [self.warning(f"{problem}: {cause}", "build the step in float32", source)]
+
+    def of_kernels(self) -> list[Finding]:
+        """Names the kernels that ran in the generic interpreter, which looks for no faults."""
+        locator = stacks.locator_for(self.program.traced)
+        problem = "only some devices may run this kernel, so its bounds and races were not checked"
+        fix = "compare it once outside its cond or loop"
+        lines = {locator.locate(stacks.stack_of(x)) for x in kernels.skippable(self.program.traced)}
+        return [self.warning(problem, fix, line) for line in sorted(lines)]
 
     def of_inputs(self, coverage: Coverage, masks_of_ones: Sequence[str]) -> Iterator[Finding]:
         """Names what the inputs never reached, once for each line."""

@@ -91,6 +91,7 @@ class Comparison:
         if not any(x.severity == "error" and not findings.is_accepted(x) for x in found):
             masks = self.inputs.masks_of_ones(first.arguments)
             found += self._blind_spots.of_inputs(coverage, masks)
+            found += self._blind_spots.of_kernels()
         return found
 
     def _first_trial(self) -> Trial:

@@ -66,7 +66,7 @@ def interpreted(closed: ClosedJaxpr) -> ClosedJaxpr:
     """
     if not any(equation.primitive in KERNELS for equation in walk.equations(closed)):
         return closed
-    locator, skippable = stacks.locator_for(closed), _skippable(closed)
+    locator, unchecked = stacks.locator_for(closed), skippable(closed)
     effects = jax.make_jaxpr(
         lambda: [io_callback(lambda: None, None, ordered=ordered) for ordered in (True, False)]
     )().effects
@@ -74,7 +74,7 @@ def interpreted(closed: ClosedJaxpr) -> ClosedJaxpr:
     def edit(equation: JaxprEqn) -> Any:
         if equation.primitive not in KERNELS or equation.params["interpret"] is True:
             return equation
-        if equation in skippable:
+        if equation in unchecked:
             return equation.replace(params=equation.params | {"interpret": True})
         recorder = functools.partial(_enter_grid_point, locator.locate(stacks.stack_of(equation)))
         options = _tpu().InterpretParams(detect_races=True, grid_point_recorder=recorder)
@@ -98,7 +98,7 @@ def _with_readable_semantics(parameters: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _skippable(closed: ClosedJaxpr) -> set[JaxprEqn]:
+def skippable(closed: ClosedJaxpr) -> set[JaxprEqn]:
     """Finds the local kernels that only some devices may run. The interpreter waits for all."""
 
     def enter(equation: JaxprEqn, context: tuple[bool, bool]) -> tuple[bool, bool]:
@@ -116,6 +116,7 @@ def _skippable(closed: ClosedJaxpr) -> set[JaxprEqn]:
         for equation, (_, may_be_skipped) in walk.with_context(closed, (False, False), enter)
         if may_be_skipped
         and equation.primitive in KERNELS
+        and equation.params["interpret"] is not True
         and kernels.read(equation).traffic_axes == frozenset()
         and not any(jaxprs.varying(atom.aval) for atom in equation.invars)
     }
