@@ -116,7 +116,6 @@ def skippable(closed: ClosedJaxpr) -> set[JaxprEqn]:
         for equation, (_, may_be_skipped) in walk.with_context(closed, (False, False), enter)
         if may_be_skipped
         and equation.primitive in KERNELS
-        and equation.params["interpret"] is not True
         and kernels.read(equation).traffic_axes == frozenset()
         and not any(jaxprs.varying(atom.aval) for atom in equation.invars)
     }

@@ -44,7 +44,8 @@ class Traffic:
     def axes_name(self) -> str:
         """For collectives that have their axes in common."""
         is_between = any(each.seconds_between_slices for each in self.collectives)
-        return axes_name(self.first.axes) + " (between slices)" * is_between
+        name = axes_name(self.first.axes)
+        return f"{name} (between slices)" if is_between else name
 
     @property
     def count(self) -> str:
