@@ -10,6 +10,7 @@ from jax import lax
 from jax.sharding import PartitionSpec as P
 
 from comparing.test_verdict import NOTHING, ROWS, UNSEEN, WRONG, compared, given, rules
+from xlaops._compare.run.arguments import uneven_share
 
 pytestmark = pytest.mark.usefixtures("quick_compiler")
 X = np.random.default_rng(0).normal(size=(64, 8)).astype("float32")
@@ -113,3 +114,13 @@ def test_a_loop_that_never_ends_gets_an_answer(monkeypatch):
     assert rules(found) == NOTHING and "lax.while_loop" in finding.source.code
     found = compared(functools.partial(body, goal=lambda: lax.axis_size("i") + 1), P("i"), ROWS)
     assert rules(found) == WRONG and "though it ends on one device" in found[0].message
+
+
+@pytest.mark.parametrize("shape", [(16,), (8, 32), (2, 1, 64)])
+def test_two_shards_never_get_the_same_count_of_padding(shape):
+    for seed in range(50):
+        picked = uneven_share(np.random.default_rng(seed), shape, 0.25)
+        assert abs(picked.sum() - picked.size / 4) <= 1
+        for dimension in np.flatnonzero(np.array(shape) > 1):
+            first, second = np.split(picked, 2, dimension)
+            assert first.sum() < second.sum()

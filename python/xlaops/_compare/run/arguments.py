@@ -120,7 +120,7 @@ class Inputs:
         if keys.is_key(aval.dtype):
             return random.integers(0, 2**32, shape, np.uint32)
         if _is_mask(self.names[position], dtype):
-            return np.asarray(random.random(shape, np.float32) < 0.75)
+            return np.asarray(~uneven_share(random, shape, 0.25))
         if jnp.issubdtype(dtype, jnp.integer):
             return np.asarray(_integers(random, shape, int(jnp.iinfo(dtype).max), usage), dtype)
         values = scale * _floats(random, shape, usage, is_positive)
@@ -164,6 +164,19 @@ def _sorted(array: Array) -> Array:
 
 def _is_mask(name: str, dtype: np.dtype[Any]) -> bool:
     return dtype.kind == "b" or "mask" in name.lower()
+
+
+def uneven_share(random: np.random.Generator, shape: Sequence[int], share: float) -> Array:
+    """Picks about this share of the elements, and ever more of them along each dimension.
+
+    So the shards get different counts of padding. Independent draws often give two small shards the
+    same count, and then a mean of means, or a count that is summed along a wrong axis, is right.
+    """
+    grids = np.indices(shape, sparse=True)
+    ramps = [(2 * grid + 1) / size for grid, size in zip(grids, shape, strict=True) if size > 1]
+    density = np.broadcast_to(share * (sum(ramps) / len(ramps) if ramps else 1), shape)
+    picked_so_far = np.floor(random.random() + np.cumsum(density))
+    return np.diff(picked_so_far, prepend=0).astype(bool).reshape(shape)
 
 
 def _integers(random: np.random.Generator, shape: Sequence[int], largest: int, usage: Usage) -> Any:

@@ -11,7 +11,7 @@ from collections.abc import Hashable, Iterator, Mapping
 import jax.numpy as jnp
 import numpy as np
 
-from xlaops._compare.run.arguments import Arguments, Inputs
+from xlaops._compare.run.arguments import Arguments, Inputs, uneven_share
 from xlaops._compare.run.coverage import Coverage, Gap
 from xlaops._compare.run.programs import Array
 from xlaops._compare.run.sites import Site
@@ -84,8 +84,8 @@ class Steering:
         if not (has_one_threshold and gap.is_everywhere):
             new = np.clip(new, 0, (self._inputs.usage[position].limit or math.inf) - 1)
         if has_one_threshold:
-            is_moved = random.random(old.size) < _SHARE
-            is_moved[random.integers(old.size)] = True
+            is_moved = uneven_share(random, old.shape, _SHARE).reshape(-1)
+            is_moved[-1] |= not is_moved.any()
             new = np.where(is_moved.reshape(old.shape), new, old.astype(np.int64))
         if old.dtype != bool:
             new = np.clip(new, jnp.iinfo(old.dtype).min, jnp.iinfo(old.dtype).max)
