@@ -176,7 +176,7 @@ def uneven_share(random: np.random.Generator, shape: Sequence[int], share: float
     ramps = [(2 * grid + 1) / size for grid, size in zip(grids, shape, strict=True) if size > 1]
     density = np.broadcast_to(share * (sum(ramps) / len(ramps) if ramps else 1), shape)
     picked_so_far = np.floor(random.random() + np.cumsum(density))
-    return np.diff(picked_so_far, prepend=0).astype(bool).reshape(shape)
+    return np.asarray(np.diff(picked_so_far, prepend=0), bool).reshape(shape)
 
 
 def _integers(random: np.random.Generator, shape: Sequence[int], largest: int, usage: Usage) -> Any:
