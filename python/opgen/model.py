@@ -99,6 +99,8 @@ class Parameter:
     partner: str | None
     #: The names that a caller may give in place of an int, each with its value.
     names: tuple[tuple[str, int], ...] = ()
+    #: Whether it is among the `attrs`, whose values are always known, and not the `inputs`.
+    is_attr: bool = False
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,19 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import yaml
 
 import xlaops
 from cases import t
 from every_op import CASES, OPS, typical_call
 from fuzzing.breakage import tensors_of
-from helpers import refused
+from helpers import ROOT, refused
 from xlaops._cli.syntax import format_tensor
 
+SPECS = {
+    spec["op"]: spec
+    for spec in (yaml.safe_load(path.read_text()) for path in (ROOT / "specs/ops").glob("*.yaml"))
+}
 HIDDEN = [(op, *each) for op in OPS for each in CASES[op].hidden]
 
 
@@ -51,8 +56,13 @@ def with_unknown_integers(value):
 def test_unknown_integers_contradict_nothing(op):
     call = typical_call(op)
     exact = xlaops.infer(op, **call)
+    attrs = SPECS[op].get("attrs", {})
     for name in call.keys() - {"num_replicas"}:
         for hidden in with_unknown_integers(call[name]):
+            if name in attrs:
+                with refused("type", name):
+                    xlaops.infer(op, **{**call, name: hidden})
+                continue
             results = xlaops.infer(op, **{**call, name: hidden})
             for got, expected in zip(results, exact, strict=True):
                 pairs = zip(got.shape or expected.shape, expected.shape, strict=True)

@@ -95,7 +95,6 @@ class XlaSplitND(Case):
     hidden = (
         (dict(input=t("f32[?,5]"), N=2, num_splits=[1, 2]), "f32[?,3] f32[?,3]"),
         (dict(input=t("f32[*]"), N=None, num_splits=[1, 1]), "f32[?,?]"),
-        (dict(N=2, num_splits=[None, 2]), "f32[?,3] f32[?,3]"),
     )
     rare = {"pieces_fit_a_list": dict(N=None, num_splits=[4, 2**40])}
 

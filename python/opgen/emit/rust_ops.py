@@ -114,7 +114,8 @@ def _parameter(parameter: Parameter, op: Op) -> str:
     else:
         kind = KINDS[parameter.type]
     default = "None" if parameter.default is None else f"Some(Fallback::{_fallback(parameter)})"
-    return f'Parameter {{ name: "{parameter.name}", kind: Kind::{kind}, default: {default} }}'
+    fields = f'name: "{parameter.name}", kind: Kind::{kind}, default: {default}'
+    return f"Parameter {{ {fields}, is_attr: {str(parameter.is_attr).lower()} }}"
 
 
 def _fallback(parameter: Parameter) -> str:

@@ -195,7 +195,8 @@ class _OpLoader:
         parameters: list[Parameter] = []
         for section in ("inputs", "attrs"):
             for name, node in _entries(fields.get(section)).items():
-                parameters.append(load_parameter(name, node, dtypes, self.vocabulary, parameters))
+                loaded = load_parameter(name, node, dtypes, self.vocabulary, parameters)
+                parameters.append(replace(loaded, is_attr=section == "attrs"))
                 self.define(Variable(name, parameters[-1].type), node.location)
         for name, node in variables.items():
             self.define(Variable(name, DTYPE), node.location)

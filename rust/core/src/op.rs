@@ -35,6 +35,8 @@ pub struct Parameter {
     pub name: &'static str,
     pub kind: Kind,
     pub default: Option<Fallback>,
+    /// An attribute is part of the program's text, so unlike an input it is never unknown.
+    pub is_attr: bool,
 }
 
 #[derive(Clone, Copy)]

@@ -89,16 +89,17 @@ impl<'a, 'py> Converter<'a, 'py> {
                     tensors.try_map(|item, tensor| self.tensor(name, item, &tensor))?,
                 ))
             }
-            Kind::Int { names } => Argument::Int(
-                numbers::named_int(name, value, names)
-                    .or_else(|error| self.partly_known(value, Known(0), error).map(|_| Unknown))?,
-            ),
+            Kind::Int { names } => {
+                Argument::Int(numbers::named_int(name, value, names).or_else(|error| {
+                    self.partly_known(parameter, value, Known(0), error).map(|_| Unknown)
+                })?)
+            }
             Kind::Ints => Argument::Ints(numbers::ints(name, value).or_else(|error| {
-                self.partly_known(value, Known(1), error).map(|array| array.values)
+                self.partly_known(parameter, value, Known(1), error).map(|array| array.values)
             })?),
             Kind::IntArray => Argument::IntArray(
                 numbers::int_array(name, value)
-                    .or_else(|error| self.partly_known(value, Unknown, error))?,
+                    .or_else(|error| self.partly_known(parameter, value, Unknown, error))?,
             ),
             Kind::Bool => Argument::Bool(Known(numbers::boolean(name, value)?)),
             Kind::Float => Argument::Float(Known(numbers::float(name, value)?.to_bits())),
@@ -120,8 +121,15 @@ impl<'a, 'py> Converter<'a, 'py> {
 
     /// Reads integers of this rank that have unknown values, or else gives back `error`.
     #[cold]
-    fn partly_known(&self, value: &Bound<PyAny>, rank: Int, error: Error) -> Result<IntArray> {
-        let array = self.takes_unknowns.then(|| numbers::partly_known(value)).flatten();
+    fn partly_known(
+        &self,
+        parameter: &Parameter,
+        value: &Bound<PyAny>,
+        rank: Int,
+        error: Error,
+    ) -> Result<IntArray> {
+        let may_be_unknown = self.takes_unknowns && !parameter.is_attr;
+        let array = may_be_unknown.then(|| numbers::partly_known(value)).flatten();
         array
             .filter(|array| rank == Unknown || [rank, Unknown].contains(&array.rank()))
             .ok_or(error)

@@ -5,11 +5,17 @@ use crate::prelude::*;
 pub(super) static OP: Op = Op {
     name: "AllToAllTuple",
     parameters: &[
-        Parameter { name: "inputs", kind: Kind::Tensors { like: None }, default: None },
+        Parameter {
+            name: "inputs",
+            kind: Kind::Tensors { like: None },
+            default: None,
+            is_attr: false,
+        },
         Parameter {
             name: "group_assignment",
             kind: Kind::IntArray,
             default: Some(Fallback::OneGroup),
+            is_attr: false,
         },
     ],
     public: true,

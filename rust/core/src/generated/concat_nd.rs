@@ -5,9 +5,19 @@ use crate::prelude::*;
 pub(super) static OP: Op = Op {
     name: "XlaConcatND",
     parameters: &[
-        Parameter { name: "inputs", kind: Kind::Tensors { like: None }, default: None },
-        Parameter { name: "num_concats", kind: Kind::Ints, default: None },
-        Parameter { name: "paddings", kind: Kind::Ints, default: Some(Fallback::Empty) },
+        Parameter {
+            name: "inputs",
+            kind: Kind::Tensors { like: None },
+            default: None,
+            is_attr: false,
+        },
+        Parameter { name: "num_concats", kind: Kind::Ints, default: None, is_attr: true },
+        Parameter {
+            name: "paddings",
+            kind: Kind::Ints,
+            default: Some(Fallback::Empty),
+            is_attr: true,
+        },
     ],
     public: true,
     check,

@@ -9,11 +9,13 @@ pub(super) static OP: Op = Op {
             name: "input",
             kind: Kind::Tensor { variable: Some("T"), like: None },
             default: None,
+            is_attr: false,
         },
         Parameter {
             name: "group_assignment",
             kind: Kind::IntArray,
             default: Some(Fallback::OneGroup),
+            is_attr: false,
         },
     ],
     public: true,

@@ -5,19 +5,36 @@ use crate::prelude::*;
 pub(super) static OP: Op = Op {
     name: "XlaDotV2",
     parameters: &[
-        Parameter { name: "lhs", kind: Kind::Tensor { variable: None, like: None }, default: None },
-        Parameter { name: "rhs", kind: Kind::Tensor { variable: None, like: None }, default: None },
+        Parameter {
+            name: "lhs",
+            kind: Kind::Tensor { variable: None, like: None },
+            default: None,
+            is_attr: false,
+        },
+        Parameter {
+            name: "rhs",
+            kind: Kind::Tensor { variable: None, like: None },
+            default: None,
+            is_attr: false,
+        },
         Parameter {
             name: "dimension_numbers",
             kind: Kind::Message { schema: &messages::DOT_DIMENSION_NUMBERS, indices: None },
             default: None,
+            is_attr: true,
         },
         Parameter {
             name: "precision_config",
             kind: Kind::Message { schema: &messages::PRECISION_CONFIG, indices: None },
             default: Some(Fallback::Empty),
+            is_attr: true,
         },
-        Parameter { name: "preferred_element_type", kind: Kind::DType, default: None },
+        Parameter {
+            name: "preferred_element_type",
+            kind: Kind::DType,
+            default: None,
+            is_attr: true,
+        },
     ],
     public: true,
     check,

@@ -9,11 +9,13 @@ pub(super) static OP: Op = Op {
             name: "keys",
             kind: Kind::Tensor { variable: Some("K"), like: None },
             default: None,
+            is_attr: false,
         },
         Parameter {
             name: "values",
             kind: Kind::Tensor { variable: Some("V"), like: None },
             default: None,
+            is_attr: false,
         },
     ],
     public: true,

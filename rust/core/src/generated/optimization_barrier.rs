@@ -4,7 +4,12 @@ use crate::prelude::*;
 
 pub(super) static OP: Op = Op {
     name: "XlaOptimizationBarrier",
-    parameters: &[Parameter { name: "input", kind: Kind::Tensors { like: None }, default: None }],
+    parameters: &[Parameter {
+        name: "input",
+        kind: Kind::Tensors { like: None },
+        default: None,
+        is_attr: false,
+    }],
     public: true,
     check,
     movement: None,

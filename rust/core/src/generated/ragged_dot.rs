@@ -5,26 +5,35 @@ use crate::prelude::*;
 pub(super) static OP: Op = Op {
     name: "RaggedDot",
     parameters: &[
-        Parameter { name: "lhs", kind: Kind::Tensor { variable: None, like: None }, default: None },
+        Parameter {
+            name: "lhs",
+            kind: Kind::Tensor { variable: None, like: None },
+            default: None,
+            is_attr: false,
+        },
         Parameter {
             name: "rhs",
             kind: Kind::Tensor { variable: None, like: Some(0) },
             default: None,
+            is_attr: false,
         },
         Parameter {
             name: "group_sizes",
             kind: Kind::Tensor { variable: None, like: None },
             default: None,
+            is_attr: false,
         },
         Parameter {
             name: "precision_config",
             kind: Kind::Message { schema: &messages::PRECISION_CONFIG, indices: None },
             default: Some(Fallback::Empty),
+            is_attr: true,
         },
         Parameter {
             name: "preferred_element_type",
             kind: Kind::DType,
             default: Some(Fallback::Absent),
+            is_attr: true,
         },
     ],
     public: true,

@@ -5,10 +5,15 @@ use crate::prelude::*;
 pub(super) static OP: Op = Op {
     name: "XlaRecv",
     parameters: &[
-        Parameter { name: "dtype", kind: Kind::DType, default: None },
-        Parameter { name: "tensor_name", kind: Kind::Text, default: None },
-        Parameter { name: "shape", kind: Kind::Ints, default: None },
-        Parameter { name: "timeout", kind: Kind::Float, default: Some(Fallback::Absent) },
+        Parameter { name: "dtype", kind: Kind::DType, default: None, is_attr: true },
+        Parameter { name: "tensor_name", kind: Kind::Text, default: None, is_attr: true },
+        Parameter { name: "shape", kind: Kind::Ints, default: None, is_attr: true },
+        Parameter {
+            name: "timeout",
+            kind: Kind::Float,
+            default: Some(Fallback::Absent),
+            is_attr: true,
+        },
     ],
     public: true,
     check,

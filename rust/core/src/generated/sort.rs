@@ -8,6 +8,7 @@ pub(super) static OP: Op = Op {
         name: "input",
         kind: Kind::Tensor { variable: Some("T"), like: None },
         default: None,
+        is_attr: false,
     }],
     public: true,
     check,

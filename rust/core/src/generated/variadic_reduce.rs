@@ -5,10 +5,20 @@ use crate::prelude::*;
 pub(super) static OP: Op = Op {
     name: "XlaVariadicReduce",
     parameters: &[
-        Parameter { name: "input", kind: Kind::Tensors { like: None }, default: None },
-        Parameter { name: "init_value", kind: Kind::Tensors { like: Some(0) }, default: None },
-        Parameter { name: "dimensions_to_reduce", kind: Kind::Ints, default: None },
-        Parameter { name: "reducer", kind: Kind::Function, default: None },
+        Parameter {
+            name: "input",
+            kind: Kind::Tensors { like: None },
+            default: None,
+            is_attr: false,
+        },
+        Parameter {
+            name: "init_value",
+            kind: Kind::Tensors { like: Some(0) },
+            default: None,
+            is_attr: false,
+        },
+        Parameter { name: "dimensions_to_reduce", kind: Kind::Ints, default: None, is_attr: true },
+        Parameter { name: "reducer", kind: Kind::Function, default: None, is_attr: true },
     ],
     public: true,
     check,

@@ -5,10 +5,20 @@ use crate::prelude::*;
 pub(super) static OP: Op = Op {
     name: "XlaVariadicSort",
     parameters: &[
-        Parameter { name: "inputs", kind: Kind::Tensors { like: None }, default: None },
-        Parameter { name: "dimension", kind: Kind::Int { names: &[] }, default: None },
-        Parameter { name: "comparator", kind: Kind::Function, default: None },
-        Parameter { name: "is_stable", kind: Kind::Bool, default: None },
+        Parameter {
+            name: "inputs",
+            kind: Kind::Tensors { like: None },
+            default: None,
+            is_attr: false,
+        },
+        Parameter {
+            name: "dimension",
+            kind: Kind::Int { names: &[] },
+            default: None,
+            is_attr: false,
+        },
+        Parameter { name: "comparator", kind: Kind::Function, default: None, is_attr: true },
+        Parameter { name: "is_stable", kind: Kind::Bool, default: None, is_attr: true },
     ],
     public: true,
     check,

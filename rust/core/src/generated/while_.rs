@@ -5,13 +5,19 @@ use crate::prelude::*;
 pub(super) static OP: Op = Op {
     name: "XlaWhile",
     parameters: &[
-        Parameter { name: "input", kind: Kind::Tensors { like: None }, default: None },
-        Parameter { name: "cond", kind: Kind::Function, default: None },
-        Parameter { name: "body", kind: Kind::Function, default: None },
+        Parameter {
+            name: "input",
+            kind: Kind::Tensors { like: None },
+            default: None,
+            is_attr: false,
+        },
+        Parameter { name: "cond", kind: Kind::Function, default: None, is_attr: true },
+        Parameter { name: "body", kind: Kind::Function, default: None, is_attr: true },
         Parameter {
             name: "max_iterations",
             kind: Kind::Int { names: &[] },
             default: Some(Fallback::Absent),
+            is_attr: true,
         },
     ],
     public: true,
