@@ -56,8 +56,10 @@ def sessions(page):
 
 
 @pytest.mark.parametrize(("page", "examples"), [each for page in PAGES for each in sessions(page)])
-def test_examples_in_a_page(page, examples, capsys):
+def test_examples_in_a_page(page, examples, capsys, tmp_path):
     names = {}
+    # A command may save a file beside the examples.
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
     for language, source in examples:
         if language == "python":
             exec(source, names)
@@ -67,10 +69,11 @@ def test_examples_in_a_page(page, examples, capsys):
             assert not failures, capsys.readouterr().out
             names = test.globs
         elif language == "console":
-            with contextlib.chdir(ROOT):
+            with contextlib.chdir(tmp_path):
                 check_session(source, capsys)
         else:
             assert language in NOT_RUN_HERE
+            assert language != "sh" or not re.search("(?m)^xlaops ", source)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
