@@ -13,8 +13,9 @@ import jax
 import numpy as np
 
 from xlaops._check.rules import shared_random_draw
-from xlaops._compare import DEFAULT_TOPOLOGY, blind_spots, hangs, known_answers
-from xlaops._compare.comparison import DEPENDS_ON_MESH, WRONG, Comparison, Uncapped
+from xlaops._compare import DEFAULT_TOPOLOGY, hangs, known_answers
+from xlaops._compare.comparison import Comparison, Uncapped
+from xlaops._compare.rules import depends_on_mesh, not_compared, wrong_value
 from xlaops._compare.run import builds, memory
 from xlaops._compare.run.arguments import Inputs
 from xlaops._compare.run.builds import Built
@@ -163,17 +164,16 @@ def _findings(
             found = comparison.findings()
     except RunFault as fault:
         return [dataclasses.replace(fault.finding, source=fault.finding.source or source)]
-    if found and found[0].rule == WRONG:
+    if found and found[0].rule == wrong_value.RULE:
         _require_same_constants(sharded, reference)
         for name in inputs.overruled[:1]:
             note = f"Both runs took the mesh's {name}, though build gives it other values {other}"
             found[0] = dataclasses.replace(found[0], problem=f"{found[0].problem}. {note}")
-    if any(finding.rule == DEPENDS_ON_MESH for finding in found):
+    if any(finding.rule == depends_on_mesh.RULE for finding in found):
         # No run can judge the draws, but `check` can.
         found += [finding for finding in checked if finding.rule == shared_random_draw.RULE]
     if not is_rewrite and not sharded.program.is_sharded:
-        problem = "nothing is sharded on this mesh, so the program was only compared with itself"
-        found.append(Finding(blind_spots.RULE, "warning", problem, source))
+        found.append(not_compared.nothing_sharded(source))
     return found
 
 

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xlaops._compare import affected, blind_spots
+from xlaops._compare import affected
 from xlaops._compare.affected import Damage
-from xlaops._compare.blind_spots import BlindSpots
-from xlaops._compare.locate.messages import listed
 from xlaops._compare.locate.search import Cause, locate
+from xlaops._compare.rules import depends_on_mesh, not_compared, wrong_value
+from xlaops._compare.rules.not_compared import BlindSpots
 from xlaops._compare.run import differences, draws, memory, widening
 from xlaops._compare.run.arguments import Arguments, Inputs
 from xlaops._compare.run.coverage import Coverage
@@ -29,7 +29,6 @@ from xlaops._diagnostics.locations import Location, Stack
 from xlaops._jaxpr import stacks
 from xlaops._program import failures
 
-WRONG, DEPENDS_ON_MESH = "wrong_value", "depends_on_mesh"
 #: How many more sets of arguments are drawn, to reach what the first did not.
 MAX_FURTHER_DRAWS = 8
 #: A `while_loop` gets more runs while the program takes less than this, in seconds.
@@ -103,7 +102,7 @@ class Comparison:
             except RunFault as fault:
                 faults.append(fault)
                 continue
-            if not any(blind_spots.has_nan(np.asarray(x)) for x in usable[1].results):
+            if not any(not_compared.has_nan(np.asarray(x)) for x in usable[1].results):
                 break
         if not usable:
             raise faults[0]
@@ -139,7 +138,7 @@ class Comparison:
         if loop := outcome.endless_loop:
             why = f"even {self._other}, {self._describe_endless(run)}"
             fix = "give concrete arguments on which it ends, or a largest number of iterations"
-            raise RunFault(blind_spots.nothing_compared(why, self._line(loop.stack), fix))
+            raise RunFault(not_compared.nothing_compared(why, self._line(loop.stack), fix))
         return outcome
 
     def _describe_endless(self, run: Executable) -> str:
@@ -153,8 +152,8 @@ class Comparison:
         run.loop_limit = max(run.loop_limit, 2 * of_reference.longest_loop)
         outcome = run.run(self.sharded.inputs(arguments.sharded), patience=PATIENCE_IF_DRAWN)
         if loop := outcome.endless_loop:
-            problem = f"on the mesh {self._describe_endless(run)}, though it ends {self._other}"
-            raise RunFault(Finding(WRONG, "error", problem, self._line(loop.stack)))
+            endless, line = self._describe_endless(run), self._line(loop.stack)
+            raise RunFault(wrong_value.of_endless_loop(endless, self._other, line))
         wrong, for_each_device = {}, []
         for position, (result, wanted) in enumerate(zip(outcome.results, expected, strict=True)):
             if differences.is_comparable((result.shape, wanted.shape), arguments.layouts):
@@ -162,7 +161,7 @@ class Comparison:
             has_nan = bool(np.isnan(result).any() and not np.isnan(wanted).any())
             sizes = self.sharded.mesh.axis_sizes
             if (
-                blind_spots.has_an_entry_for_each_device(result.shape, wanted.shape, sizes)
+                not_compared.has_an_entry_for_each_device(result.shape, wanted.shape, sizes)
                 and not has_nan
             ):
                 for_each_device.append(position)
@@ -217,33 +216,16 @@ class Comparison:
             if self._describe(other._trial_on(trial.arguments).wrong) != self._describe(
                 trial.wrong
             ):
-                problem = (
-                    "tokens beyond a capacity are dropped here, and which ones depends on the mesh."
-                    f" That changes {names}. The step was compared with no capacity instead"
-                )
-                return _after(
-                    other.findings(), Finding(DEPENDS_ON_MESH, "warning", problem, uncapped.source)
-                )
+                return _after(other.findings(), depends_on_mesh.of_capacity(names, uncapped.source))
         if (source := draws.first_to_hold(self.sharded)) is None:
             return None
         self.report_progress("running with the random draws held constant")
         held = (draws.held(x, everywhere=self.is_rewrite) for x in (self.sharded, self.reference))
         found, source = self._of(*held).findings(), source or self.source
         if copies:
-            along = listed(
-                dict.fromkeys(axis for x in copies.values() for axis in x.unequal_copies)
-            )
-            problem = (
-                f"the copies differ along {along}, because the devices draw different random"
-                f" numbers for the same elements. It affects {self._names(copies)}"
-            )
-            fix = f"give all devices along {along} the same key"
-            return _after(found, Finding(WRONG, "error", problem, source, fix))
-        problem = (
-            f"the devices draw other random numbers than are drawn {self._other}, which changes"
-            f" {names}. The step was compared with its draws held constant instead"
-        )
-        return _after(found, Finding(DEPENDS_ON_MESH, "warning", problem, source))
+            axes = (axis for damage in copies.values() for axis in damage.unequal_copies)
+            return _after(found, wrong_value.of_unequal_draws(axes, self._names(copies), source))
+        return _after(found, depends_on_mesh.of_draws(names, self._other, source))
 
     def _trial_on(self, arguments: Arguments) -> Trial:
         return self._trial(arguments, self._run_reference(arguments))
@@ -275,10 +257,7 @@ class Comparison:
             return other._located(trial)
         cast = stacks.stack_of(self.sharded.widened.quantizing[0])
         source = next((cause.source for cause in other._causes(trial)), None) or self._line(cast)
-        affects = self._describe(trial.wrong)
-        problem = f"from here on, the rounding to float8 depends on the mesh. It affects {affects}"
-        fix = "take each scale over the same elements on every mesh, as with lax.pmax"
-        return [Finding(DEPENDS_ON_MESH, "warning", problem, source, fix)]
+        return [depends_on_mesh.of_float8(self._describe(trial.wrong), source)]
 
     def _causes(self, trial: Trial) -> list[Cause]:
         largest = max(damage.error for damage in trial.wrong.values())
@@ -312,14 +291,12 @@ class Comparison:
         found = []
         for cause in causes:
             wrong = {position: trial.wrong[position] for position in cause.results}
-            problem = f"{cause.fact}. It affects {self._describe(wrong)}"
-            found.append(
-                Finding(WRONG, "error", problem, cause.source or self.source, cause.fix or None)
-            )
+            source, fix = cause.source or self.source, cause.fix or None
+            found.append(wrong_value.of_cause(cause.fact, self._describe(wrong), source, fix))
         return found
 
 
 def _after(found: list[Finding], known: Finding) -> list[Finding]:
     """A fault that remains without the known cause is the whole verdict."""
-    is_wrong = any(x.rule == WRONG and not findings.is_accepted(x) for x in found)
+    is_wrong = any(x.rule == wrong_value.RULE and not findings.is_accepted(x) for x in found)
     return found if is_wrong else [known, *found]

@@ -6,7 +6,7 @@ from xlaops._check.facts.lattice import PLAIN
 from xlaops._check.rules import divergent_collective
 from xlaops._check.steps import all_steps
 from xlaops._check.walk import Walker
-from xlaops._compare import blind_spots
+from xlaops._compare.rules import not_compared
 from xlaops._diagnostics.findings import Finding, Findings, one_for_each_line
 from xlaops._diagnostics.locations import Location
 from xlaops._jaxpr import stacks
@@ -41,4 +41,4 @@ def of_unknowns(closed: ClosedJaxpr, source: Location | None) -> list[Finding]:
 
 
 def _not_run(source: Location | None) -> Finding:
-    return blind_spots.nothing_compared("the program may hang, so it was not run", source)
+    return not_compared.nothing_compared("the program may hang, so it was not run", source)

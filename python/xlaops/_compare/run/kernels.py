@@ -7,7 +7,6 @@ to hear what it finds or to stop it, so all that relies on its internals is in t
 import dataclasses
 import functools
 import importlib
-import re
 import sys
 import threading
 import time
@@ -21,20 +20,17 @@ import numpy as np
 from jax.experimental import io_callback
 from jax.extend.core import ClosedJaxpr, JaxprEqn
 
+from xlaops._compare.rules import kernel_fault
 from xlaops._compare.run.faults import RunFault
-from xlaops._diagnostics import locations
-from xlaops._diagnostics.findings import Finding
 from xlaops._diagnostics.locations import NOWHERE, Location
 from xlaops._jax import importing, patching
 from xlaops._jaxpr import jaxprs, kernels, stacks, views, walk
 from xlaops._jaxpr.primitives import KERNELS
 
-RULE = "kernel_fault"
 #: A kernel in which no device has moved for this long is taken to be deadlocked.
 SECONDS_OF_DEADLOCK = 20.0
 #: As `interpret=`, any true value selects the generic interpreter. This one is told from `True`.
 _WHEN_RUN_EAGERLY = "generic"
-_LINE_IN_REPORT = re.compile(r"([^\s,]+):(\d+)(?::\d+)? \(")
 
 
 def _tpu() -> Any:
@@ -169,7 +165,7 @@ def watched() -> Iterator[None]:
             watchdog.join()
             _tpu().reset_tpu_interpret_mode_state()
         if _WATCH.error:
-            raise RunFault(_finding(str(_WATCH.error), _WATCH.failed_at))
+            raise RunFault(kernel_fault.of_report(str(_WATCH.error), _WATCH.failed_at))
 
 
 @contextmanager
@@ -239,19 +235,3 @@ def _end_deadlock(is_done: threading.Event) -> None:
 def _raise_race(report: str) -> None:
     """Older interpreters print a race and go on."""
     raise RuntimeError(report)
-
-
-def _finding(report: str, source: Location) -> Finding:
-    if not report.startswith("RACE DETECTED"):
-        summary = " ".join(report.split())[:400].rstrip(". ")
-        return Finding(
-            RULE, "error", f"this kernel fails in Pallas' TPU interpreter: {summary}", source
-        )
-    found = (Location(path, int(line)) for path, line in _LINE_IN_REPORT.findall(report))
-    lines = [line for line in dict.fromkeys(found) if locations.is_users(line.path)]
-    accesses = " and a ".join(re.findall(r"\b(read|write) of", report))
-    problem = f"this kernel has a race: nothing orders a {accesses} of the same memory"
-    if lines:
-        problem += f", at {' and '.join(lines)}"
-    fix = "wait for the copy, or for a semaphore that the other device signals, in between"
-    return Finding(RULE, "error", problem, source, fix)

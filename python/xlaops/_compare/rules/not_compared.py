@@ -1,4 +1,11 @@
-"""Says what a comparison could not see, so that no findings means that it looked."""
+"""A warning that something could hide a fault, so that no findings means that `compare` looked.
+It is an error if nothing at all was compared. The warning names one of these:
+
+- a branch, mask or clip that [the arguments never reached](comparing.md#what-the-arguments-reach);
+- a result with a wide tolerance, with NaN even on one device, or with one entry for each device;
+- a kernel whose bounds and races were not checked;
+- results that are mostly 0, or a mesh on which nothing is sharded.
+"""
 
 import itertools
 import math
@@ -46,6 +53,11 @@ def has_an_entry_for_each_device(
 
 def nothing_compared(why: str, source: Location | None, fix: str | None = None) -> Finding:
     return Finding(RULE, "error", f"nothing was compared: {why}", source, fix)
+
+
+def nothing_sharded(source: Location) -> Finding:
+    problem = "nothing is sharded on this mesh, so the program was only compared with itself"
+    return Finding(RULE, "warning", problem, source)
 
 
 @dataclass
