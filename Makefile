@@ -18,6 +18,10 @@ export TPU_SKIP_MDS_QUERY := 1
 export JAX_PLATFORMS ?= cpu
 export TPU_ACCELERATOR_TYPE ?= v5litepod-4
 export TPU_WORKER_HOSTNAMES ?= localhost
+# The tests start hundreds of processes, each of which would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
+# Cargo would look for the job slots of make, and warn that it cannot use them.
+unexport MAKEFLAGS MFLAGS
 
 OPGEN := PYTHONPATH=python $(BIN)/python -m opgen
 ASV := $(BIN)/asv
@@ -28,8 +32,10 @@ RUST_SOURCES := $(shell find rust -path rust/fuzz -prune -o \( -name '*.rs' -o -
 
 build: $(VENV)/built
 
-$(VENV)/ready: pyproject.toml
+$(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/ready: pyproject.toml | $(VENV)/pyvenv.cfg
 	$(BIN)/python -m pip install --quiet --upgrade 'pip>=25.1'
 	$(BIN)/python -m pip install --quiet --group dev $(if $(JAX),'jax==$(JAX).*')
 	touch $@
@@ -55,7 +61,11 @@ gen: $(VENV)/ready
 pin: build
 	PYTHONPATH=python:tests $(BIN)/python tests/contract/test_public_api.py
 
-test: lint docs test-rust test-python bench-check
+# Most steps use one core, so two run at a time. The four commands' benchmarks start dozens of
+# processes, and are left to a plain `make bench-check`.
+test:
+	$(MAKE) --no-print-directory --jobs=2 build test-rust lint docs bench-check test-python \
+		BENCH_FLAGS="--bench '^(?!comparing|planning|preflight|scripts)'"
 
 lint: build
 	$(OPGEN) --check
@@ -67,7 +77,8 @@ lint: build
 	cargo fmt --manifest-path rust/fuzz/Cargo.toml --check
 	cargo clippy --quiet --locked --workspace --all-targets -- -D warnings
 
-test-rust:
+# PyO3 needs an interpreter to build.
+test-rust: | $(VENV)/pyvenv.cfg
 	cargo test --quiet --locked --workspace --exclude xlaops-bindings
 
 test-python: build
@@ -133,7 +144,7 @@ SHARED_BUILD := CARGO_TARGET_DIR=$(abspath .asv/target)
 HEADLINES := --bench '^all_to_all.AllToAll.*time|^layouts.Transpose|^calls.CallRatios'
 
 .asv/machine: $(VENV)/ready
-	$(ASV) machine --yes
+	$(ASV) machine --yes > /dev/null
 	mkdir -p .asv && touch $@
 
 bench: build .asv/machine
@@ -149,7 +160,8 @@ score: build
 		--keep .asv/published/$$(git rev-parse --short HEAD)
 
 bench-check: build .asv/machine
-	XLAOPS_BENCH_SMALL=1 $(ASV) run --python=same --quick --dry-run --show-stderr
+	XLAOPS_BENCH_SMALL=1 $(ASV) run --python=same --quick --dry-run --show-stderr $(BENCH_FLAGS) \
+		> .asv/check.log || { cat .asv/check.log; false; }
 
 bench-compare: .asv/machine
 	$(SHARED_BUILD) $(BIN)/python -m benches.compare --base $(BASE) --new $(NEW) $(BENCH_FLAGS)

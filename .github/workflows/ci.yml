@@ -33,7 +33,7 @@ jobs:
         with:
           python-version: ${{ matrix.python }}
       - run: rustup toolchain install --profile default $RUSTUP_TOOLCHAIN
-      - run: make test demo JAX=${{ matrix.jax }}
+      - run: make test demo bench-check JAX=${{ matrix.jax }}
       # Only these runners come with Chrome.
       - run: make test-browser
         if: runner.arch == 'X64'

@@ -37,11 +37,7 @@ def test_three_files_are_all_that_an_op_needs(tmp_path):
 
     assert opgen.main(["--root", str(tmp_path)]) == 0
     target = ROOT / "target/adding-an-op"
-    settings = {
-        "PYO3_BUILD_EXTENSION_MODULE": "1",
-        "PYO3_PYTHON": sys.executable,
-        "CARGO_PROFILE_DEV_DEBUG": "0",
-    }
+    settings = {"PYO3_BUILD_EXTENSION_MODULE": "1", "PYO3_PYTHON": sys.executable}
     build = [
         "cargo",
         "build",

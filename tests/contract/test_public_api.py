@@ -135,16 +135,12 @@ def test_only_jaxs_public_modules_are_used():
     assert [path.name for path in sources if private.search(path.read_text())] == []
 
 
-def test_the_stub_matches_the_extension():
-    command = [
-        sys.executable,
-        "-m",
-        "mypy.stubtest",
-        "xlaops._native",
-        "--mypy-config-file",
-        ROOT / "pyproject.toml",
-    ]
-    subprocess.run(command, cwd=ROOT, check=True)
+def test_the_stub_matches_the_extension(tmp_path):
+    # Following the package's imports would type-check all of JAX again, for half a minute.
+    settings = tmp_path / "mypy.ini"
+    settings.write_text("[mypy]\nmypy_path = python\nfollow_imports = skip\n")
+    command = [sys.executable, "-m", "mypy.stubtest", "xlaops._native", "--mypy-config-file"]
+    subprocess.run([*command, settings], cwd=ROOT, check=True)
 
 
 if __name__ == "__main__":

@@ -291,8 +291,8 @@ class Comparison:
         found = []
         for cause in causes:
             wrong = {position: trial.wrong[position] for position in cause.results}
-            source, fix = cause.source or self.source, cause.fix or None
-            found.append(wrong_value.of_cause(cause.fact, self._describe(wrong), source, fix))
+            affects, source = self._describe(wrong), cause.source or self.source
+            found.append(wrong_value.of_cause(cause.fact, affects, source, cause.fix or None))
         return found
 
 

@@ -6,7 +6,7 @@ One fault makes one finding. It names the first line whose value nothing explain
 recomputed), the step of each loop, the results that it affects, and the likely fix.
 """
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 
 from xlaops._compare.locate.messages import listed
 from xlaops._diagnostics.findings import Finding
@@ -23,7 +23,7 @@ def of_endless_loop(endless: str, other: str, source: Location | None) -> Findin
     return Finding(RULE, "error", f"on the mesh {endless}, though it ends {other}", source)
 
 
-def of_unequal_draws(axes: Iterable[str], affected: str, source: Location | None) -> Finding:
+def of_unequal_draws(axes: Iterable[Hashable], affected: str, source: Location | None) -> Finding:
     along = listed(dict.fromkeys(axes))
     fact = (
         f"the copies differ along {along}, because the devices draw different random numbers for"
