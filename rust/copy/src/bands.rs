@@ -5,8 +5,8 @@
 //! shortly before it that falls in the same set of the cache. So the fewer sets a band's columns
 //! fall in, the more lines each needs.
 //!
-//! A band is moved in *blocks* of columns, each while the next is asked for. If its columns do not
-//! all start a line at the same row, a block goes through a stage in *strips*.
+//! A band is moved in *blocks* of columns, each while the next is asked for, or by way of a `pile`. If
+//! its columns do not all start a line at the same row, a block goes through a stage in *strips*.
 
 use crate::cut::Cut;
 use crate::job::Job;
@@ -14,8 +14,8 @@ use crate::kernels::{LINE, VECTOR};
 use crate::sheet::{Joined, Sheet};
 use crate::simplify::{Nest, SOURCE, Side, TARGET};
 use crate::tuning::{
-    FEW_ROWS, LONGEST_BANDED_RUN, MAX_COLUMNS, ROWS_ABREAST, SETS, SHORT, STRETCH, Tuning, WAYS,
-    WRITTEN_SETS,
+    FEW_ROWS, LONGEST_BANDED_RUN, MAX_COLUMNS, PAGE, PILE_FACTOR, ROWS_ABREAST, SETS, SHORT,
+    STRETCH, Tuning, WAYS, WRITTEN_SETS,
 };
 use crate::wide_bands;
 
@@ -28,6 +28,8 @@ pub enum Writes {
     Direct,
     /// Put in order in a stage, a strip at a time, and streamed from there.
     Staged,
+    /// First read into a pile, a few rows at a time, and then written directly or through a stage.
+    Piled,
     /// Elements of a line or more are streamed as they are, column by column.
     Runs,
     /// From registers of a whole line to the target, however its columns lie.
@@ -47,10 +49,8 @@ pub(crate) struct Banding {
     pub strip: usize,
     /// If bands have all the rows: how many columns later the target goes on where one ends.
     pub sequel: Option<usize>,
-    /// A block is prefetched a line from each of this many rows at a time.
+    /// A block is prefetched a line from each of this many rows at a time, or with 0 not at all.
     pub fetched_abreast: usize,
-    /// Whether the rows that fill a register would push each other out of the first cache.
-    pub rows_collide: bool,
     /// Whether all columns start a line of the target at the same row.
     pub are_in_step: bool,
     /// Each column starts this many rows late, and takes as many from its sequel. The sheet's rows then
@@ -88,7 +88,6 @@ impl Banding {
             strip: length,
             sequel: None,
             fetched_abreast: 1,
-            rows_collide: false,
             are_in_step: lead.is_some(),
             wrap: 0,
         };
@@ -98,29 +97,44 @@ impl Banding {
 
         let written_sets = |count| sets(nest, &cached.sheet.columns, TARGET, count);
         let has_odd_ends = lead != Some(0) || !rows.is_multiple_of(line);
-        let is_short = has_odd_ends && rows * width <= SHORT;
+        let (column, row) = (rows * width, columns * width);
+        let is_short = has_odd_ends && column <= SHORT;
         // The columns that are written in turn before any gets its next line need a set each.
         let abreast = if width < VECTOR { VECTOR / width } else { FEW_ROWS }.min(columns);
+        let may_be_direct = lead.is_some() && !is_short && written_sets(abreast) == abreast;
+        let direct = line * direct_lines(written_sets(SETS), width);
+        // Short rows that lie end to end are read well by any band, as one stretch.
+        let are_joined = row < PAGE && nest.loops[cached.sheet.rows[0]].continues(SOURCE, row);
+        let fit_in_cache = 2 * direct <= WAYS * sets(nest, &cached.sheet.rows, SOURCE, SETS);
+        let is_read_well = direct == line || are_joined || (row > SHORT && fit_in_cache);
+        let has_lanes = width < VECTOR && width.is_power_of_two();
         let (writes, height) = if width >= LINE {
             (Writes::Runs, STRETCH.div_ceil(width))
-        } else if lead.is_some() && !is_short && written_sets(abreast) == abreast {
-            (Writes::Direct, line * direct_lines(written_sets(SETS), width))
-        } else if rows * width <= STRETCH || columns * width <= STRETCH / 2 {
+        } else if may_be_direct && (is_read_well || !has_lanes || row <= STRETCH / 2) {
+            (Writes::Direct, direct)
+        } else if column.min(row) <= STRETCH / 2 || (column <= STRETCH && !has_lanes) {
             // Tiles join such short sides for less, since all of them follow one recipe.
             return None;
+        } else if has_lanes {
+            (Writes::Piled, if are_joined || width < 4 { STRETCH } else { 2 * STRETCH } / width)
         } else if written_sets(SETS) * STRETCH < WRITTEN_SETS * LINE {
             (Writes::Staged, (2 * STRETCH).div_ceil(width))
         } else {
             (Writes::Staged, if width < 8 { STRETCH.div_ceil(width) } else { FEW_ROWS })
         };
+        let is_piled = writes == Writes::Piled;
+        // A pile of narrow elements gains more from long rows than it loses to the TLB.
+        let length = if is_piled && width < 4 { columns.min(length * 4 / width) } else { length };
         let sequel = cached.sheet.sequel(nest).filter(|&later| later < length);
         let is_whole = writes != Writes::Direct
             && (rows <= raised(height) * 3 / 2 || (is_short && sequel.is_some()));
         let (lead, height) = if is_whole { (0, rows) } else { (lead.unwrap_or(0), raised(height)) };
 
         let (fetched_abreast, block_bytes) = match height {
+            // The CPU follows the long stretches that a pile reads by itself.
+            _ if is_piled => (are_joined.into(), PILE_FACTOR * cache),
             _ if width >= LINE => (1, cache / 4),
-            _ if columns * width <= SHORT => (1, 2 * cache),
+            _ if row <= SHORT => (1, 2 * cache),
             ..=FEW_ROWS => (height, cache / 8),
             // The CPU cannot follow all rows of a tall band, so each gets a long stretch in its turn.
             _ => (ROWS_ABREAST, 2 * cache),
@@ -128,14 +142,15 @@ impl Banding {
         let block = (block_bytes / height).max(STRETCH).div_ceil(width);
         // The last column of an odd width is moved more slowly, so its strips have many.
         let fewest = if width.is_power_of_two() { 1 } else { 16 };
+        let strip = (cache / 16 / (height * width)).max(fewest);
         Some(Self {
             writes,
             rows: Cut::new(rows, lead, height, line),
+            columns: Cut::new(columns, 0, length, line),
             block: length.div_ceil((length / block).max(1)).next_multiple_of(line),
-            strip: (cache / 16 / (height * width)).max(fewest).next_multiple_of(line),
+            strip: strip.next_multiple_of(if is_piled { ROWS_ABREAST } else { line }),
             sequel: sequel.filter(|_| is_whole),
             fetched_abreast,
-            rows_collide: sets(nest, &cached.sheet.rows, SOURCE, SETS) * WAYS < 2 * VECTOR / width,
             ..cached
         })
     }

@@ -13,6 +13,7 @@ mod execute;
 mod job;
 mod kernels;
 mod passes;
+mod pile;
 mod plan;
 mod pool;
 mod recipe;

@@ -6,7 +6,8 @@ use crate::bands::{Banding, Writes};
 use crate::blocks::{Band, Fetcher};
 use crate::cut::Cut;
 use crate::job::{Job, STAGE, Stage};
-use crate::kernels::{Carry, Columns, LINE, Line, Prefetch, Runs, Scratch, Strip, VECTOR};
+use crate::kernels::{Carry, Columns, LINE, Line, Prefetch, Runs, Scratch, Strip};
+use crate::pile::Pile;
 use crate::sheet::Joined;
 use crate::simplify::TARGET;
 use crate::threads::{Threads, share};
@@ -25,25 +26,34 @@ pub(crate) unsafe fn copy(job: &Job, banding: &Banding, tuning: &Tuning, threads
             untiled::copy_steps(job, &job.nest.loops, index, last..last + 1);
         }
     }
+    let width = job.nest.run();
     share(banding.count(job.nest), job.nest.bytes(), tuning, threads, |claims| {
         STAGE.with_borrow_mut(|stage| {
             let (mut worker, mut numbers) = (Worker::new(job, banding, stage), claims.flatten());
-            let (mut fetcher, mut spare) = (Fetcher::default(), Vec::new());
+            let (mut fetcher, mut pile, mut spare) = (Fetcher::default(), Pile::default(), vec![]);
             let mut next = numbers.next().map(|number| Band::new(job, banding, number, Vec::new()));
             while let Some(band) = next {
                 next = numbers.next().map(|number| Band::new(job, banding, number, spare));
                 worker.list_columns(&band);
                 for block in 0..band.blocks.count {
-                    let later = match &next {
-                        _ if !job.stream => Prefetch::NONE,
+                    let mut later = match &next {
+                        _ if !job.stream || banding.fetched_abreast == 0 => Prefetch::NONE,
                         _ if block + 1 < band.blocks.count => {
                             fetcher.lines(job, banding, &band, block + 1)
                         }
                         Some(next) => fetcher.lines(job, banding, next, 0),
                         None => Prefetch::NONE,
                     };
+                    let part = band.blocks.part(block);
+                    let source = band.corner.source.wrapping_add(part.start * width);
+                    let mut read = Strip { source, rows: &band.rows, columns: &[], width };
                     // SAFETY: the caller vouches for the nest, and each band falls to one thread.
-                    unsafe { worker.copy(&band, band.blocks.part(block), later) };
+                    unsafe {
+                        if banding.writes == Writes::Piled {
+                            read = pile.fill(job.kernels, read, part.len(), later.share(1, 2));
+                        }
+                        worker.copy(&band, part, read, later);
+                    }
                 }
                 spare = band.rows;
             }
@@ -77,11 +87,10 @@ impl<'a> Worker<'a> {
         let Banding { writes, rows, columns, line, strip, sequel, .. } = banding;
         // An odd number of lines apart, the columns fall in all sets of the cache.
         let pitch = ((rows.longest() * job.nest.run()).div_ceil(LINE) | 1) * LINE;
-        let staged =
-            if matches!(writes, Writes::Direct | Writes::Staged) { strip + line } else { 0 };
+        let is_staged = matches!(writes, Writes::Direct | Writes::Staged | Writes::Piled);
+        let staged = if is_staged { strip + line } else { 0 };
         let carried = if job.stream { sequel.unwrap_or(columns.longest()) } else { 0 };
         let is_wide = *writes == Writes::Lines;
-
         Self {
             job,
             banding,
@@ -108,23 +117,28 @@ impl<'a> Worker<'a> {
         }
     }
 
+    /// `read` has the block's rows, in the source or in a pile.
+    ///
     /// # Safety
     /// The band must lie within the buffers, no other thread may be given it, and its columns must
     /// be the listed ones.
-    unsafe fn copy(&mut self, band: &Band, block: Range<usize>, mut later: Prefetch) {
+    unsafe fn copy(&mut self, band: &Band, block: Range<usize>, read: Strip, mut later: Prefetch) {
         let (kernels, width, target) = (self.job.kernels, self.job.nest.run(), band.corner.target);
-        let is_whole_lines = (target.addr() | (band.rows.len() * width)).is_multiple_of(LINE);
-        let whole = strip_of(band, &self.columns, block.clone(), width);
-        // SAFETY: the block is the band's. If a direct one's first column is whole lines, all are.
+        let is_whole_lines = self.banding.are_in_step
+            && (target.addr() | (band.rows.len() * width)).is_multiple_of(LINE);
+        let whole = Strip { columns: &self.columns[block.clone()], ..read };
+        // SAFETY: the block is the band's. If columns are in step and one is whole lines, all are.
         unsafe {
             match self.banding.writes {
                 Writes::Cached => (kernels.strip)(whole, target, &later),
-                Writes::Direct if is_whole_lines => (kernels.stream_strip)(whole, target, &later),
+                Writes::Direct | Writes::Piled if is_whole_lines => {
+                    (kernels.stream_strip)(whole, target, &later)
+                }
                 Writes::Lines => {
                     let wide = self.job.wide.expect("only wide kernels write lines");
                     let kernel = if !self.job.stream {
                         wide.lines
-                    } else if is_whole_lines && self.banding.are_in_step {
+                    } else if is_whole_lines {
                         wide.stream_lines
                     } else {
                         self.ask_for_odd_ends(band, block.clone());
@@ -139,16 +153,19 @@ impl<'a> Worker<'a> {
                     let runs = Runs { base, offsets: &band.rows, bytes: width, readable };
                     (kernels.stream)(&runs, self.written(band, block, width), &later);
                 }
-                Writes::Direct | Writes::Staged => {
+                Writes::Direct | Writes::Staged | Writes::Piled => {
                     self.ask_for_odd_ends(band, block.clone());
-                    let strips = Cut::new(block.len(), 0, self.banding.strip, self.banding.line);
+                    let (pitch, fewest) = (self.slots[1] as usize, LINE.div_ceil(read.width));
+                    let staged = self.stage.run(band.rows.len() * width);
+                    let strips = Cut::new(block.len(), 0, self.banding.strip, fewest);
                     for part in (0..strips.count).map(|index| strips.part(index)) {
-                        let share = later.share(part.len(), block.len() - part.start);
-                        self.stage_and_stream(
-                            band,
-                            block.start + part.start..block.start + part.end,
-                            share,
-                        );
+                        let mut share = later.share(part.len(), block.len() - part.start);
+                        let source = read.source.wrapping_add(part.start * read.width);
+                        // A slot has room for the longest band, in whole lines.
+                        let strip = Strip { source, columns: &self.slots[..part.len()], ..read };
+                        (kernels.strip)(strip, self.stage.start, &share.share(3, 4));
+                        let part = block.start + part.start..block.start + part.end;
+                        (kernels.stream_staged)(&staged, self.written(band, part, pitch), &share);
                     }
                 }
             }
@@ -178,32 +195,4 @@ impl<'a> Worker<'a> {
         let (offsets, carries) = (&self.columns[part], &mut self.carries[..]);
         Columns { target: band.corner.target, offsets, pitch, carries, first_carry }
     }
-
-    /// # Safety
-    /// As for `copy`, and `part` must be one of the band's strips.
-    unsafe fn stage_and_stream(&mut self, band: &Band, part: Range<usize>, mut later: Prefetch) {
-        let (kernels, width) = (self.job.kernels, self.job.nest.run());
-        let slots = &self.slots[..part.len()];
-        let read = Strip { columns: slots, ..strip_of(band, &self.columns, part.clone(), width) };
-        let (pitch, bytes) = (self.slots[1] as usize, band.rows.len() * width);
-        let staged = self.stage.run(bytes);
-        debug_assert!(bytes <= pitch);
-        let is_in_place = !self.banding.rows_collide && width != VECTOR;
-        let transpose = if is_in_place { kernels.stage_strip } else { kernels.strip };
-        // SAFETY: a slot has room for the longest band.
-        unsafe { transpose(read, self.stage.start, &later.share(3, 4)) };
-        // SAFETY: the stage now holds these columns.
-        unsafe { (kernels.stream_staged)(&staged, self.written(band, part, pitch), &later) };
-    }
-}
-
-/// Some columns of a band, whose offsets are all in `columns`.
-fn strip_of<'a>(
-    band: &'a Band,
-    columns: &'a [isize],
-    part: Range<usize>,
-    width: usize,
-) -> Strip<'a> {
-    let source = band.corner.source.wrapping_add(part.start * width);
-    Strip { source, rows: &band.rows, columns: &columns[part], width }
 }

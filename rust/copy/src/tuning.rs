@@ -82,10 +82,14 @@ pub(crate) const LEAD: usize = 192 * LINE;
 pub(crate) const LONGEST_BANDED_RUN: [usize; 2] = [LINE, 128 * LINE];
 /// A band has at most this many columns, so that the TLB keeps the page of each for the next band.
 pub(crate) const MAX_COLUMNS: usize = 2048;
+/// A pile holds about this many tiles, which is the size of a second cache.
+pub(crate) const PILE_FACTOR: usize = 16;
 /// The CPU follows reads in this many places by itself.
 pub(crate) const FEW_ROWS: usize = 16;
 /// Memory serves more rows than that best if they are prefetched this many at a time.
 pub(crate) const ROWS_ABREAST: usize = 8;
+/// The CPU follows one run of reads in each page.
+pub(crate) const PAGE: usize = 4 << 10;
 /// Rows or columns up to this long mostly lie side by side, and are best taken whole.
 pub(crate) const SHORT: usize = 16 * LINE;
 /// Memory serves stretches of `STRETCH` nearly as well as longer ones, and gains nothing past `LONG`.

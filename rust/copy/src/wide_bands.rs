@@ -80,7 +80,6 @@ pub(crate) fn banding(job: &Job, sheet: &Sheet, tuning: &Tuning) -> Option<Bandi
         strip: (stacked / (height * LINE)).max(1) * line,
         sequel: sequel.filter(|_| is_whole),
         fetched_abreast: if is_abreast { usize::MAX } else { 1 },
-        rows_collide,
         are_in_step: lead.is_some(),
         wrap,
     })

@@ -16,44 +16,17 @@ pub(super) static KERNELS: Kernels = Kernels {
     transpose,
     strip: strip::<false>,
     stream_strip: strip::<true>,
-    stage_strip,
+    interleave,
     fence,
 };
 
-#[target_feature(enable = "avx2")]
-unsafe fn strided(source: *const u8, target: *mut u8, bytes: usize, steps: &Steps) {
-    // SAFETY: the same contract; inlined here, the moves are twice as wide.
-    unsafe { portable::strided(source, target, bytes, steps) }
-}
-
-#[target_feature(enable = "avx2")]
-unsafe fn gather(runs: &Runs, columns: Columns, prefetch: &Prefetch) {
-    // SAFETY: the same contract; inlined here, the moves are twice as wide.
-    unsafe { portable::gather(runs, columns, prefetch) }
-}
-
-#[target_feature(enable = "avx2")]
-unsafe fn stream<const IS_STAGED: bool>(runs: &Runs, columns: Columns, prefetch: &Prefetch) {
-    // SAFETY: the same contract, and these kernels are chosen only with AVX2.
-    unsafe { stream::stream::<[__m256i; 2], IS_STAGED>(runs, columns, prefetch) }
-}
-
-#[target_feature(enable = "avx2")]
-unsafe fn transpose(pass: &Pass, source: *const u8, target: *mut u8, prefetch: &Prefetch) {
-    // SAFETY: the same contract, and these kernels are chosen only with AVX2.
-    unsafe { shuffle::transpose::<__m256i>(pass, source, target, prefetch) }
-}
-
-#[target_feature(enable = "avx2")]
-unsafe fn strip<const STREAM: bool>(strip: Strip, target: *mut u8, prefetch: &Prefetch) {
-    // SAFETY: the same contract, and these kernels are chosen only with AVX2.
-    unsafe { squares::strip::<__m256i, STREAM>(strip, target, prefetch) }
-}
-
-#[target_feature(enable = "avx2")]
-unsafe fn stage_strip(strip: Strip, stage: *mut u8, prefetch: &Prefetch) {
-    // SAFETY: the same contract, and these kernels are chosen only with AVX2.
-    unsafe { squares::stage_strip::<__m256i>(strip, stage, prefetch) }
+with_features! { "avx2";
+    strided(source: *const u8, target: *mut u8, bytes: usize, steps: &Steps) = portable::strided;
+    gather(runs: &Runs, columns: Columns, ahead: &Prefetch) = portable::gather;
+    stream<IS_STAGED: bool>(runs: &Runs, columns: Columns, ahead: &Prefetch) = stream::stream::<[__m256i; 2], IS_STAGED>;
+    transpose(pass: &Pass, source: *const u8, target: *mut u8, ahead: &Prefetch) = shuffle::transpose::<__m256i>;
+    strip<STREAM: bool>(strip: Strip, target: *mut u8, ahead: &Prefetch) = squares::strip::<__m256i, STREAM>;
+    interleave(rows: &Runs, width: usize, target: *mut u8, ahead: Prefetch) = squares::interleave::<__m256i>;
 }
 
 fn fence() {

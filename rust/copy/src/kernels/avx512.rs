@@ -18,26 +18,9 @@ pub(super) fn is_detected() -> bool {
     is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("avx512vbmi")
 }
 
-#[target_feature(enable = "avx512bw,avx512vbmi")]
-unsafe fn weave<const STREAM: bool>(
-    pattern: &Pattern,
-    source: *const u8,
-    target: *mut u8,
-    repeats: usize,
-) {
-    // SAFETY: the same contract, and these kernels are chosen only if they are detected.
-    unsafe { weave::weave::<__m512i, STREAM>(pattern, source, target, repeats) }
-}
-
-#[target_feature(enable = "avx512bw,avx512vbmi")]
-unsafe fn lines<const WAY: u8>(
-    strip: Strip,
-    target: *mut u8,
-    scratch: &mut Scratch,
-    prefetch: &Prefetch,
-) {
-    // SAFETY: the same contract, and these kernels are chosen only if they are detected.
-    unsafe { lines::lines::<__m512i, WAY>(strip, target, scratch, prefetch) }
+with_features! { "avx512bw,avx512vbmi";
+    weave<STREAM: bool>(pattern: &Pattern, source: *const u8, target: *mut u8, repeats: usize) = weave::weave::<__m512i, STREAM>;
+    lines<WAY: u8>(strip: Strip, target: *mut u8, scratch: &mut Scratch, ahead: &Prefetch) = lines::lines::<__m512i, WAY>;
 }
 
 impl Wide for __m512i {

@@ -16,6 +16,18 @@ macro_rules! unrolled {
     };
 }
 
+/// Compiles generic kernels for a CPU with these features, which inlining gives to all their code.
+#[cfg(target_arch = "x86_64")]
+macro_rules! with_features {
+    ($features:literal; $($name:ident$(<$way:ident: $kind:ty>)?($($arg:ident: $of:ty),*) = $kernel:expr;)*) => {$(
+        #[target_feature(enable = $features)]
+        unsafe fn $name$(<const $way: $kind>)?($($arg: $of),*) {
+            // SAFETY: the same contract, and these kernels are chosen only if the CPU has the features.
+            unsafe { $kernel($($arg),*) }
+        }
+    )*};
+}
+
 #[cfg(target_arch = "x86_64")]
 mod avx2;
 #[cfg(target_arch = "x86_64")]
@@ -127,8 +139,8 @@ pub(crate) struct Kernels {
     pub strip: unsafe fn(Strip, *mut u8, &Prefetch),
     /// The same, past the cache. Each column must be whole lines of the target.
     pub stream_strip: unsafe fn(Strip, *mut u8, &Prefetch),
-    /// As `strip`, but to evenly spaced columns that stay in the first cache, from rows that do.
-    pub stage_strip: unsafe fn(Strip, *mut u8, &Prefetch),
+    /// Lays down an element of this many bytes from each row in turn. Rows are a line or more.
+    pub interleave: unsafe fn(&Runs, usize, *mut u8, Prefetch),
     pub fence: fn(),
 }
 

@@ -2,6 +2,7 @@
 
 use std::arch::aarch64::*;
 use std::arch::asm;
+use std::mem::transmute;
 
 use super::shuffle::{self, Register};
 use super::stream::{self, Bypass};
@@ -16,7 +17,7 @@ pub(super) static KERNELS: Kernels = Kernels {
     transpose: shuffle::transpose::<uint8x16_t>,
     strip: squares::strip::<uint8x16_t, false>,
     stream_strip: squares::strip::<uint8x16_t, true>,
-    stage_strip: squares::stage_strip::<uint8x16_t>,
+    interleave: squares::interleave::<uint8x16_t>,
     // A non-temporal store is ordered like any other here.
     fence: || (),
 };
@@ -51,11 +52,12 @@ impl Bypass for [uint8x16_t; 4] {
     }
 }
 
-/// Applies a pair of instructions to two vectors read as wider elements.
+/// Applies a pair of instructions to two vectors, read as `$wide`.
 macro_rules! widened {
-    ($a:expr, $b:expr, $widen:ident, $narrow:ident, $first:ident, $second:ident) => {
-        [$narrow($first($widen($a), $widen($b))), $narrow($second($widen($a), $widen($b)))]
-    };
+    ($a:expr, $b:expr, $wide:ty, $first:ident, $second:ident) => {{
+        let [a, b] = transmute::<[Self; 2], [$wide; 2]>([$a, $b]);
+        transmute::<[$wide; 2], [Self; 2]>([$first(a, b), $second(a, b)])
+    }};
 }
 
 impl Register for uint8x16_t {
@@ -104,60 +106,25 @@ impl Register for uint8x16_t {
 
     #[inline(always)]
     unsafe fn zip<const W: usize>(self, other: Self) -> [Self; 2] {
-        // SAFETY: the caller vouches for NEON.
+        // SAFETY: the caller vouches for NEON, and any bits make a vector.
         unsafe {
             match W {
                 1 => [vzip1q_u8(self, other), vzip2q_u8(self, other)],
-                2 => widened!(
-                    self,
-                    other,
-                    vreinterpretq_u16_u8,
-                    vreinterpretq_u8_u16,
-                    vzip1q_u16,
-                    vzip2q_u16
-                ),
-                4 => widened!(
-                    self,
-                    other,
-                    vreinterpretq_u32_u8,
-                    vreinterpretq_u8_u32,
-                    vzip1q_u32,
-                    vzip2q_u32
-                ),
-                _ => widened!(
-                    self,
-                    other,
-                    vreinterpretq_u64_u8,
-                    vreinterpretq_u8_u64,
-                    vzip1q_u64,
-                    vzip2q_u64
-                ),
+                2 => widened!(self, other, uint16x8_t, vzip1q_u16, vzip2q_u16),
+                4 => widened!(self, other, uint32x4_t, vzip1q_u32, vzip2q_u32),
+                _ => widened!(self, other, uint64x2_t, vzip1q_u64, vzip2q_u64),
             }
         }
     }
 
     #[inline(always)]
     unsafe fn unzip<const W: usize>(self, other: Self) -> [Self; 2] {
-        // SAFETY: the caller vouches for NEON.
+        // SAFETY: the caller vouches for NEON, and any bits make a vector.
         unsafe {
             match W {
                 1 => [vuzp1q_u8(self, other), vuzp2q_u8(self, other)],
-                2 => widened!(
-                    self,
-                    other,
-                    vreinterpretq_u16_u8,
-                    vreinterpretq_u8_u16,
-                    vuzp1q_u16,
-                    vuzp2q_u16
-                ),
-                4 => widened!(
-                    self,
-                    other,
-                    vreinterpretq_u32_u8,
-                    vreinterpretq_u8_u32,
-                    vuzp1q_u32,
-                    vuzp2q_u32
-                ),
+                2 => widened!(self, other, uint16x8_t, vuzp1q_u16, vuzp2q_u16),
+                4 => widened!(self, other, uint32x4_t, vuzp1q_u32, vuzp2q_u32),
                 _ => self.zip::<8>(other),
             }
         }

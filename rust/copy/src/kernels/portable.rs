@@ -14,7 +14,7 @@ pub(super) static KERNELS: Kernels = Kernels {
     transpose,
     strip,
     stream_strip: strip,
-    stage_strip: strip,
+    interleave,
     fence: || (),
 };
 
@@ -137,6 +137,16 @@ pub(super) unsafe fn transpose(
     ahead.finish();
 }
 
+pub(super) unsafe fn interleave(rows: &Runs, width: usize, target: *mut u8, ahead: Prefetch) {
+    let columns = (0..rows.bytes).step_by(width);
+    let elements = columns.flat_map(|at| rows.starts().map(move |row| row.wrapping_add(at)));
+    for (index, element) in elements.enumerate() {
+        // SAFETY: the caller vouches for the rows, and for a target as long as all of them.
+        unsafe { copy_nonoverlapping(element, target.add(index * width), width) };
+    }
+    ahead.finish();
+}
+
 #[inline(always)]
 pub(super) unsafe fn strip(strip: Strip, target: *mut u8, prefetch: &Prefetch) {
     // SAFETY: each arm moves at least the width, and at most twice that.
@@ -148,19 +158,8 @@ pub(super) unsafe fn strip(strip: Strip, target: *mut u8, prefetch: &Prefetch) {
             5..=8 => overshoot::strip::<8>(strip, target, prefetch),
             9..=16 => overshoot::strip::<16>(strip, target, prefetch),
             17..=32 => overshoot::strip::<32>(strip, target, prefetch),
-            33..64 => overshoot::strip::<64>(strip, target, prefetch),
-            bytes => {
-                let Strip { source: base, rows: offsets, columns, .. } = strip;
-                let runs = Runs { base, offsets, bytes, readable: &[] };
-                let columns = Columns {
-                    target,
-                    offsets: columns,
-                    pitch: bytes,
-                    carries: &mut [],
-                    first_carry: 0,
-                };
-                gather(&runs, columns, prefetch)
-            }
+            33..=64 => overshoot::strip::<64>(strip, target, prefetch),
+            width => unreachable!("elements of {width} bytes are longer than a line"),
         }
     }
 }

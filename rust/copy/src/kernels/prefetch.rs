@@ -84,7 +84,7 @@ pub(super) fn request_odd_ends(end: *const u8, start: *const u8) {
 }
 
 #[inline(always)]
-fn request(line: *const u8) {
+pub(super) fn request(line: *const u8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch reads nothing and accepts any address.
     unsafe {

@@ -1,9 +1,11 @@
-//! Transposes squares whose side is a cache line, so that each line is read once and written whole.
+//! Transposes rows that lie anywhere, so that each cache line is read once and written whole.
 
 use std::mem::MaybeUninit;
 
+use super::prefetch::request;
 use super::shuffle::{Register, shuffle};
-use super::{LINE, Line, Prefetch, Strip, VECTOR, portable};
+use super::{LINE, Line, Prefetch, Runs, Strip, VECTOR, portable};
+use crate::tuning::STRETCH;
 
 /// Up to this many rows, in whole squares, are transposed together.
 const STACKED_ROWS: usize = 64;
@@ -98,28 +100,28 @@ unsafe fn squares<R: Register, const W: usize, const HALF: usize, const STREAM: 
     ahead.finish();
 }
 
-/// Elements that are whole vectors need no shuffle.
+/// Elements of one or two vectors need no shuffle. A line holds `SIDE` of them.
 #[inline(always)]
-unsafe fn vectors<R: Register, const STREAM: bool>(
+unsafe fn vectors<R: Register, const SIDE: usize, const STREAM: bool>(
     Strip { source, rows, columns, .. }: Strip,
     target: *mut u8,
     prefetch: &Prefetch,
 ) {
-    const SIDE: usize = LINE / VECTOR;
-    let mut ahead = *prefetch;
-    let four = |offsets: &[isize]| [offsets[0], offsets[1], offsets[2], offsets[3]];
-    for column in starts(columns.len(), SIDE) {
-        let (from, writes) = (source.wrapping_add(column * VECTOR), four(&columns[column..]));
+    let (width, step, mut ahead) = (LINE / SIDE, R::BLOCKS * VECTOR, *prefetch);
+    // Rows may collide in the cache, and columns that are written past it may wait for each other.
+    let abreast = if STREAM { 1 } else { SIDE };
+    for first in starts(columns.len(), abreast) {
         for row in starts(rows.len(), SIDE) {
-            ahead.ask(SIDE);
-            let (to, reads) = (target.wrapping_add(row * VECTOR), four(&rows[row..]));
-            let at = |row: usize| from.wrapping_offset(reads[row % SIDE]);
-            for (index, offset) in writes.into_iter().enumerate() {
-                // SAFETY: the square lies within the strip, and the caller vouches for the columns.
+            ahead.ask(abreast);
+            let (reads, to) = (&rows[row..][..SIDE], target.wrapping_add(row * width));
+            for (column, &offset) in (first..).zip(&columns[first..][..abreast]) {
+                let from = |byte: usize| source.wrapping_add(column * width + byte % width);
+                let at = |byte: usize| from(byte).wrapping_offset(reads[byte % LINE / width]);
+                // SAFETY: the elements lie within the strip, and the caller vouches for the columns.
                 unsafe {
-                    let mut line = [R::load([at(0); 2], 0); SIDE];
-                    for (register, first) in line.iter_mut().zip((0..SIDE).step_by(R::BLOCKS)) {
-                        *register = R::load([at(first), at(first + 1)], (index * VECTOR) as isize);
+                    let mut line = [R::load([at(0); 2], 0); LINE / VECTOR];
+                    for (register, byte) in line.iter_mut().zip((0..LINE).step_by(step)) {
+                        *register = R::load([at(byte), at(byte + VECTOR)], 0);
                     }
                     R::store_line::<STREAM>(line, to.wrapping_offset(offset));
                 }
@@ -145,62 +147,63 @@ pub(super) unsafe fn strip<R: Register, const STREAM: bool>(
             2 => squares::<R, 2, 4, STREAM>(strip, target, prefetch),
             4 => squares::<R, 4, 2, STREAM>(strip, target, prefetch),
             8 => squares::<R, 8, 1, STREAM>(strip, target, prefetch),
-            VECTOR => vectors::<R, STREAM>(strip, target, prefetch),
+            16 => vectors::<R, 4, STREAM>(strip, target, prefetch),
+            32 if STREAM => vectors::<R, 2, STREAM>(strip, target, prefetch),
             _ => portable::strip(strip, target, prefetch),
         }
     }
 }
 
-/// Reads the rows in place, as many at a time as fill a register of each column.
+/// Interleaves `2 * HALF` rows.
 #[inline(always)]
-unsafe fn to_stage<R: Register, const W: usize, const HALF: usize>(
-    Strip { source, rows, columns, .. }: Strip,
-    stage: *mut u8,
-    prefetch: &Prefetch,
+unsafe fn zip_rows<R: Register, const W: usize, const HALF: usize>(
+    rows: &Runs,
+    target: *mut u8,
+    mut ahead: Prefetch,
 ) {
-    let (lanes, mut ahead) = (2 * HALF, *prefetch);
-    let (height, pitch) = (R::BLOCKS * lanes, columns[1] - columns[0]);
-    for row in starts(rows.len(), height) {
-        let offsets = &rows[row..][..height];
-        let (mut column, last) = (0, columns.len() - lanes);
+    let row = |index: usize| rows.base.wrapping_offset(rows.offsets[index]);
+    let starts: [_; HALF] = std::array::from_fn(|pair| [row(2 * pair), row(2 * pair + 1)]);
+    let (starts, last, mut at) = (starts.as_flattened(), rows.bytes - R::BLOCKS * VECTOR, 0);
+    // SAFETY: no step starts past `last`, and the caller vouches for the rows and the target.
+    unsafe {
         loop {
-            ahead.ask(HALF);
-            // SAFETY: the block lies within the strip, and the caller vouches for the columns.
-            unsafe {
-                let at = |row: usize| source.wrapping_add(column * W).wrapping_offset(offsets[row]);
-                let mut registers = [[R::load([at(0); 2], 0); 2]; HALF];
-                for (row, register) in registers.as_flattened_mut().iter_mut().enumerate() {
-                    *register = R::load([at(row), at(row + height - lanes)], 0);
-                }
-                let mut to = stage.offset(columns[0] + column as isize * pitch).add(row * W);
-                for register in shuffle::<R, W, HALF, true>(registers, lanes.ilog2()).as_flattened()
-                {
-                    register.store_whole(to);
-                    to = to.wrapping_offset(pitch);
-                }
+            ahead.ask(HALF * R::BLOCKS / 2);
+            if at % LINE == 0 {
+                starts.iter().for_each(|row| request(row.wrapping_add(at + STRETCH)));
             }
-            if column == last {
+            let read = |row: usize| R::load([starts[row], starts[row].add(VECTOR)], at as isize);
+            let mut registers = [[read(0); 2]; HALF];
+            unrolled!(i < HALF => registers[i] = [read(2 * i), read(2 * i + 1)]);
+            let zipped = shuffle::<R, W, HALF, true>(registers, HALF.ilog2() + 1);
+            let to = [at, at + VECTOR].map(|at| target.add(at * 2 * HALF));
+            unrolled!(i < HALF => R::store_pair(zipped[i], to, (2 * i * VECTOR) as isize));
+            if at == last {
                 break;
             }
-            column = last.min(column + lanes);
+            at = last.min(at + R::BLOCKS * VECTOR);
         }
     }
     ahead.finish();
 }
 
 /// # Safety
-/// As for `Kernels::stage_strip`, on a CPU that has `R`'s instructions.
+/// As for `Kernels::interleave`, on a CPU that has `R`'s instructions.
 #[inline(always)]
-pub(super) unsafe fn stage_strip<R: Register>(strip: Strip, stage: *mut u8, prefetch: &Prefetch) {
-    assert!(strip.rows.len().min(strip.columns.len()) * strip.width >= LINE);
-    // SAFETY: each kernel is for exactly this width, and the strip is a square or more each way.
+pub(super) unsafe fn interleave<R: Register>(
+    rows: &Runs,
+    width: usize,
+    target: *mut u8,
+    ahead: Prefetch,
+) {
+    assert!(rows.bytes >= LINE);
+    // SAFETY: each kernel is for exactly this width and this many rows.
     unsafe {
-        match strip.width {
-            1 => to_stage::<R, 1, 8>(strip, stage, prefetch),
-            2 => to_stage::<R, 2, 4>(strip, stage, prefetch),
-            4 => to_stage::<R, 4, 2>(strip, stage, prefetch),
-            8 => to_stage::<R, 8, 1>(strip, stage, prefetch),
-            _ => portable::strip(strip, stage, prefetch),
+        match (width, rows.offsets.len()) {
+            (1, 8) => zip_rows::<R, 1, 4>(rows, target, ahead),
+            (2, 8) => zip_rows::<R, 2, 4>(rows, target, ahead),
+            (4, 8) => zip_rows::<R, 4, 4>(rows, target, ahead),
+            (8, 4) => zip_rows::<R, 8, 2>(rows, target, ahead),
+            _ => portable::interleave(rows, width, target, ahead),
         }
     }
 }

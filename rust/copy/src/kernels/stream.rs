@@ -1,6 +1,5 @@
 //! Writes whole cache lines past the cache, wherever the target starts and ends.
 
-use std::ops::Range;
 use std::ptr::copy_nonoverlapping;
 
 use super::prefetch::request_odd_ends;
@@ -152,14 +151,14 @@ pub(super) unsafe fn stream<B: Bypass, const IS_STAGED: bool>(
     }
     let Columns { target, offsets, pitch, carries, first_carry } = columns;
     assert!(first_carry < carries.len());
-    let Range { start, end } = carries.as_mut_ptr_range();
-    let mut carry = start.wrapping_add(first_carry);
+    let all = carries.as_mut_ptr_range();
+    let mut carry = all.start.wrapping_add(first_carry);
     for &offset in offsets {
         // SAFETY: the caller vouches for this column's runs, and for its place in the target. The
         // carry is one of `carries`.
         unsafe {
             column::<B, IS_STAGED>(runs, target.wrapping_offset(offset), &mut *carry, &mut ahead);
-            carry = if carry.add(1) == end { start } else { carry.add(1) };
+            carry = if carry.add(1) == all.end { all.start } else { carry.add(1) };
         }
         runs.base = runs.base.wrapping_add(pitch);
     }
