@@ -151,12 +151,14 @@ bench: build .asv/machine
 	$(BIN)/python -m pip install --quiet --group bench
 	$(ASV) run --python=same --set-commit-hash $$(git rev-parse HEAD) $(BENCH_FLAGS)
 
-# MAXTEXT is a checkout of MaxText, and HUNYUAN3 one of its fork. SCORE_PYTHON has xlaops, matplotlib
-# and MaxText's requirements. docs/validation.md has the commits.
-SCORE_PYTHON ?= $(BIN)/python
+# MAXTEXT is a checkout of MaxText, and HUNYUAN3 one of its fork. They need Python 3.12, and pin JAX,
+# so give them a VENV of their own. docs/validation.md has the commits.
+ifeq ($(filter score,$(MAKECMDGOALS))$(MAXTEXT),score)
+$(error Give the path of a MaxText checkout, as in: make score MAXTEXT=../maxtext)
+endif
 score: build
-	$(if $(MAXTEXT),,$(error Give the path of a MaxText checkout, as in: make score MAXTEXT=../maxtext))
-	$(SCORE_PYTHON) -m benches.published.score $(MAXTEXT) $(HUNYUAN3) \
+	$(BIN)/python -m pip install --quiet --group score
+	$(BIN)/python -m benches.published.score $(MAXTEXT) $(HUNYUAN3) \
 		--keep .asv/published/$$(git rev-parse --short HEAD)
 
 bench-check: build .asv/machine
