@@ -118,6 +118,25 @@ def test_a_grouped_product_has_a_step_for_each_tile_and_group(inspect, rows, til
     assert any("the data skips" in each.message for each in report.unseen)
 
 
+def test_a_grouped_product_after_an_exchange_counts_the_rows_that_even_routing_fills(inspect):
+    def experts(x, w, sizes, *, is_exchanged):
+        rows = jnp.tile(x, (4, 1))
+        if is_exchanged:
+            rows = lax.ragged_all_to_all(x, rows, *[sizes] * 4, axis_name="r")
+        return megablox.gmm(rows, w, sizes)
+
+    arrays = on_each_device(LINE, (1024, 256), (4, 256, 128), dtype="float32")
+    arrays += on_each_device(LINE, (4,), dtype="int32")
+    full, even = (
+        inspect(on_each(functools.partial(experts, is_exchanged=is_exchanged)), *arrays)
+        for is_exchanged in (False, True)
+    )
+    assert even.flops == full.flops // 4
+    assert even.kernels[0].seconds == pytest.approx(full.kernels[0].seconds / 4)
+    assert any("fills 25% of its rows" in gap.message for gap in even.unseen)
+    assert any("all that it could need count" in gap.message for gap in full.unseen)
+
+
 def gather(w):
     return lax.all_gather(w, "r", tiled=True)
 

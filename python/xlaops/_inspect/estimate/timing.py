@@ -38,6 +38,16 @@ class Timing:
         crossing = [slot for slot in slots if BETWEEN_SLICES in slot.task.lanes]
         return [*slots, self._wait_for_slices(slots, crossing[-1].step)] if crossing else slots
 
+    def filled_share(self, step: Step) -> float:
+        """Returns the share of a kernel's work that its data leaves, if routing is even.
+
+        Dropless experts get a buffer for the worst case, whose unused rows a kernel skips.
+        """
+        if not self.kernels[step.call].depends_on_data:
+            return 1.0
+        arrays = self.summary.kernels[step.call].arrays
+        return min(self._filled.get(array.sizes[0], 1.0) for array in arrays if array.sizes)
+
     def _wait_for_slices(self, slots: list[Slot], last: Step) -> Slot:
         """Slices drift apart while they compute, and the last collective between them waits."""
         computing = sum(slot.seconds for slot in slots if not slot.is_transfer)
@@ -60,9 +70,8 @@ class Timing:
         if step.kind == "kernel":
             kernel, counts = self.summary.kernels[step.call], self.kernels[step.call]
             flops, seconds = compute.of_kernel(step, kernel, counts, chip)
-            if counts.depends_on_data:
-                share = min(self._filled.get(a.sizes[0], 1) for a in kernel.arrays if a.sizes)
-                flops, seconds = round(flops * share), seconds * share
+            share = self.filled_share(step)
+            flops, seconds = round(flops * share), seconds * share
         else:
             flops, seconds = compute.of_fusion(step, chip)
         return Task(CORES, seconds, flops)

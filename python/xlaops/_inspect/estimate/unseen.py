@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from xlaops._diagnostics.findings import Findings
 from xlaops._inspect.estimate.timing import Timing
 from xlaops._inspect.lines import Lines
+from xlaops._inspect.report import totals
 from xlaops._inspect.report.report import Unseen
 
 #: By the kind of a `Gap`. Those of the first table are said once, and the others at each line.
@@ -22,6 +23,7 @@ _OF_LINE = {
     ),
     "op": "the arithmetic and the scratch memory of {name}",
 }
+_RAGGED = "how full a ragged exchange is: the smaller of its two buffers counts as full"
 _COMPILER = (
     "the TPU compiler's own choices: it merges collectives, splits them or moves them out "
     "of loops, and recomputes when memory is short"
@@ -37,9 +39,9 @@ def of(timing: Timing, lines: Lines, faults: Findings | None) -> tuple[Unseen, .
         if gap.kind in _OF_LINE
     ]
     found += [
-        Unseen("how full a ragged exchange is: it counts as full", lines.source(each.place[0]))
-        for each in summary.transfers
-        if each.kind == "ragged-all-to-all"
+        Unseen(_RAGGED, lines.source(transfer.place[0]))
+        for transfer in summary.transfers
+        if transfer.kind == "ragged-all-to-all"
     ]
     if faults is None:
         found.append(Unseen("the faults that check finds: it needs the function, not its Lowered"))
@@ -58,10 +60,12 @@ def _of_kernels(timing: Timing, lines: Lines) -> Iterator[Unseen]:
         if kernel.communicates:
             yield Unseen("what a Pallas kernel sends to other devices", source)
         if counts.depends_on_data:
-            yield Unseen(
-                "which blocks of a Pallas kernel the data skips: all that it could need count",
-                source,
-            )
+            counted = "all that it could need count"
+            if (share := timing.filled_share(step)) < 1:
+                counted = (
+                    f"even routing is assumed, which fills {totals.percent(share)} of its rows"
+                )
+            yield Unseen(f"which blocks of a Pallas kernel the data skips: {counted}", source)
         if counts.has_open_loop:
             counted = "its cost_estimate counts" if kernel.stated_flops else "it counts as one step"
             yield Unseen(f"the length of a loop in a Pallas kernel: {counted}", source)
