@@ -81,7 +81,7 @@ def seconds(style: str, longer: int = 1, wider: int = 1) -> tuple[float, float]:
         traced = time.process_time()
         assert xlaops.check(step, *args) == ()
         rounds.append((traced - start, time.process_time() - traced))
-    return min(each[0] for each in rounds), min(each[1] for each in rounds)
+    return min(times[0] for times in rounds), min(times[1] for times in rounds)
 
 
 class Check:

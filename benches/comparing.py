@@ -83,7 +83,7 @@ def _measure(task: str, layers: int) -> dict[str, float]:
             del fn, args
     else:
         findings = compare(program, MESH)
-        found = [f"step {layers * 2 // 3} " in each.message for each in findings]
+        found = [f"step {layers * 2 // 3} " in finding.message for finding in findings]
         assert found == [True] * (task == "find"), findings
     growth = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - peak
     return {"seconds": time.process_time() - start, "bytes": max(growth, 1) * 1024}

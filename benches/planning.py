@@ -55,14 +55,14 @@ class Plan:
     @titled("Plan: time against inspecting one by one")
     @ratio
     def track_against_inspecting_one_by_one(self) -> float:
-        (ours, ranked), (theirs, built) = measured(ALL_CORES), measured(ONE_BY_ONE)
+        (planned, ranked), (inspected, built) = measured(ALL_CORES), measured(ONE_BY_ONE)
         assert ranked == built > 0
-        return ours / theirs
+        return planned / inspected
 
 
 if __name__ == "__main__":
     if sys.argv[1:]:
         print(*_measure(sys.argv[1]))
     else:
-        for each in WAYS:
-            print("{}: {:.1f} s, {} meshes build".format(each, *measured(each)))
+        for way in WAYS:
+            print("{}: {:.1f} s, {} meshes build".format(way, *measured(way)))

@@ -71,7 +71,7 @@ def _measure(task: str, name: str) -> dict[str, float]:
     seconds = _seconds(task, step, args)
     peaks = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     unit = 1 if sys.platform == "darwin" else 1024
-    return {"seconds": seconds, "bytes": sum(each.ru_maxrss for each in peaks) * unit}
+    return {"seconds": seconds, "bytes": sum(peak.ru_maxrss for peak in peaks) * unit}
 
 
 @functools.cache

@@ -82,9 +82,9 @@ def milliseconds(run: Callable[[], object]) -> float:
 def shuffle_on_the_host() -> None:
     large = np.random.default_rng(0).random((REPLICAS, 32768, 128), np.float32)
     np.testing.assert_array_equal(on_host(large), with_numpy(large))
-    ours, theirs = milliseconds(lambda: on_host(large)), milliseconds(lambda: with_numpy(large))
+    own, peer = milliseconds(lambda: on_host(large)), milliseconds(lambda: with_numpy(large))
     print(f"\n4. An all-to-all of {large.nbytes >> 20} MiB, threads: {xlaops.host.num_threads()}")
-    print(f"xlaops {ours:.0f} ms, NumPy {theirs:.0f} ms: {theirs / ours:.1f} times as fast")
+    print(f"xlaops {own:.0f} ms, NumPy {peer:.0f} ms: {peer / own:.1f} times as fast")
 
 
 def main() -> None:

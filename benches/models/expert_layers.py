@@ -174,7 +174,7 @@ def steps_on_cpu(experts: int) -> list[Callable[[], object]]:
     layer = functools.partial(with_xlaops, k=sizes.k)
 
     def sparse(x: Any, router: Any, *matrices: Any) -> Any:
-        x, up, down = (each.reshape(8, -1, *each.shape[1:]) for each in (x, *matrices))
+        x, up, down = (array.reshape(8, -1, *array.shape[1:]) for array in (x, *matrices))
         return jax.vmap(layer, (0, None, 0, 0), axis_name=AXIS)(x, router, up, down)
 
     steps = training_step(sparse), training_step(functools.partial(dense, k=sizes.k))

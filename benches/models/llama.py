@@ -80,14 +80,14 @@ def build(
         run = jax.shard_map(
             local, mesh=mesh, in_specs=P(rows, "tp"), out_specs=P(rows, "tp"), check_vma=False
         )
-        return run(*(each.swapaxes(1, 2) for each in (q, k, v))).swapaxes(1, 2)
+        return run(*(array.swapaxes(1, 2) for array in (q, k, v))).swapaxes(1, 2)
 
     def layer(x: Any, weights: Any) -> Any:
         wq, wk, wv, wo, gate, up, down, first, second = (w.astype(dtype) for w in weights)
         x = checkpoint_name(x, "input")
         h = placed(norm(x, first))
         q, k, v = (placed(jnp.einsum("bsd,dhe->bshe", h, w), None, "tp") for w in (wq, wk, wv))
-        q, k, v = (checkpoint_name(each, "qkv") for each in (rotate(q), rotate(k), v))
+        q, k, v = (checkpoint_name(array, "qkv") for array in (rotate(q), rotate(k), v))
         x = x + checkpoint_name(placed(jnp.einsum("bshe,hed->bsd", attend(q, k, v), wo)), "out")
         h = placed(norm(x, second))
         a, b = (checkpoint_name(placed(h @ w, None, "tp"), "mlpwi") for w in (gate, up))
@@ -109,8 +109,8 @@ def build(
         if scan:
             x, _ = lax.scan(block, x, stack)
         else:
-            for each in stack:
-                x, _ = block(x, each)
+            for layer_weights in stack:
+                x, _ = block(x, layer_weights)
         logits = placed(placed(norm(x, last)) @ head.astype(dtype), None, "tp").astype("float32")
         chosen = (logits * jax.nn.one_hot(jnp.roll(tokens, -1, 1), vocabulary)).sum(-1)
         return (jax.nn.logsumexp(logits, -1) - chosen).mean()
@@ -148,7 +148,7 @@ def build(
         ),
     ) * 3
     tokens = jax.ShapeDtypeStruct((batch, length), "int32", sharding=NamedSharding(mesh, P(rows)))
-    kept = jax.tree.map(lambda each: each.sharding, state)
+    kept = jax.tree.map(lambda array: array.sharding, state)
     return jax.jit(step, donate_argnums=0 if donate else (), out_shardings=(kept, None)), (
         state,
         tokens,

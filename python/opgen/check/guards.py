@@ -58,7 +58,7 @@ class Terms:
         if head == "enumerate":
             terms = [self.make("position", *lists), self.make("item", *lists)]
         elif head == "zip":
-            terms = [self.make("item", each) for each in lists]
+            terms = [self.make("item", listed) for listed in lists]
         elif len(loop.variables) == 1:
             terms = [self.make("item", items)]
         else:

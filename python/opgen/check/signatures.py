@@ -100,6 +100,6 @@ def _generic_result(function: str, operands: Sequence[Type]) -> Type | None:
         case "enumerate", [ListOf(item)]:
             return ListOf(TupleOf((INT, item)))
         case "zip", lists if 2 <= len(lists) <= 4:
-            zipped = tuple(each.item for each in lists if isinstance(each, ListOf))
+            zipped = tuple(listed.item for listed in lists if isinstance(listed, ListOf))
             return ListOf(TupleOf(zipped)) if len(zipped) == len(lists) else None
     return None

@@ -21,12 +21,13 @@ def _entry(op: Op) -> dict[str, object]:
         "doc": op.doc,
         "dtypes": op.dtypes,
         "arguments": [
-            {"name": each.name, "type": each.spelling, "doc": prose.described(each)}
-            for each in op.parameters
+            {"name": parameter.name, "type": parameter.spelling, "doc": prose.described(parameter)}
+            for parameter in op.parameters
         ],
         "rules": list(map(_rule, op.constraints)),
         "results": [
-            {"name": each.name, "spec": each.spelling, "doc": each.doc} for each in op.outputs
+            {"name": output.name, "spec": output.spelling, "doc": output.doc}
+            for output in op.outputs
         ],
     }
 

@@ -28,7 +28,11 @@ def emit_raw_ops(ops: Sequence[Op]) -> str:
     ops = prose.public(ops)
     names = bracketed("__all__ = [", [literal(op.name) for op in ops], "]")
     functions = (
-        _function(op, op.name, [FunctionParameter(each.name, each) for each in op.parameters])
+        _function(
+            op,
+            op.name,
+            [FunctionParameter(parameter.name, parameter) for parameter in op.parameters],
+        )
         for op in ops
     )
     doc = "Every op under TensorFlow's name and keywords."
@@ -51,8 +55,8 @@ def _function(op: Op, name: str, parameters: Sequence[FunctionParameter]) -> str
         result, runner = "_types.Array", "return _run.for_array("
     else:
         result, runner = "tuple[_types.Array, ...]", "return _run.for_arrays("
-    names = {each.source.name: each.name for each in parameters}
-    passed = [literal(op.name), *(names.get(each.name, "None") for each in op.parameters)]
+    names = {parameter.source.name: parameter.name for parameter in parameters}
+    passed = [literal(op.name), *(names.get(parameter.name, "None") for parameter in op.parameters)]
     passed += ["axis_name=axis_name"] * op.takes_axis
     return "".join(
         [
@@ -65,10 +69,10 @@ def _function(op: Op, name: str, parameters: Sequence[FunctionParameter]) -> str
 
 def _signature(op: Op, parameters: Sequence[FunctionParameter]) -> Iterator[str]:
     """Any parameter with a default takes None, but only the trailing ones can be left out."""
-    positional = [each for each in parameters if not each.is_keyword]
-    for index, each in enumerate(positional):
-        yield _parameter(each, all(p.source.default is not None for p in positional[index:]))
-    keywords = [_parameter(each, True) for each in parameters if each.is_keyword]
+    positional = [parameter for parameter in parameters if not parameter.is_keyword]
+    for index, parameter in enumerate(positional):
+        yield _parameter(parameter, all(p.source.default is not None for p in positional[index:]))
+    keywords = [_parameter(parameter, True) for parameter in parameters if parameter.is_keyword]
     keywords += ["axis_name: _types.AxisName | None = None"] * op.takes_axis
     yield from ["*", *keywords] if keywords else []
 
@@ -90,15 +94,18 @@ def _docstring(op: Op, parameters: Sequence[FunctionParameter]) -> str:
             f"{name}: {doc}", WIDTH - 4, initial_indent=" " * 4, subsequent_indent=" " * 8
         )
 
-    arguments = [entry(each.name, prose.described(each.source)) for each in parameters]
+    arguments = [
+        entry(parameter.name, prose.described(parameter.source)) for parameter in parameters
+    ]
     if op.takes_axis:
         arguments.append(entry("axis_name", "The axis of replicas. Default: that of `replicate`."))
     results = [entry(output.name, output.doc) for output in op.outputs]
     sections = [op.doc]
-    sections += ["\n".join(["Args:", *arguments])] * bool(arguments)
-    sections += ["\n".join(["Returns:", *results])] * bool(results)
+    for heading, entries in ("Args:", arguments), ("Returns:", results):
+        if entries:
+            sections.append("\n".join([heading, *entries]))
     text = "\n\n".join(sections)
-    for each in parameters:
-        text = text.replace(f"`{each.source.name}`", f"`{each.name}`")
+    for parameter in parameters:
+        text = text.replace(f"`{parameter.source.name}`", f"`{parameter.name}`")
     text = text.replace("\\", "\\\\").replace('"', '\\"')
     return textwrap.indent(f'"""{text}\n"""\n', "    ")

@@ -17,9 +17,11 @@ class Op(NamedTuple):
 
 def emit_ops(ops: Sequence[Op]) -> str:
     def entry(op: Op) -> str:
-        flags = {"has_functions": any(each.type is Simple.FUNCTION for each in op.parameters)}
+        flags = {
+            "has_functions": any(parameter.type is Simple.FUNCTION for parameter in op.parameters)
+        }
         flags |= {trait.value: trait in op.traits for trait in Trait}
-        names = [literal(each.name) for each in op.parameters]
+        names = [literal(parameter.name) for parameter in op.parameters]
         return "".join(
             [
                 f"    {literal(op.name)}: Op(\n",

@@ -47,7 +47,7 @@ def _fence(source: str, shortest: int) -> str:
 
 
 def _code(source: str) -> str:
-    fence, space = _fence(source, 1), " " * ("`" in source)
+    fence, space = _fence(source, 1), " " if "`" in source else ""
     return f"{fence}{space}{source}{space}{fence}".replace("|", "\\|")
 
 
@@ -60,9 +60,11 @@ def _entry(op: Op) -> Iterator[str]:
     yield f"## {op.name}"
     yield text(op.doc)
     facts = [f"Function: `xlaops.{op.function.name}`."] if op.function else []
-    facts += [f"StableHLO: `{op.stablehlo}`."] * bool(op.stablehlo)
+    if op.stablehlo:
+        facts.append(f"StableHLO: `{op.stablehlo}`.")
     facts += [f"`{name}` is {text(prose.any_of(names))}." for name, names in op.dtypes.items()]
-    yield from [" ".join(facts)] * bool(facts)
+    if facts:
+        yield " ".join(facts)
     yield from _table(
         ("argument", "type", "meaning"),
         [(_code(p.name), _code(p.spelling), text(prose.described(p))) for p in op.parameters],
@@ -78,7 +80,7 @@ def _entry(op: Op) -> Iterator[str]:
     )
     yield from _table(
         ("result", "type", "meaning"),
-        [(_code(each.name), _code(each.spelling), text(each.doc)) for each in op.outputs],
+        [(_code(output.name), _code(output.spelling), text(output.doc)) for output in op.outputs],
     )
     if op.example:
         fence = _fence(op.example, 3)
@@ -94,7 +96,9 @@ def _messages(messages: Messages) -> Iterator[str]:
     rows: list[tuple[str, ...]] = []
     for message in messages.by_name.values():
         fields = [
-            _code(field.name) + "[]" * field.repeated + f" ({field.enum})" * bool(field.enum)
+            _code(field.name)
+            + ("[]" if field.repeated else "")
+            + (f" ({field.enum})" if field.enum else "")
             for field in message.fields
             if field.tag
         ]

@@ -25,7 +25,7 @@ def emit(dtypes: Collection[DType]) -> str:
         pub enum DType {{ {", ".join(variants)} }}
 
         impl DType {{
-            pub const ALL: &[Self] = &[{", ".join(f"Self::{each}" for each in variants)}];
+            pub const ALL: &[Self] = &[{", ".join(f"Self::{variant}" for variant in variants)}];
 
             {method("name", "&'static str", [f'"{dtype.name}"' for dtype in dtypes])}
 

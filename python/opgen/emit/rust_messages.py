@@ -36,7 +36,7 @@ def _message(message: Message, messages: Messages) -> str:
     def decoded(field: Field) -> str:
         if not field.tag:
             return "decoded([0; 0])" if field.repeated else "decoded([0])"
-        value = f"wire.{identifier(field.name)}{'.is_some()' * field.is_nested}"
+        value = f"wire.{identifier(field.name)}{'.is_some()' if field.is_nested else ''}"
         return f"decoded({value})" if field.repeated else f"decoded([{value}])"
 
     def declared(field: Field) -> str:
@@ -66,7 +66,7 @@ def _message(message: Message, messages: Messages) -> str:
 
             pub fn of(message: &'a Message) -> Result<Self> {{
                 let fields = message.fields_of(&{static})?;
-                Ok(Self {{ {", ".join(viewed(*each) for each in enumerate(fields))} }})
+                Ok(Self {{ {", ".join(viewed(*numbered) for numbered in enumerate(fields))} }})
             }}
         }}
     """

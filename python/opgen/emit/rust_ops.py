@@ -191,7 +191,7 @@ class _Body:
                 sharing.setdefault(key, []).append(parameter)
         for key, tensors in sharing.items():
             allowed = self.op.dtypes.get(key) or (str(tensors[0].dtypes),)
-            pairs = ", ".join(f'("{each.name}", {identifier(each.name)})' for each in tensors)
+            pairs = ", ".join(f'("{tensor.name}", {identifier(tensor.name)})' for tensor in tensors)
             call = (
                 f"shared_dtype(&[{pairs}], {dtype_set(allowed)}, {string(prose.any_of(allowed))})"
             )
@@ -199,7 +199,7 @@ class _Body:
 
     def _let(self, let: Let) -> str:
         code = self.writer.write(let.value)
-        value = code.text + "?" * _is_fallible(let)
+        value = f"{code.text}?" if _is_fallible(let) else code.text
         if let.name not in self.used:
             return f"{value};"
         if code.mode is not Mode.TEMPORARY and code.type not in COPIED:

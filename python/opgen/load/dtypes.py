@@ -26,5 +26,5 @@ def _dtype(name: str, node: Node) -> DType:
         raise unknown(node.location, "family", family, DISJOINT_FAMILIES)
     if not re.fullmatch("[1-9][0-9]{0,3}", bits):
         raise node.error(f"bits must be from 1 to 9999, got {bits!r}")
-    name, xla = (syntax.name(each, node.location) for each in (name, xla))
+    name, xla = (syntax.name(word, node.location) for word in (name, xla))
     return DType(name, family, int(bits), xla)

@@ -33,7 +33,7 @@ def load_function(node: Node, parameters: Sequence[Parameter], dtypes: Collectio
         return FunctionParameter(own, taken[name], is_keyword=name in keywords)
 
     signature = tuple(map(parameter, order + keywords))
-    names = [*(each.name for each in signature), "axis_name"]
+    names = [*(parameter.name for parameter in signature), "axis_name"]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise node.error(f"the function has two parameters named {repeated[0]!r}")
     if missing := [p.name for p in parameters if p.name not in taken and p.default is None]:

@@ -262,7 +262,9 @@ class _OpLoader:
 
     def movement(self, node: Node, parameters: tuple[Parameter, ...]) -> Movement:
         fields = node.fields(*MOVEMENT_KEYS)
-        tensors = [each.name for each in parameters if each.type in (TENSOR, TENSORS)]
+        tensors = [
+            parameter.name for parameter in parameters if parameter.type in (TENSOR, TENSORS)
+        ]
         source = self.scope(fields["from"]).parse(fields["from"].text(), TENSOR)
         if not isinstance(source, Variable) or tensors != [source.name]:
             raise fields["from"].error("`from` must name the op's only tensor")

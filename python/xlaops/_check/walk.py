@@ -117,7 +117,10 @@ class Walker:
         for position in {position for region in taken for position in region.written}:
             ends = [region.written.get(position, operands[position]) for region in taken]
             step.written[position + 1] = lattice.depending_on(lattice.join(ends), choice)
-        joined = [lattice.join(each) for each in zip(*(r.results for r in taken), strict=True)]
+        joined = [
+            lattice.join(of_branches)
+            for of_branches in zip(*(r.results for r in taken), strict=True)
+        ]
         if not choice:
             return joined
         shared = sameness.shared_results(taken, step.equation.invars[1:])

@@ -146,8 +146,8 @@ def _unseen(screen: Screen, report: Report) -> None:
         return
     screen.line()
     screen.line(("Not seen", "bold"))
-    for message, alike in totals.grouped(report.unseen, lambda each: each.message).items():
-        places = [source_text.label(each.source) for each in alike if each.source]
+    for message, alike in totals.grouped(report.unseen, lambda gap: gap.message).items():
+        places = [source_text.label(gap.source) for gap in alike if gap.source]
         more = f" and {len(places) - SHOWN_UNSEEN} more" if len(places) > SHOWN_UNSEEN else ""
         where = f"{', '.join(places[:SHOWN_UNSEEN])}{more}: " if places else ""
         screen.detail(f"{where}{message}", "dim")

@@ -24,11 +24,11 @@ def failed(error: Exception, options: Namespace, **more: Any) -> int:
 
 
 def print_findings(findings: Sequence["Finding"], options: Namespace) -> None:
-    for each in findings:
+    for finding in findings:
         # A log shows only the message of an annotation, so the plain line is always there.
-        print(*map(printable, str(each).split("\n")), sep="\n")
+        print(*map(printable, str(finding).split("\n")), sep="\n")
         if options.format == "github":
-            print(annotation(each.severity, each.rule, each.message, each.source))
+            print(annotation(finding.severity, finding.rule, finding.message, finding.source))
 
 
 def as_json(findings: Sequence["Finding"]) -> list[dict[str, Any]]:
@@ -37,7 +37,7 @@ def as_json(findings: Sequence["Finding"]) -> list[dict[str, Any]]:
 
 
 def status(findings: Sequence["Finding"], options: Namespace) -> int:
-    return int(any(options.strict or each.severity == "error" for each in findings))
+    return int(any(options.strict or finding.severity == "error" for finding in findings))
 
 
 def tally(
@@ -62,4 +62,6 @@ def annotation(level: str, title: str, message: str, source: str | None) -> str:
 
 
 def _escaped(text: str, also: str = "") -> str:
-    return text.translate({ord(each): f"%{ord(each):02X}" for each in "%\r\n" + also})
+    return text.translate(
+        {ord(character): f"%{ord(character):02X}" for character in "%\r\n" + also}
+    )

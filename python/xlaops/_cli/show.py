@@ -50,7 +50,9 @@ def run(options: Namespace) -> int:
 
 
 def _picture(op: str, summary: str, arguments: dict[str, Any], replicas: int | None) -> Picture:
-    dimensions = ["concat_dimension", *["split_dimension"] * (op == "AllToAll")]
+    dimensions = (
+        ["concat_dimension", "split_dimension"] if op == "AllToAll" else ["concat_dimension"]
+    )
     call = {"input": TensorSpec(None, "float32"), **dict.fromkeys(dimensions, 0), **arguments}
     infer(op, num_replicas=replicas, **call)
     groups = arguments.get("group_assignment")

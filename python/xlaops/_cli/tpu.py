@@ -53,7 +53,7 @@ def _groups(groups: Sequence[Sequence[int]]) -> str:
         shown = group if len(group) <= SHOWN_IDS else [*group[:3], "...", group[-1]]
         return f"[{','.join(map(str, shown))}]"
 
-    listed = " ".join(map(ids, groups[:4])) + " ..." * (len(groups) > 4)
+    listed = " ".join(map(ids, groups[:4])) + (" ..." if len(groups) > 4 else "")
     return f"{len(groups)} of {len(groups[0])}: {listed}"
 
 

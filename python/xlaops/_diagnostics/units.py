@@ -23,9 +23,9 @@ def flops(count: int) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def mesh(sizes: Mapping[str, int]) -> str:
     """As `--mesh` takes it."""
-    return ",".join(f"{name}={each}" for name, each in sizes.items())
+    return ",".join(f"{name}={length}" for name, length in sizes.items())

@@ -69,7 +69,11 @@ class _Ledger:
     def on_device(self, device_id: int) -> list[Allocation]:
         with self.lock:
             alive = [allocation for allocation in self.allocations if not allocation.is_freed]
-        return [each for each in alive if each.mesh and device_id in _ids(each.mesh)]
+        return [
+            allocation
+            for allocation in alive
+            if allocation.mesh and device_id in _ids(allocation.mesh)
+        ]
 
 
 @functools.lru_cache(256)

@@ -63,7 +63,7 @@ def _report(program: lowering.Program, partitioned: Partitioned, faults: Finding
         slices=topology.slices,
         fits=memory.fits(needed),
         buffers=memory.buffers(summary, lines, topology.chip.bytes_limit),
-        flops=sum(each.flops for each in by_line),
+        flops=sum(cost.flops for cost in by_line),
         seconds=seconds,
         compute_seconds=compute,
         traffic_seconds=traffic,

@@ -64,7 +64,7 @@ def expanded(equation: JaxprEqn) -> Any:
 
 def _inside_shard_map(function: Any, mesh: Any, check_vma: bool) -> None:
     """Calls `function` in a `shard_map`, since nothing else binds the axes and `check_vma`."""
-    types = tuple(AxisType.Auto if each is AxisType.Manual else each for each in mesh.axis_types)
+    types = tuple(AxisType.Auto if kind is AxisType.Manual else kind for kind in mesh.axis_types)
     outer = AbstractMesh(
         mesh.axis_sizes, mesh.axis_names, types, abstract_device=mesh.abstract_device
     )

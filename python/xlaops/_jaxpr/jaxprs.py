@@ -27,9 +27,9 @@ def bodies(parameters: dict[str, Any]) -> list[Body]:
     for name, value in parameters.items():
         if name in _MEMBER_LISTS:
             continue
-        for each in value if isinstance(value, tuple) else (value,):
-            if isinstance(each, (ClosedJaxpr, Jaxpr)):
-                found.append(each)
+        for item in value if isinstance(value, tuple) else (value,):
+            if isinstance(item, (ClosedJaxpr, Jaxpr)):
+                found.append(item)
     return found
 
 

@@ -15,7 +15,9 @@ from xlaops._ops.generated.dtypes import XLA_NAMES
 from xlaops._ops.types import Rows, Sizes
 
 #: XLA may pack elements of fewer bits than a byte.
-DTYPES = frozenset(each for each in map(np.dtype, XLA_NAMES) if jax.dtypes.itemsize_bits(each) >= 8)
+DTYPES = frozenset(
+    dtype for dtype in map(np.dtype, XLA_NAMES) if jax.dtypes.itemsize_bits(dtype) >= 8
+)
 
 
 def may_call(context: Any) -> bool:

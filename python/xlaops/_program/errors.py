@@ -33,4 +33,5 @@ class ScriptError(ProgramError):
 
 
 def unreadable(text: str, wanted: str) -> UsageError:
-    return UsageError(f"cannot read {text[:60]!r}{'...' * (len(text) > 60)} as {wanted}")
+    quoted = f"{text[:60]!r}..." if len(text) > 60 else repr(text)
+    return UsageError(f"cannot read {quoted} as {wanted}")

@@ -19,7 +19,7 @@ def described(error: BaseException, *, hint: str = "") -> tuple[str, Location | 
     chain = [error]
     while chain[-1].__cause__ and len(chain) < MAX_CAUSES:
         chain.append(chain[-1].__cause__)
-    root = [each for each in chain if type(each).__name__ not in _JAXS_COPIES][-1]
+    root = [link for link in chain if type(link).__name__ not in _JAXS_COPIES][-1]
     # A library that wraps an error tends to bury it.
     lines = _message(error) if root is error else [_message(error)[0], *_message(root, "from: ")]
     stack = tuple(frame for link in reversed(chain) for frame in locations.stack_of_error(link))
@@ -42,6 +42,8 @@ def _message(error: BaseException, prefix: str = "") -> list[str]:
         ]
     text = error.msg if isinstance(error, SyntaxError) else str(error)
     lines = list(dict.fromkeys(filter(str.strip, text.splitlines())))
-    kept = [line[:MAX_WIDTH] + "..." * (len(line) > MAX_WIDTH) for line in lines[:MAX_LINES]]
+    kept = [f"{line[:MAX_WIDTH]}..." if len(line) > MAX_WIDTH else line for line in lines]
     first = f"{kept[0]} ({type(error).__name__})" if kept else type(error).__name__
-    return [prefix + first, *kept[1:], *["..."] * (len(lines) > MAX_LINES)]
+    if len(kept) > MAX_LINES:
+        kept[MAX_LINES:] = ["..."]
+    return [prefix + first, *kept[1:]]

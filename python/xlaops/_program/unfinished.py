@@ -63,7 +63,7 @@ def _matching(calls: list[list[Any]], inputs: Sequence[Any]) -> list[Any] | None
     """Returns the arrays of the innermost of JAX's calls that has the types of `inputs`."""
     for leaves in reversed(calls):
         arrays = [leaf for leaf in leaves if isinstance(leaf, jax.Array)]
-        if list(map(jax.typeof, arrays)) == [each.aval for each in inputs]:
+        if list(map(jax.typeof, arrays)) == [variable.aval for variable in inputs]:
             return arrays
     return None
 
@@ -83,11 +83,15 @@ def _atom(value: Any) -> Any:
 
 def _equation(trace: _Open, equations: list[Any]) -> Any:
     record, around, arguments = trace
-    given = {each: _atom(value) for each, value in record.constvar_to_val.items()}
-    own = {*record.invars, *given, *(each for equation in equations for each in equation.outvars)}
+    given = {variable: _atom(value) for variable, value in record.constvar_to_val.items()}
+    own = {
+        *record.invars,
+        *given,
+        *(variable for equation in equations for variable in equation.outvars),
+    }
     # A trace inside this one may have closed over a value from further out.
     used = equations[-1].invars if equations else ()
-    given |= {each: each for each in used if isinstance(each, Var) and each not in own}
+    given |= {atom: atom for atom in used if isinstance(atom, Var) and atom not in own}
     specs = (PartitionSpec(),) * len(given) + tuple(around["in_specs"] if around else ())
     if arguments is not None:
         given |= zip(record.invars, map(_atom, arguments), strict=True)

@@ -26,7 +26,10 @@ guard_p.bind = functools.partial(exchange.bind_with_origin, guard_p.bind)
 def batch_exchange(
     rule: Callable[..., Any], axis: Any, operands: Any, dimensions: Any, **parameters: Any
 ) -> Any:
-    if any(each is not None for each in dimensions) and axis.name not in parameters["axis_name"]:
+    if (
+        any(dimension is not None for dimension in dimensions)
+        and axis.name not in parameters["axis_name"]
+    ):
         arrays = zip(operands[:2], dimensions[:2], strict=True)
         rows = tuple(x.shape[1 if dimension == 0 else 0] for x, dimension in arrays)
         layers = (tuple(dimensions[2:]),)
@@ -46,7 +49,7 @@ def _lower(context: Any, *vectors: Any, rows: Any, dimensions: Any, **parameters
         return lowered.is_valid(Slices(*vectors), rows, is_counted=False)
 
     for layer in reversed(dimensions):
-        if any(each is not None for each in layer):
+        if any(dimension is not None for dimension in layer):
             check = jax.vmap(check, layer)
 
     def guarded(*vectors: Array) -> Slices:

@@ -37,14 +37,14 @@ def bind_with_varying_result(bind: Callable[..., Any], *operands: Any, **paramet
 
 
 def transpose(
-    theirs: Callable[..., Any],
+    original: Callable[..., Any],
     cotangent: Any,
     operand: Any,
     output: Any,
     *vectors: Any,
     **rest: Any,
 ) -> Any:
-    slices, rule = Slices(*vectors), theirs
+    slices, rule = Slices(*vectors), original
     if HAS_OLD_RAGGED_RULES and type(cotangent) is not ad.Zero:
         if rest["axis_index_groups"] is not None and _is_for_cpu():
             rule = _transpose_within_groups

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from xlaops._diagnostics import units
 from xlaops._jax import cpu_start
 from xlaops._jax.importing import once_jax_is_imported
 
@@ -138,10 +139,11 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Non
     if not (run := config.stash.get(_RUN, None)):
         return
     checked, refused = map(sum, zip(run.counts(), *run.of_workers, strict=True))
-    line = f"xlaops: {checked} ragged exchange{'s' * (checked != 1)} checked"
-    line += f", {refused} refused" * bool(refused)
+    line = f"xlaops: {units.counted(checked, 'ragged exchange')} checked"
+    if refused:
+        line += f", {refused} refused"
     skips = (report.longrepr for report in terminalreporter.stats.get("skipped", ()))
     reasons = (skip[-1] for skip in skips if isinstance(skip, tuple | list))
     if wanting := sum(bool(_MENTIONS_TPU.search(reason)) for reason in reasons):
-        line += f"; {wanting} test{'s' * (wanting != 1)} skipped for want of a TPU"
+        line += f"; {units.counted(wanting, 'test')} skipped for want of a TPU"
     terminalreporter.write_line(line)

@@ -87,11 +87,17 @@ def merged(differences: Iterable[Difference]) -> Differences:
         where = new.part and (new.part.dimension, new.grouping if new.part.ranges else None)
         key = new.grouping.axes, new.certainty, why, new.is_positional, where
         kinds[key] = _both(kinds[key], new) if key in kinds else new
-    wholes = {(each.grouping, each.certainty) for each in kinds.values() if each.part is None}
+    wholes = {
+        (difference.grouping, difference.certainty)
+        for difference in kinds.values()
+        if difference.part is None
+    }
     return frozenset(
-        each
-        for each in kinds.values()
-        if each.part is None or each.moved_at or (each.grouping, each.certainty) not in wholes
+        difference
+        for difference in kinds.values()
+        if difference.part is None
+        or difference.moved_at
+        or (difference.grouping, difference.certainty) not in wholes
     )
 
 
@@ -101,7 +107,7 @@ def _both(one: Difference, other: Difference) -> Difference:
         if one.grouping == other.grouping
         else groupings.both(one.grouping, other.grouping)
     )
-    enough = [each.origin for each in (one, other) if each.grouping == grouping]
+    enough = [side.origin for side in (one, other) if side.grouping == grouping]
     routes = one.routes | other.routes
     return one._replace(
         grouping=grouping,
@@ -204,7 +210,9 @@ def disagreement(differences: Differences, members: Members) -> Disagreement | N
     }
     if not found:
         return None
-    first = min(found, key=lambda each: (-each.certainty, found[each], each.origin))
+    first = min(
+        found, key=lambda difference: (-difference.certainty, found[difference], difference.origin)
+    )
     believed = [difference for difference in found if difference.certainty >= Certainty.DOUBTFUL]
     largest = max(map(len, members.groups)) if members.groups else members.size
     routes = {route for difference in believed for route in difference.routes}

@@ -85,13 +85,13 @@ def join(options: Sequence[Facts]) -> Facts:
 def common_blocks(values: Sequence[Facts], constant_along: Sequence[set[int]]) -> Blocks | None:
     """Returns the shards of an elementwise result, if its operands were assembled alike."""
     given = [value.blocks for value in values if value.blocks]
-    if len({each.tiling for each in given}) != 1:
+    if len({boundary.tiling for boundary in given}) != 1:
         return None
     others = (dims for value, dims in zip(values, constant_along, strict=True) if not value.blocks)
     if not all(d in dims for dims in others for d, _ in given[0].tiling):
         return None
-    inner = differences.join(*(each.inner.differences for each in given))
-    inner_dims = marks.union(each.inner.sharded_dims for each in given)
+    inner = differences.join(*(boundary.inner.differences for boundary in given))
+    inner_dims = marks.union(boundary.inner.sharded_dims for boundary in given)
     return Blocks(given[0].tiling, Facts(inner, sharded_dims=inner_dims))
 
 

@@ -42,7 +42,7 @@ def after(step: Step, result: int) -> Draws:
     if not any(operand.draws for operand in step.operands):
         return frozenset()
     if step.primitive in ELEMENTWISE:
-        used = {each.draw for each in meetings(step) if each.is_sure}
+        used = {meeting.draw for meeting in meetings(step) if meeting.is_sure}
         return frozenset(d for d in _arriving(step) if d not in used and not _is_applied(step, d))
     if step.links is None or step.primitive not in MOVING:
         return frozenset()

@@ -33,7 +33,7 @@ def _exchanged(step: Step, collective: Collective) -> Facts:
     if _gives_all_the_same(step, collective):
         return Facts(found)
     # From a replicated array, each member gets the shard that its position picks.
-    along = [each for each in given if each.grouping.touches(members)]
+    along = [difference for difference in given if difference.grouping.touches(members)]
     places, origin = groupings.by_place_in_group(members), step.origin(f"the {collective.name}")
     own = differences.made(places, origin, is_positional=not along)
     is_from_exchange = all(

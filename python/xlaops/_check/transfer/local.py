@@ -39,7 +39,7 @@ def after(step: Step, result: int) -> Differences:
         return AGREED
     if step.primitive is p.sort_p:
         keys = step.equation.params["num_keys"]
-        given = [each if k < keys or k == result else AGREED for k, each in enumerate(given)]
+        given = [facts if k < keys or k == result else AGREED for k, facts in enumerate(given)]
     found = (
         _elementwise(step, given) if step.primitive in ELEMENTWISE else _moved(step, given, result)
     )
@@ -106,7 +106,7 @@ def _gives_a_constant(step: Step) -> bool:
         return _is_zero(step)
     if primitive is p.or_p:
         rows = [operand.table.rows for operand in step.operands if operand.table]
-        return any(each.dtype == bool and each.all() for each in rows)
+        return any(row.dtype == bool and row.all() for row in rows)
     if step.primitive in COMPARISONS and _is_of_itself(step):
         return not jnp.issubdtype(type_of(step.equation.invars[0]).dtype, jnp.inexact)
     return primitive in (p.sub_p, p.xor_p) and _is_of_itself(step)
@@ -143,7 +143,9 @@ def _tested_for_nan(step: Step, found: Differences) -> Differences:
 
 
 def _moved(step: Step, given: list[Differences], result: int) -> Differences:
-    if step.primitive not in placement.PLACING and not any(d.part for each in given for d in each):
+    if step.primitive not in placement.PLACING and not any(
+        d.part for of_operand in given for d in of_operand
+    ):
         return join(*given)
     found: list[Difference] = []
     if step.primitive in OVERWRITES:

@@ -73,7 +73,7 @@ def _window_read(step: Step, dimension: int, result: int) -> Range | None:
     if step.name == "split":
         return sum(parameters["sizes"][:result]), sum(parameters["sizes"][: result + 1])
     if step.primitive is p.slice_p:
-        start, stop = (parameters[each][dimension] for each in ("start_indices", "limit_indices"))
+        start, stop = (parameters[bound][dimension] for bound in ("start_indices", "limit_indices"))
         return (start, stop) if stop - start == step.result_shape()[dimension] else None
     position = 1 + len(shape) + dimension
     if step.primitive is p.gather_p:

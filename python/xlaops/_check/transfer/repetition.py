@@ -29,7 +29,7 @@ def after(step: Step) -> Repeats:
         for old, new in links.items():
             periods.setdefault(new, []).append(period(operand.repeats, shape, old))
     made = _made(step) if step.primitive in MAKERS else {}
-    kept = {d: math.lcm(*filter(None, each)) for d, each in periods.items() if all(each)}
+    kept = {d: math.lcm(*filter(None, lengths)) for d, lengths in periods.items() if all(lengths)}
     return frozenset((made | kept).items())
 
 

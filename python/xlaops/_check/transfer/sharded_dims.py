@@ -47,7 +47,7 @@ def by_position(step: Step) -> ShardedDims:
         for difference in start.differences
         if difference.is_positional
     )
-    return frozenset((axis, d) for d, each in moving for axis in each.grouping.axes)
+    return frozenset((axis, d) for d, difference in moving for axis in difference.grouping.axes)
 
 
 def _followed(step: Step, position: int, links: dimensions.Links, dimension: int) -> int | None:
@@ -85,7 +85,7 @@ def _places(step: Step, result: int) -> list[tuple[SizedAxis, list[int | None]]]
             if not fitting and isinstance(step.view, Kernel) and dimensions.is_static(old, new):
                 fitting = [e for e in options if _is_padded(old[d], new[e])]
             places.setdefault((axis, old[d]), []).append(next(iter(fitting), None))
-    return [(axis, each) for (axis, _), each in places.items()]
+    return [(axis, dimensions) for (axis, _), dimensions in places.items()]
 
 
 def _is_padded(size: int, padded: int) -> bool:
@@ -94,7 +94,11 @@ def _is_padded(size: int, padded: int) -> bool:
 
 def guessed(step: Step, result: int) -> ShardedDims:
     # A dimension that two operands have in different places is summed over.
-    agreed = ((axis, each[0]) for axis, each in _places(step, result) if len(set(each)) == 1)
+    agreed = (
+        (axis, dimensions[0])
+        for axis, dimensions in _places(step, result)
+        if len(set(dimensions)) == 1
+    )
     found = frozenset((axis, d) for axis, d in agreed if d is not None)
     given = {axis for operand in step.operands for axis, _ in operand.sharded_dims}
     lost = given - {axis for axis, _ in found} - summed_over(step, result)
@@ -110,7 +114,9 @@ def summed_over(step: Step, result: int) -> set[SizedAxis]:
         return set()
     if step.links is None:
         shared = (pair for pair in _places(step, result) if len(pair[1]) > 1)
-        return {axis for axis, each in shared if None in each or len(set(each)) > 1}
+        return {
+            axis for axis, dimensions in shared if None in dimensions or len(set(dimensions)) > 1
+        }
     if step.primitive is not p.dot_general_p:
         return set()
     sides = zip(step.operands, step.links, strict=True)

@@ -21,7 +21,7 @@ def prepared(step: TracedStep) -> tuple[ClosedJaxpr, list[str]]:
     """Returns the jaxpr, and the names of its results. The refs that it was given come last."""
     closed = kernels.interpreted(walk.rewritten(step.jaxpr, _for_tpu))
     variables = *closed.jaxpr.constvars, *closed.jaxpr.invars
-    names = [f"closed-over ref {list(each.aval.shape)}" for each in closed.jaxpr.constvars]
+    names = [f"closed-over ref {list(variable.aval.shape)}" for variable in closed.jaxpr.constvars]
     names += [name for name, _ in step.inputs]
     refs = [x for x, v in zip(names, variables, strict=True) if jaxprs.is_reference(v.aval)]
     if refs or any(map(_is_unreduced, (*closed.in_avals, *closed.out_avals))):
@@ -36,7 +36,7 @@ def _for_tpu(equation: JaxprEqn) -> Any:
     platforms = equation.params.get("branches_platforms")
     if not platforms or not _is_users_choice(equation):
         return equation
-    chosen = next((k for k, each in enumerate(platforms) if not each or "tpu" in each), None)
+    chosen = next((k for k, names in enumerate(platforms) if not names or "tpu" in names), None)
     if chosen is None:
         return equation
     index, *operands = equation.invars

@@ -294,7 +294,7 @@ def _is_quantizing(equation: JaxprEqn) -> bool:
 def _coarsest_dtype(equation: JaxprEqn) -> Any:
     """Returns the narrowest float in the equation or inside it, or None if it has none."""
     inside = (inner for body in jaxprs.bodies(equation.params) for inner in walk.equations(body))
-    avals = (atom.aval for each in (equation, *inside) for atom in (*each.invars, *each.outvars))
+    avals = (atom.aval for inner in (equation, *inside) for atom in (*inner.invars, *inner.outvars))
     dtypes = {_dtype(aval) for aval in avals if _is_narrow(aval)}
     return max(dtypes, key=lambda dtype: float(jnp.finfo(dtype).eps), default=None)
 

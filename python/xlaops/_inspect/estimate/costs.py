@@ -50,7 +50,9 @@ def by_line(slots: Sequence[Slot], lines: Lines, traffic: Sequence[Collective]) 
         return Cost(
             *line,
             flops=sum(slot.task.flops * slot.runs for slot in own),
-            traffic_bytes=sum(each.bytes * each.runs for each in sent.get(line, [])),
+            traffic_bytes=sum(
+                collective.bytes * collective.runs for collective in sent.get(line, [])
+            ),
             compute_seconds=sum((slot.seconds for slot in own if not slot.is_transfer), 0.0),
             traffic_seconds=sum((slot.seconds for slot in own if slot.is_transfer), 0.0),
             hidden_seconds=sum((slot.hidden for slot in own), 0.0),

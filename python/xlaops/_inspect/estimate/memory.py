@@ -65,7 +65,9 @@ def buffers(summary: Summary, lines: Lines, limit: int) -> tuple[Buffer, ...]:
     for gather in prefetch.of(summary, limit).gathers:
         source = lines.of_buffer(gather.place[0])
         found.append(Buffer(gather.bytes, gather.shape, source, "prefetched"))
-    return tuple(sorted((each for each in found if each.bytes), key=lambda each: -each.bytes))
+    return tuple(
+        sorted((buffer for buffer in found if buffer.bytes), key=lambda buffer: -buffer.bytes)
+    )
 
 
 def timeline(summary: Summary, lines: Lines, memory: Memory) -> tuple[Moment, ...]:

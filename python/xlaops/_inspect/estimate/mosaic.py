@@ -185,7 +185,7 @@ class _Counter:
                 waiting.pop()
             elif (maker := self._makers.get(last)) is None:
                 self._scalars[last] = _UNKNOWN
-            elif missing := [each for each in maker.operands if each not in self._scalars]:
+            elif missing := [operand for operand in maker.operands if operand not in self._scalars]:
                 waiting += missing
             else:
                 self._scalars[last] = self._evaluate(maker)
@@ -196,7 +196,7 @@ class _Counter:
         if name == "constant":
             value = getattr(op.attributes["value"], "value", np.nan)
             return np.array(float(value))
-        if math.prod(np.broadcast_shapes(*(each.shape for each in operands))) > _MAX_POINTS:
+        if math.prod(np.broadcast_shapes(*(operand.shape for operand in operands))) > _MAX_POINTS:
             return _UNKNOWN
         if name == "load" and (table := self._tables.get(op.operands[0])) is not None:
             operands = operands[1:]

@@ -58,7 +58,7 @@ class Route:
         mesh = self._network.mesh
         members = np.fromiter(itertools.chain.from_iterable(self.rows), int)
         firsts = np.repeat([row[0] for row in self.rows], list(map(len, self.rows)))
-        own, first = (np.unravel_index(each, mesh.axis_sizes) for each in (members, firsts))
+        own, first = (np.unravel_index(ids, mesh.axis_sizes) for ids in (members, firsts))
         sides = zip(mesh.axis_names, own, first, strict=True)
         return tuple(name for name, a, b in sides if (a != b).any())
 
@@ -86,7 +86,7 @@ class Route:
             load, hops, leaves_slice = self._pairs
             between = _between_slices(size, speeds) if leaves_slice else 0.0
             return Time(_within_slice(load * size, hops, speeds), between)
-        return max((_time(each, kind, size, speeds) for each in self._spreads), key=sum)
+        return max((_time(spread, kind, size, speeds) for spread in self._spreads), key=sum)
 
     @cached_property
     def _spreads(self) -> set[_Spread]:

@@ -21,13 +21,15 @@ class Prefetch(NamedTuple):
 def of(summary: Summary, limit: int) -> Prefetch:
     """The largest gathers are in flight together, and each trip of a loop has its own."""
     count = chips.FITTED_MEMORY.prefetched_weights
-    gathers = (each for each in summary.transfers if each.kind == "all-gather" and each.is_weight)
+    gathers = (sent for sent in summary.transfers if sent.kind == "all-gather" and sent.is_weight)
     largest = sorted(gathers, key=lambda gather: -gather.bytes)
     runs = (
-        each for each in largest for _ in range(1 if each.hoisted else min(count, each.runs or 1))
+        gather
+        for gather in largest
+        for _ in range(1 if gather.hoisted else min(count, gather.runs or 1))
     )
     # Those that are in use at the peak are counted already, and the first is ahead of none.
-    counted = sum(each.bytes for each in summary.temporaries if each.gathered_layers)
+    counted = sum(array.bytes for array in summary.temporaries if array.gathered_layers)
     counted = max([counted, *(gather.bytes for gather in largest[:1])])
     room, held, without_room = limit - summary.peak_bytes, [], 0
     for gather in itertools.islice(runs, count):

@@ -52,7 +52,7 @@ def of(regions: Sequence[Region], tasks: Sequence[Sequence[Task]], index: int = 
     """`tasks` has one for each step. A loop of unknown length counts as one trip."""
     region = regions[index]
     inner = {
-        k: _within(step, [of(regions, tasks, each) for each in step.regions])
+        k: _within(step, [of(regions, tasks, nested) for nested in step.regions])
         for k, step in enumerate(region.steps)
         if step.regions
     }

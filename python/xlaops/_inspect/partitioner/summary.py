@@ -133,13 +133,15 @@ class Summary(NamedTuple):
     @property
     def peak_bytes(self) -> int:
         arrays = (*self.fresh_results.values(), *self.temporaries)
-        return sum(each.bytes for each in self.arguments) + sum(array.bytes for array in arrays)
+        return sum(argument.bytes for argument in self.arguments) + sum(
+            array.bytes for array in arrays
+        )
 
     @property
     def fresh_results(self) -> dict[int, Array]:
         """By position, those that take no donated argument's place."""
-        donated = {each.donated_to for each in self.arguments}
-        return {k: each for k, each in enumerate(self.results) if k not in donated}
+        donated = {argument.donated_to for argument in self.arguments}
+        return {k: result for k, result in enumerate(self.results) if k not in donated}
 
     def copies(self, step: Step) -> float:
         """Returns how many devices compute the same in this step, on average."""

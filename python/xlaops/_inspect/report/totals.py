@@ -34,30 +34,31 @@ class Traffic:
 
     @property
     def bytes(self) -> int:
-        return sum(each.bytes * each.runs for each in self.collectives)
+        return sum(collective.bytes * collective.runs for collective in self.collectives)
 
     @property
     def seconds(self) -> float:
-        return sum((each.seconds or 0.0) * each.runs for each in self.collectives)
+        return sum((collective.seconds or 0.0) * collective.runs for collective in self.collectives)
 
     @property
     def axes_name(self) -> str:
         """For collectives that have their axes in common."""
-        is_between = any(each.seconds_between_slices for each in self.collectives)
+        is_between = any(collective.seconds_between_slices for collective in self.collectives)
         name = axes_name(self.first.axes)
         return f"{name} (between slices)" if is_between else name
 
     @property
     def count(self) -> str:
-        is_open = any(each.count is None for each in self.collectives)
-        return f"{sum(each.runs for each in self.collectives)}{'+' * is_open}"
+        is_open = any(collective.count is None for collective in self.collectives)
+        runs = sum(collective.runs for collective in self.collectives)
+        return f"{runs}+" if is_open else str(runs)
 
     @property
     def phases(self) -> list[Phase]:
         return [phase for phase in PHASES if self.during(phase).collectives]
 
     def during(self, phase: Phase) -> Traffic:
-        return Traffic([each for each in self.collectives if each.phase == phase])
+        return Traffic([collective for collective in self.collectives if collective.phase == phase])
 
 
 def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
@@ -70,15 +71,17 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
 def traffic_by(report: Report, key: Callable[[Collective], Hashable]) -> list[Traffic]:
     """Groups the collectives by a key, the slowest group first."""
     groups = map(Traffic, grouped(report.collectives, key).values())
-    return sorted(groups, key=lambda each: (each.seconds, each.bytes), reverse=True)
+    return sorted(groups, key=lambda traffic: (traffic.seconds, traffic.bytes), reverse=True)
 
 
 def traffic_by_axes(report: Report) -> list[Traffic]:
-    return traffic_by(report, lambda each: each.axes)
+    return traffic_by(report, lambda collective: collective.axes)
 
 
 def traffic_by_line(report: Report) -> list[Traffic]:
-    return traffic_by(report, lambda each: (each.source, each.kind, each.axes))
+    return traffic_by(
+        report, lambda collective: (collective.source, collective.kind, collective.axes)
+    )
 
 
 def host_copies(report: Report) -> list[Span]:
@@ -88,7 +91,7 @@ def host_copies(report: Report) -> list[Span]:
 
 def alike_buffers(report: Report) -> list[tuple[Buffer, int]]:
     """Each buffer at the peak and how many there are of it, the most bytes first."""
-    alike = [(each, len(all_)) for each, all_ in grouped(report.buffers, lambda b: b).items()]
+    alike = [(buffer, len(all_)) for buffer, all_ in grouped(report.buffers, lambda b: b).items()]
     return sorted(alike, key=lambda pair: pair[0].bytes * pair[1], reverse=True)
 
 

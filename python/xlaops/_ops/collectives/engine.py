@@ -57,7 +57,7 @@ class Exchange(ABC):
         self, *arrays: Array, origins: Origins | None = None, is_kept: bool = False
     ) -> Array:
         types = list(map(jax.typeof, arrays))
-        shape = self.result_shape(*(each.shape for each in types))
+        shape = self.result_shape(*(aval.shape for aval in types))
         if not all(map(_is_plain, types)) or bytes_of(shape, types[0].dtype) < MIN_BYTES:
             return self.by_xla(*arrays)
         origins = origins or (Origin.FUSED,) * len(arrays)
@@ -84,7 +84,7 @@ def _by_xla(*arrays: Array, exchange: Exchange, **_: Any) -> Array:
 
 
 def _abstract_eval(*types: Any, exchange: Exchange, **_: Any) -> Any:
-    shape = exchange.result_shape(*(each.shape for each in types))
+    shape = exchange.result_shape(*(aval.shape for aval in types))
     return types[0].update(shape=shape, weak_type=False)
 
 
@@ -107,7 +107,7 @@ def _transpose(cotangent: Any, *operands: Any, exchange: Exchange, **neighbours:
         return [back(cotangent, **neighbours)]
     linear, integers = operands[:count], operands[count:]
     types = [x.aval if ad.is_undefined_primal(x) else x for x in linear]
-    zeros = (jnp.zeros(each.shape, each.dtype) for each in types)
+    zeros = (jnp.zeros(aval.shape, aval.dtype) for aval in types)
     gradients = jax.vjp(lambda *x: exchange.by_xla(*x, *integers), *zeros)[1](cotangent)
     pairs = zip(linear, gradients, strict=True)
     return [g if ad.is_undefined_primal(x) else None for x, g in pairs] + [None] * len(integers)

@@ -143,7 +143,7 @@ def add_in_rounds(
 
 def _routes(slices: Slices, rows: int, groups: Rows) -> tuple[Array, Array, Array]:
     """As `trace_rows` for all replicas at once, with the peer's id in place of the slice."""
-    is_sent, owners, landings = jax.vmap(lambda each: each.trace_rows(rows))(slices)
+    is_sent, owners, landings = jax.vmap(lambda own: own.trace_rows(rows))(slices)
     size = len(groups[0])
     first_members = np.argsort(np.ravel(groups))[:, None] // size * size
     members = owners // (slices.send_sizes.shape[1] // size) + first_members.astype(np.int32)

@@ -76,7 +76,7 @@ class Dense(Exchange):
             is_faster = size >= FRESH_BYTES and gets_huge_pages_by_asking()
             return is_faster and is_kept and (is_stored or pattern.size >= MANY_COPIES)
         last = 1 + max(pattern.dimensions)
-        run = min(bytes_of(each[last:], dtype) for each in (shape, result_shape))
+        run = min(bytes_of(sizes[last:], dtype) for sizes in (shape, result_shape))
         if len(set(pattern.dimensions)) == 1:
             run //= pattern.size
         needs_tiles = run < SHORT_RUN and pattern.size >= LARGE_GROUP

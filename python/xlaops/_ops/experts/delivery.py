@@ -71,7 +71,7 @@ def _abstract_eval(
 
 def _on_devices(rows: Array, addresses: Array, slices: Array, **parameters: Any) -> Array:
     if slices.ndim > 2:
-        return jax.vmap(lambda *each: _on_devices(*each, **parameters))(rows, addresses, slices)
+        return jax.vmap(lambda *arrays: _on_devices(*arrays, **parameters))(rows, addresses, slices)
     *outward, landings, origins = jnp.unstack(slices)
     way, length = Slices(*outward), parameters["capacity"]
     back = Slices(landings, way.recv_sizes, origins, way.send_sizes)

@@ -140,6 +140,6 @@ def einsum(a: Array, b: Array, equation: str) -> Array:
     product = lax.broadcast_in_dim(product, shape, list(map(labels.index, distinct)))
     for d, first in enumerate(map(labels.index, labels)):
         if d != first:
-            here, there = (lax.broadcasted_iota(np.int32, shape, each) for each in (d, first))
+            here, there = (lax.broadcasted_iota(np.int32, shape, along) for along in (d, first))
             product = jnp.where(here == there, product, jnp.zeros_like(product))
     return product

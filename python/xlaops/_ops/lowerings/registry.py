@@ -36,7 +36,11 @@ def lowers(
 
     def register(function: Function) -> Function:
         parameters = inspect.signature(function).parameters.values()
-        names = [each.name for each in parameters if each.kind is not each.POSITIONAL_ONLY]
+        names = [
+            parameter.name
+            for parameter in parameters
+            if parameter.kind is not parameter.POSITIONAL_ONLY
+        ]
         label = f"the lowering {function.__name__} of {op}"
         if op not in OPS or op in LOWERINGS:
             raise TypeError(f"{label} has {'a twin' if op in OPS else 'no spec; run `make gen`'}")

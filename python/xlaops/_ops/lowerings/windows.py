@@ -57,19 +57,19 @@ class Slide:
 
 def _pool(x: Array, init_value: Any, reducer: Any, slides: tuple[Slide, ...]) -> Array:
     x, config = trimmed(
-        x, [(each.edges[0], each.edges[1], each.base_dilation - 1) for each in slides]
+        x, [(slide.edges[0], slide.edges[1], slide.base_dilation - 1) for slide in slides]
     )
     if x.size == 0:
-        return lax.broadcast(init_value, [each.count for each in slides])
+        return lax.broadcast(init_value, [slide.count for slide in slides])
     result: Array = with_workarounds(lax.reduce_window)(
         x,
         init_value,
         reducer,
-        [each.size for each in slides],
-        [each.stride for each in slides],
+        [slide.size for slide in slides],
+        [slide.stride for slide in slides],
         [(low, high) for low, high, _ in config],
         [interior + 1 for _, _, interior in config],
-        [each.dilation for each in slides],
+        [slide.dilation for slide in slides],
     )
     return result
 
@@ -90,8 +90,8 @@ def _laid_out(x: Array, padding: Any, slides: tuple[Slide, ...]) -> Array:
 
 def _is_mostly_holes(slides: tuple[Slide, ...]) -> bool:
     """JAX's own gradients lay out the dilated and padded input."""
-    laid_out = math.prod(each.span for each in slides)
-    used = math.prod(each.length + each.count * each.size for each in slides)
+    laid_out = math.prod(slide.span for slide in slides)
+    used = math.prod(slide.length + slide.count * slide.size for slide in slides)
     return isinstance(laid_out, int) and laid_out > used
 
 
@@ -156,7 +156,7 @@ def select_and_scatter(
 
     def by_scans(tensors: tuple[Array, Array], init_value: Array) -> Array:
         (x, source), ones = tensors, [1] * kept.ndim
-        window = window_dimensions, window_strides, [each[:2] for each in edges], ones, ones
+        window = window_dimensions, window_strides, [edge[:2] for edge in edges], ones, ones
         positions = jnp.arange(x.size, dtype=int).reshape(x.shape)
         windows = _laid_out(positions, x.size, tuple(map(Slide, x.shape, *window)))
         candidates = jnp.moveaxis(windows, range(1, windows.ndim, 2), range(x.ndim))
@@ -175,7 +175,7 @@ def select_and_scatter(
             scatter_consts=(),
             window_dimensions=(1,) * batch + window_dimensions,
             window_strides=(1,) * batch + window_strides,
-            padding=((0, 0),) * batch + tuple(each[:2] for each in edges),
+            padding=((0, 0),) * batch + tuple(edge[:2] for edge in edges),
         )
 
     op = in_plain_arithmetic(with_any_init(xla_op, widen=lambda op: op), by_scans, select, scatter)

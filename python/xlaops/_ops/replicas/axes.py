@@ -70,7 +70,7 @@ def find_axis(op: str, name: Hashable | None) -> Axis:
         name = bindings[-1].name if bindings else DEFAULT_AXIS
     names = tuple(name) if isinstance(name, list | tuple) else (name,)
     if not names or not all(
-        isinstance(each, Hashable) and not isinstance(each, int) for each in names
+        isinstance(entry, Hashable) and not isinstance(entry, int) for entry in names
     ):
         raise refusal(op, "type", "axis_name must be the name of an axis, or a tuple of names")
     name = names if len(names) > 1 else names[0]

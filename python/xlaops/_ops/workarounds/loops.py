@@ -58,7 +58,7 @@ def _while(is_wanted: Array, parameters: Any, *operands: Any) -> Any:
 
 def _cond(is_wanted: Array, parameters: Any, index: Any, *operands: Any) -> Any:
     branches = enumerate(parameters["branches"])
-    runs = [functools.partial(_run, is_wanted & (index == k), each) for k, each in branches]
+    runs = [functools.partial(_run, is_wanted & (index == k), branch) for k, branch in branches]
     return lax.switch(index, runs, *operands)
 
 

@@ -37,7 +37,7 @@ def keep_irregular_windows_whole(site: Site, run: Run) -> Run:
         irregular = [a or any(b) for a, b in zip(irregular, window["padding"], strict=True)]
     else:
         steps = zip(window["base_dilation"], window["window_dilation"], strict=True)
-        irregular = [max(each) > 1 for each in steps]
+        irregular = [max(sizes) > 1 for sizes in steps]
     dimensions = np.flatnonzero(irregular).tolist()
     return _with_whole(run, [dimensions if x.ndim else () for x in site.operands], dimensions)
 

@@ -14,7 +14,7 @@ from xlaops._ops.arguments.functions import Traced
 LOOPS = {lax.while_p, lax.scan_p, lax.fft_p, lax.regularized_incomplete_beta_p}
 LOOPS |= {lax.igamma_p, lax.igammac_p, lax.igamma_grad_a_p}
 CALLS = {primitives.jit_p, primitives.custom_jvp_call_p, primitives.custom_vjp_call_p}
-ARITHMETIC = {each for each in vars(lax).values() if isinstance(each, Primitive)} - LOOPS | CALLS
+ARITHMETIC = {value for value in vars(lax).values() if isinstance(value, Primitive)} - LOOPS | CALLS
 
 
 def in_plain_arithmetic(
@@ -22,9 +22,10 @@ def in_plain_arithmetic(
 ) -> Callable[..., Any]:
     """XLA aborts on a loop, a sort, a dot or a library call in there, so it gets only scalars."""
     is_scalar = all(
-        each.primitive in ARITHMETIC and all(type_of(x).shape in ((), (1,)) for x in each.outvars)
+        equation.primitive in ARITHMETIC
+        and all(type_of(x).shape in ((), (1,)) for x in equation.outvars)
         for region in regions
-        for each in equations(region.jaxpr)
+        for equation in equations(region.jaxpr)
     )
     return xla_op if is_scalar else equivalent
 

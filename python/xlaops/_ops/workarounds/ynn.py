@@ -13,7 +13,7 @@ YNN_ELEMENTS = 4096
 
 
 def may_reach_faulty_ynn(site: Site) -> bool:
-    sizes = [math.prod(each.shape) for each in (*site.operands, *site.results)]
+    sizes = [math.prod(aval.shape) for aval in (*site.operands, *site.results)]
     is_large = any(not isinstance(size, int) or size >= YNN_ELEMENTS for size in sizes)
     dtype = site.operands[0].dtype
     is_taken = jnp.issubdtype(dtype, jnp.floating) or dtype in (np.int8, np.uint8, np.int32)
