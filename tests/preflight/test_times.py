@@ -179,6 +179,16 @@ def test_a_weight_that_is_cast_after_its_gather_is_sent_as_bfloat16(inspect):
     assert seconds("float32") == seconds("bfloat16")
 
 
+def test_such_a_weight_is_never_whole_in_float32(inspect):
+    def report(dtype):
+        run = on_each(lambda w: gather(w).astype("bfloat16"))
+        return inspect(run, *on_each_device(LINE, (1024, 1024), dtype=dtype))
+
+    wide, narrow = report("float32"), report("bfloat16")
+    assert wide.memory.temporaries == narrow.memory.temporaries
+    assert wide.compute_seconds == narrow.compute_seconds
+
+
 def test_recomputed_flops_are_not_useful(inspect):
     def layer(x, w):
         return jnp.sin(pin(x @ w, "r"))

@@ -1,5 +1,7 @@
-//! Float32 weights of which a loop only uses slices cast to bfloat16. XLA's bfloat16 propagation
-//! casts the whole stack before the loop, and that copy is as long-lived as the loops that read it.
+//! Float32 weights that are only used as bfloat16, which XLA casts as early as it can.
+//!
+//! If a loop uses slices of one, the whole stack is cast before the loop, and that copy is as
+//! long-lived as the loops that read it. If one is gathered, its shards are cast first.
 
 use std::collections::HashSet;
 
@@ -10,7 +12,7 @@ use crate::graph::{Code, Graph, OpId, Use, ValueId};
 pub struct Casts {
     /// The inputs of loops that are cast first.
     early: HashSet<(OpId, usize)>,
-    /// The float32 values inside those loops that are then bfloat16.
+    /// The float32 values inside those loops, or after those gathers, that are then bfloat16.
     narrowed: HashSet<ValueId>,
 }
 
@@ -32,6 +34,13 @@ impl Casts {
                     casts.early.insert((id, position));
                     casts.narrowed.extend(values);
                 }
+            }
+            if op.code == Code::AllGather {
+                let gathered =
+                    op.results.iter().filter(|&&value| graph.array(value).dtype == "f32");
+                casts
+                    .narrowed
+                    .extend(gathered.filter_map(|&value| only_cast(graph, value)).flatten());
             }
         }
         casts

@@ -132,7 +132,7 @@ impl Builder<'_> {
             }
             Code::Barrier => self.barrier(id),
             Code::Loop => self.repeat(id),
-            Code::Reshape if self.forms[&op.inputs[0]].stored.is_some() => {
+            Code::Reshape | Code::Convert if self.keeps_its_bytes(op) => {
                 self.forms.insert(op.results[0], self.forms[&op.inputs[0]].clone());
             }
             _ => {
@@ -146,6 +146,12 @@ impl Builder<'_> {
                 }
             }
         }
+    }
+
+    /// Whether a reshape or a cast has a stored operand that already is its result.
+    fn keeps_its_bytes(&self, op: &Op) -> bool {
+        let is_same = op.code == Code::Reshape || self.casts.is_narrowed(op.inputs[0]);
+        is_same && self.forms[&op.inputs[0]].stored.is_some()
     }
 
     /// An update that is computed from other parts of its target must be complete before any of it
