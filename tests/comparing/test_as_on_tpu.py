@@ -74,6 +74,7 @@ def test_a_kernel_under_a_checkpoint_and_check_vma():
     assert not jax.config.jax_enable_x64
 
 
+@pytest.mark.filterwarnings("ignore:pltpu.emit_pipeline without _explicit_indices")
 def test_a_kernel_that_emits_its_own_pipeline():
     def kernel(x, out):
         rows = pl.BlockSpec((8, 128), lambda i: (i, 0))

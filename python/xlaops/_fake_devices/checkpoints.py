@@ -33,7 +33,7 @@ async def restore_arrays(
         if shardings.byte_count(aval) <= MAX_READ_BYTES and hasattr(arg, "sharding"):
             on_cpu = copy.copy(arg)
             on_cpu.mesh = on_cpu.mesh_axes = None
-            on_cpu.sharding = jax.sharding.SingleDeviceSharding(jax.devices("cpu")[0])
+            on_cpu.sharding = jax.sharding.make_single_device_sharding(jax.devices("cpu")[0])
             if (small := await _read(own, handler, info, on_cpu)) is not None:
                 aval, recipe = jax.typeof(small), eager.recipe_of(small)
         results.append(eager.placed(f"restoring {info.name}", aval, placement, recipe))

@@ -67,7 +67,7 @@ class Unallocated(jax.core.Tracer):  # type: ignore[type-arg]
             return NamedSharding(mesh, jax.P())
         home = self.placement.mesh if self.placement else self.allocation.mesh
         device = home.devices.flat[0] if home else jax.devices("cpu")[0]
-        return jax.sharding.SingleDeviceSharding(device)
+        return jax.sharding.make_single_device_sharding(device)
 
     @property
     def device(self) -> Any:
