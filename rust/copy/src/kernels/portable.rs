@@ -2,8 +2,9 @@
 
 use std::ptr::copy_nonoverlapping;
 
-use super::{Columns, Kernels, Prefetch, Runs, Steps, Strip, overshoot};
+use super::{Columns, Kernels, LINE, Prefetch, Runs, Steps, Strip, overshoot};
 use crate::passes::{Matrix, Pass};
+use crate::tuning::PAGE;
 
 pub(super) static KERNELS: Kernels = Kernels {
     strided,
@@ -27,7 +28,7 @@ macro_rules! with_copier {
             5..8 => both_ends::<4>, 8 => whole::<8>, 9..16 => both_ends::<8>, 16 => whole::<16>,
             17..=32 => both_ends::<16>, 33..=64 => both_ends::<32>, 65..=128 => both_ends::<64>,
             129..=256 => both_ends::<128>, 257..=2048 => by_lines,
-            _ => copy_nonoverlapping::<u8>)
+            _ => long)
     };
     (@arms $bytes:expr, $copy:ident, $body:expr; $($sizes:pat => $copier:expr),*) => {
         match $bytes {
@@ -68,6 +69,14 @@ unsafe fn by_lines(source: *const u8, target: *mut u8, bytes: usize) {
         }
         copy_nonoverlapping(source.add(last), target.add(last), 64);
     }
+}
+
+/// On AMD's CPUs, `memcpy` crawls if the target lies just past the source within a page.
+#[inline(always)]
+unsafe fn long(source: *const u8, target: *mut u8, bytes: usize) {
+    let is_near = (1..LINE).contains(&(target.addr().wrapping_sub(source.addr()) % PAGE));
+    // SAFETY: the caller's run is longer than a line.
+    unsafe { (if is_near { by_lines } else { copy_nonoverlapping })(source, target, bytes) }
 }
 
 #[inline(always)]
