@@ -61,8 +61,8 @@ gen: $(VENV)/ready
 pin: build
 	PYTHONPATH=python:tests $(BIN)/python tests/contract/test_public_api.py
 
-# Most steps use one core, so two run at a time. The four commands' benchmarks start dozens of
-# processes, and are left to a plain `make bench-check`.
+# Most steps use one core, so two run at a time. The benchmarks that are left out start dozens of
+# processes. A plain `make bench-check` runs them too.
 test:
 	$(MAKE) --no-print-directory --jobs=2 build test-rust lint docs bench-check test-python \
 		BENCH_FLAGS="--bench '^(?!comparing|planning|preflight|scripts)'"
