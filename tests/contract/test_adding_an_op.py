@@ -24,8 +24,10 @@ COPIED = (
 
 @on_linux
 def test_three_files_are_all_that_an_op_needs(tmp_path):
+    # Other tests write to the caches meanwhile.
+    built = shutil.ignore_patterns("*.so", "__pycache__")
     for folder in COPIED:
-        shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("*.so"))
+        shutil.copytree(ROOT / folder, tmp_path / folder, ignore=built)
     for name in ("Cargo.toml", "Cargo.lock", "pyproject.toml"):
         shutil.copy(ROOT / name, tmp_path)
     page = (ROOT / "docs/adding-an-op.md").read_text()
