@@ -11,6 +11,7 @@ import xlaops
 from helpers import every_way_to_replicate, in_own_shard_map, refused, sharing_a_device
 from moe import by_loops
 from xlaops import moe, raw_ops
+from xlaops._jax.versions import HAS_FAULTY_EMPTIES
 from xlaops._ops.experts.placement import Quota
 
 GROUPS = [[4, 0, 3], [1, 5, 2]]
@@ -47,7 +48,7 @@ def test_all_three_ops_agree_with_loops(replicate, shape, capacity):
         np.testing.assert_array_equal(got, wanted, strict=True)
 
 
-@pytest.mark.xfail(jax.__version_info__ < (0, 11), reason="see unread_if_empty", strict=True)
+@pytest.mark.xfail(HAS_FAULTY_EMPTIES, reason="see unread_if_empty", strict=True)
 def test_plain_jax_compiles_a_shard_map_whose_arguments_are_all_empty():
     assert not in_own_shard_map(lambda x, y: (x * y).sum(), 2)(
         np.ones((2, 0)), np.ones((2, 0))
