@@ -270,6 +270,15 @@ def test_unreduced_arguments_and_results_are_compared_by_their_sums():
     assert not xlaops.compare(build, MESH, explicit=True)
 
 
+def test_the_devices_parts_of_an_unreduced_argument_add_up_to_it():
+    def build(mesh):
+        spec = P(unreduced={"i"})
+        step = jax.shard_map(lambda x: lax.psum(x, "i"), mesh=mesh, in_specs=spec, out_specs=P())
+        return step, [jax.ShapeDtypeStruct((8, 8), "float32", sharding=NamedSharding(mesh, spec))]
+
+    assert not xlaops.compare(build, MESH, explicit=True)
+
+
 def _fused(mesh, *, parts=None):
     """A gated layer whose loader gives each device some columns of both halves of its weight."""
 

@@ -5,9 +5,7 @@ from types import CodeType
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, primitives
 from jax.sharding import NamedSharding
 
@@ -95,14 +93,8 @@ def value_of(value: Any) -> Any:
 
 
 def _as_type(array: Any, aval: Any) -> Any:
-    """Undoes `value_of`. The first device gets all of an unreduced value."""
+    """Undoes `value_of`."""
     inner = getattr(aval, "inner_aval", aval)
     if _is_unreduced(inner):
-        axes, spec = tuple(inner.sharding.spec.unreduced), inner.sharding.spec
-
-        def share(x: Any) -> Any:
-            is_first = lax.axis_index(axes) == 0
-            return lax.pcast(jnp.where(is_first, x, 0), axes, to="unreduced")
-
-        array = jax.shard_map(share, mesh=inner.sharding.mesh, out_specs=spec)(array)
+        array = jax.reshard(array, inner.sharding)
     return jax.new_ref(array) if jaxprs.is_reference(aval) else array
