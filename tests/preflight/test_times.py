@@ -187,6 +187,7 @@ def test_such_a_weight_is_never_whole_in_float32(inspect):
     wide, narrow = report("float32"), report("bfloat16")
     assert wide.memory.temporaries == narrow.memory.temporaries
     assert wide.compute_seconds == narrow.compute_seconds
+    assert any("cast to bfloat16 before it gathers" in gap.message for gap in wide.unseen)
 
 
 def test_recomputed_flops_are_not_useful(inspect):

@@ -26,7 +26,8 @@ _OF_LINE = {
 _RAGGED = "how full a ragged exchange is: the smaller of its two buffers counts as full"
 _COMPILER = (
     "the TPU compiler's own choices: it merges collectives, splits them or moves them out "
-    "of loops, and recomputes when memory is short"
+    "of loops, recomputes when memory is short, and is assumed to cast to bfloat16 "
+    "before it gathers"
 )
 
 
